@@ -1,0 +1,234 @@
+"""A batch of images whose sizes may differ."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from augtta.pixels import FULL_SCALE, as_tensor, to_unit
+
+# The columns of ImageBatch.layout. Offsets and strides count elements.
+BUFFER, OFFSET, HEIGHT, WIDTH, CHANNEL_STRIDE, ROW_STRIDE, PIXEL_STRIDE = range(7)
+COLUMNS = 7
+
+MAX_ELEMENTS = 2**31 - 1
+"""Kernels index within one image with 32 bits."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ImageBatch:
+    """Images with one channel count, dtype and device, each of its own size.
+
+    The pixels stay where they are, in any strides: a table says where each image lies in `buffers`. Indexing
+    gives (C,H,W) views. Build one with `ImageBatch.of`.
+    """
+
+    buffers: tuple[Tensor, ...]
+    layout: np.ndarray
+    channels: int
+    stacked: bool = False
+    """Whether the one buffer is the whole batch, as (B,C,H,W)."""
+
+    @staticmethod
+    def of(images: Any) -> "ImageBatch":
+        """View a (B,C,H,W) tensor, or a list of (C,H,W) tensors, PIL images or (H,W,C) arrays, as a batch.
+
+        Pixels are uint8, uint16 or floats. Grey images among RGB ones become RGB.
+        """
+        if isinstance(images, ImageBatch):
+            return images
+        if isinstance(images, np.ndarray) and images.ndim == 4:
+            images = list(images)
+        if isinstance(images, Tensor) and images.ndim == 4:
+            batch = ImageBatch.stack(images)
+        elif isinstance(images, list | tuple):
+            batch = ImageBatch.gather(_harmonise([as_tensor(image) for image in images]))
+        else:
+            batch = ImageBatch.gather([as_tensor(images)])
+        _check(batch)
+        return batch
+
+    @staticmethod
+    def stack(images: Tensor) -> "ImageBatch":
+        """View a (B,C,H,W) tensor as a batch, unchecked."""
+        if type(images) is not Tensor and not isinstance(images, torch.nn.Parameter):
+            images = images.as_subclass(Tensor)
+        count, channels, height, width = images.shape
+        step, *strides = images.stride()
+        layout = np.empty((count, COLUMNS), np.int64)
+        layout[:] = 0, 0, height, width, *strides
+        layout[:, OFFSET] = np.arange(count) * step
+        return ImageBatch((images,), layout, channels, stacked=True)
+
+    @staticmethod
+    def gather(images: Sequence[Tensor]) -> "ImageBatch":
+        """View (C,H,W) tensors of one dtype as a batch."""
+        if not images:
+            raise ValueError("The batch is empty; pass at least one image.")
+        images = [image if type(image) is Tensor else image.as_subclass(Tensor) for image in images]
+        rows, first = [], images[0]
+        for index, image in enumerate(images):
+            shape = image.shape
+            if len(shape) != 3:
+                raise ValueError(
+                    f"An image must be (C,H,W) and a batch (B,C,H,W), but image {index} is {tuple(shape)}."
+                )
+            if shape[0] != first.shape[0] or image.device != first.device:
+                raise ValueError(
+                    f"Images must share their channel count and device, but image 0 is {tuple(first.shape)} on "
+                    f"{first.device} and image {index} is {tuple(shape)} on {image.device}. Tensors are (C,H,W)."
+                )
+            rows.append((index, 0, shape[1], shape[2], *image.stride()))
+        return ImageBatch(tuple(images), np.array(rows, np.int64), first.shape[0])
+
+    @staticmethod
+    def empty(
+        sizes: np.ndarray, channels: int, allocate: Callable[[int], Tensor], channels_last: bool = False
+    ) -> "ImageBatch":
+        """Unset images of (B,2) sizes, end to end in the flat buffer that ``allocate(elements)`` returns."""
+        if (sizes == sizes[0]).all():
+            count, (height, width) = len(sizes), sizes[0].tolist()
+            area = height * width
+            strides = (1, width * channels, channels) if channels_last else (area, width, 1)
+            buffer = allocate(count * channels * area)
+            return ImageBatch.stack(buffer.as_strided((count, channels, height, width), (channels * area, *strides)))
+        areas = sizes[:, 0] * sizes[:, 1]
+        ends = np.cumsum(areas * channels)
+        layout = np.zeros((len(sizes), COLUMNS), np.int64)
+        layout[1:, OFFSET], layout[:, HEIGHT : WIDTH + 1] = ends[:-1], sizes
+        layout[:, CHANNEL_STRIDE], layout[:, PIXEL_STRIDE] = (1, channels) if channels_last else (areas, 1)
+        layout[:, ROW_STRIDE] = sizes[:, 1] * layout[:, PIXEL_STRIDE]
+        return ImageBatch((allocate(int(ends[-1])),), layout, channels)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """(B,2) heights and widths."""
+        return self.layout[:, HEIGHT : WIDTH + 1]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.buffers[0].dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self.buffers[0].device
+
+    @property
+    def requires_grad(self) -> bool:
+        return any(buffer.requires_grad for buffer in self.buffers)
+
+    @property
+    def uniform(self) -> bool:
+        """Whether all images have one size."""
+        return self.stacked or bool((self.sizes == self.sizes[0]).all())
+
+    def __len__(self) -> int:
+        return len(self.layout)
+
+    def __getitem__(self, index: int) -> Tensor:
+        if self.stacked:
+            return self.buffers[0][index]
+        number, offset, height, width, *strides = self.layout[index].tolist()
+        buffer = self.buffers[number]
+        return buffer.as_strided((self.channels, height, width), strides, buffer.storage_offset() + offset)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"ImageBatch({len(self)} images, {self.channels} channels, {self.dtype}, {self.device})"
+
+    def tensor(self) -> Tensor:
+        """The batch as (B,C,H,W). The sizes must be equal."""
+        return self.buffers[0] if self.stacked else torch.stack(list(self))
+
+    def take(self, rows: np.ndarray) -> "ImageBatch":
+        """The images at ``rows``, which may repeat, without a copy."""
+        return ImageBatch(self.buffers, self.layout[rows], self.channels)
+
+    def expand(self, channels: int) -> "ImageBatch":
+        """Grey images repeated over ``channels``, without a copy."""
+        layout = self.layout.copy()
+        layout[:, CHANNEL_STRIDE] = 0
+        return ImageBatch(self.buffers, layout, channels)
+
+    def table(self) -> np.ndarray:
+        """The layout with offsets counted from the first buffer's address, as kernels read it."""
+        if len(self.buffers) == 1:
+            return self.layout
+        starts = np.array([buffer.data_ptr() for buffer in self.buffers])
+        table = self.layout.copy()
+        table[:, OFFSET] += ((starts - starts[0]) // self.dtype.itemsize)[table[:, BUFFER]]
+        return table
+
+    def pack(self, allocate: Callable[[int], Tensor] | None = None) -> "ImageBatch":
+        """A copy in one buffer, which crosses to another process or device in one transfer."""
+        interleaved = bool(self.layout[0, CHANNEL_STRIDE] < self.layout[0, PIXEL_STRIDE])
+        packed = ImageBatch.empty(self.sizes, self.channels, allocate or self.buffers[0].new_empty, interleaved)
+        for index, image in enumerate(self):
+            packed[index].copy_(image)
+        return packed
+
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> "ImageBatch":
+        """The batch on ``device``."""
+        if torch.empty(0, device=device).device == self.device:
+            return self
+        return self._map(lambda buffer: buffer.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> "ImageBatch":
+        """The batch in page-locked memory. DataLoader calls this under ``pin_memory=True``."""
+        return self._map(Tensor.pin_memory)
+
+    def float(self) -> "ImageBatch":
+        """The batch in float32, with white at 1."""
+        return self if self.dtype == torch.float32 else self._map(to_unit)
+
+    def _map(self, function: Callable[[Tensor], Tensor]) -> "ImageBatch":
+        if self.stacked:
+            return ImageBatch.stack(function(self.buffers[0]))
+        if len(self.buffers) == 1 and self.buffers[0].is_contiguous():
+            return replace(self, buffers=(function(self.buffers[0]),))
+        return self.pack()._map(function)
+
+
+def is_single(images: Any) -> bool:
+    """Whether ``images`` is one image and not a batch."""
+    return isinstance(images, Image.Image) or (isinstance(images, Tensor | np.ndarray) and images.ndim < 4)
+
+
+def _harmonise(images: list[Tensor]) -> list[Tensor]:
+    if len({image.dtype for image in images}) > 1:
+        images = [to_unit(_check_dtype(image)) for image in images]
+    if {image.shape[0] for image in images if image.ndim == 3} == {1, 3}:
+        images = [image.expand(3, -1, -1) if image.ndim == 3 else image for image in images]
+    return images
+
+
+def _check_dtype(pixels: Tensor) -> Tensor:
+    if pixels.dtype not in FULL_SCALE and not pixels.dtype.is_floating_point:
+        raise TypeError(f"Pixels must be uint8, uint16 or floats in [0, 1], got {pixels.dtype}.")
+    return pixels
+
+
+def _check(batch: ImageBatch) -> None:
+    _check_dtype(batch.buffers[0])
+    rows = batch.layout[:1] if batch.stacked else batch.layout
+    if not len(rows):
+        raise ValueError("The batch is empty; pass at least one image.")
+    channels = batch.channels
+    for _, _, height, width, channel_stride, row_stride, pixel_stride in rows.tolist():
+        if not (channels and height and width):
+            raise ValueError(f"An image has no pixels: its shape is {(channels, height, width)}.")
+        if channels > 16 and width in (1, 3, 4):
+            raise ValueError(
+                f"An image of shape {(channels, height, width)} looks like (H,W,C), but tensors are (C,H,W). "
+                "Call .movedim(-1, -3) on it."
+            )
+        if (channels - 1) * channel_stride + (height - 1) * row_stride + width * pixel_stride > MAX_ELEMENTS:
+            raise ValueError(
+                f"An image of shape {(channels, height, width)} spans more than {MAX_ELEMENTS:,} elements."
+            )

@@ -1,0 +1,81 @@
+"""The executor for the CPU, in Numba."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from augtta.batch import OFFSET, PIXEL_STRIDE, ImageBatch
+from augtta.executors.cpu.colour import recolour
+from augtta.executors.cpu.memory import allocate
+from augtta.executors.cpu.separable import resample_separable
+from augtta.executors.cpu.threads import share
+from augtta.executors.cpu.warp import resample_warped
+from augtta.executors.cpu.writing import convert
+from augtta.plan.geometry import WARPED
+from augtta.plan.run import BIAS, GAIN, Run
+
+_CHUNK = 2**18
+"""Output values in one piece of work: few enough to stay in the cache between the kernels."""
+
+_NO_FIELD = np.zeros(1, np.float32)
+
+
+def execute(images: ImageBatch, run: Run) -> ImageBatch:
+    if images.device.type != "cpu":
+        raise ValueError(f'backend="numba" runs on the CPU, but the images are on {images.device}.')
+    if images.dtype != torch.uint8:
+        images = images.float()
+    if images.layout[:, PIXEL_STRIDE].max() > max(4, images.channels):  # kernels read the gaps within a row too
+        images = ImageBatch.gather([image.contiguous() for image in images])
+    geometry, colour, channels = run.geometry, run.colour, images.channels
+    out = ImageBatch.empty(geometry.sizes, channels, lambda count: allocate(count, run.dtype), run.channels_last)
+
+    pixels, table, white = (
+        _first_element(images.buffers[0]),
+        images.table(),
+        255.0 if images.dtype == torch.uint8 else 1.0,
+    )
+    stages = geometry.stages.astype(np.float32)
+    field = _NO_FIELD if geometry.field is None else geometry.field.cpu().numpy()
+    tones = first_tones = run.tones(channels)
+    if colour:
+        first_tones = tones.copy()
+        first_tones[:, GAIN], first_tones[:, BIAS] = 1, 0
+    warped = geometry.forms == WARPED
+    resamplers = [resample_warped] * bool(warped.any()) + [resample_separable] * (not warped.all())
+    flat = out.buffers[0].as_strided((out.buffers[0].numel(),), (1,))
+    direct = flat.numpy() if run.dtype == torch.float32 and not run.channels_last else None
+
+    def work(part: slice) -> None:
+        planes, places = direct, out.layout[part]
+        if planes is None:
+            start, places = places[0, OFFSET], places.copy()
+            places[:, OFFSET] -= start
+            planes = np.empty(geometry.sizes[part].prod(1).sum() * channels, np.float32)
+        for resample in resamplers:
+            resample(
+                pixels,
+                table[part],
+                white,
+                stages[part],
+                geometry.forms[part],
+                geometry.filter,
+                field,
+                run.clip,
+                first_tones,
+                planes,
+                places,
+            )
+        if colour:
+            recolour(planes, places, colour.steps[part], colour.cuts[part], tones)
+        if direct is None:
+            convert(planes, places, channels, run.channels_last, flat[start : start + len(planes)])
+
+    length = max(1, _CHUNK * len(images) // len(flat))
+    share(work, [slice(start, start + length) for start in range(0, len(images), length)])
+    return out
+
+
+def _first_element(buffer: Tensor) -> np.ndarray:
+    """Kernels take only the address and the type from this; the table says where the images are."""
+    return buffer.detach().as_strided((1,), (1,)).numpy()

@@ -1,0 +1,40 @@
+"""Memory for outputs."""
+
+import collections
+import weakref
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_SMALLEST, _LARGEST = 2**20, 2**28
+_spare: collections.deque[np.ndarray] = collections.deque(maxlen=3)
+
+
+def allocate(count: int, dtype: torch.dtype) -> Tensor:
+    """A flat, unset tensor.
+
+    The system takes about as long to hand over fresh pages as a kernel takes to fill them. So the last few blocks
+    whose tensors have been freed are used again.
+    """
+    size = count * dtype.itemsize
+    if size < _SMALLEST:
+        return torch.empty(count, dtype=dtype, device="cpu")
+    block = _take(size + 64)
+    start = -block.ctypes.data % 64
+    lease = block[start : start + size]
+    if size <= _LARGEST:
+        weakref.finalize(lease, _spare.append, block)  # the tensor's storage holds the only reference
+    return torch.empty(0, dtype=dtype, device="cpu").set_(torch.from_numpy(lease).untyped_storage())
+
+
+def _take(size: int) -> np.ndarray:
+    for _ in range(len(_spare)):
+        try:
+            block = _spare.pop()
+        except IndexError:  # another thread was first
+            break
+        if size <= len(block) <= size * 1.25:
+            return block
+        _spare.appendleft(block)
+    return np.empty(size, np.uint8)  # NumPy asks for huge pages, which PyTorch does not

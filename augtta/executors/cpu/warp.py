@@ -1,0 +1,138 @@
+"""Resampling for any map, by gathering each tap for sixteen output pixels at a time."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import overload
+
+from augtta.batch import CHANNEL_STRIDE, HEIGHT, OFFSET, PIXEL_STRIDE, ROW_STRIDE, WIDTH
+from augtta.executors.cpu.scratch import floats, ints, keep
+from augtta.executors.cpu.taps import centres, count_taps, find_taps, finish, read_tone, walk
+from augtta.jit import inline, kernel
+from augtta.jit.simd import LANES, Pointer, Vector, advance, any_of, gather, load, pointer, spread, to_floats
+from augtta.jit.vectors import write
+from augtta.plan.geometry import WARPED
+from augtta.plan.stages import BOTTOM, LEFT, RIGHT, TOP
+
+
+@kernel
+def resample_warped(
+    pixels: np.ndarray,
+    table: np.ndarray,
+    white: float,
+    stages: np.ndarray,
+    forms: np.ndarray,
+    kind: int,
+    field: np.ndarray,
+    clip: bool,
+    tones: np.ndarray,
+    out: np.ndarray,
+    out_table: np.ndarray,
+) -> None:
+    """Write the WARPED samples to ``out``, as planar float32."""
+    channels = len(tones)
+    for sample in range(len(table)):
+        if forms[sample] != WARPED:
+            continue
+        source = pointer(stages[sample])
+        height, width = out_table[sample, HEIGHT], out_table[sample, WIDTH]
+        taps_x, taps_y = count_taps(source, 0, kind), count_taps(source, 1, kind)
+        places, weights = ints((taps_x + taps_y) * LANES), floats((taps_x + taps_y) * LANES)
+        places_x, places_y = pointer(places), advance(pointer(places), taps_x * LANES)
+        weights_x, weights_y = pointer(weights), advance(pointer(weights), taps_x * LANES)
+
+        for group in range(0, channels, 3):
+            count, stride = min(3, channels - group), table[sample, CHANNEL_STRIDE]
+            image = advance(pointer(pixels), table[sample, OFFSET] + group * stride)
+            second, third = min(1, count - 1) * stride, (count - 1) * stride
+            held, texels, step_y, step_x = _prepare(
+                image, second, third, table[sample, ROW_STRIDE], table[sample, PIXEL_STRIDE], source
+            )
+            plane = advance(pointer(out), out_table[sample, OFFSET] + group * height * width)
+            tone_r, tone_g = read_tone(pointer(tones[group])), read_tone(pointer(tones[group + min(1, count - 1)]))
+            tone_b = read_tone(pointer(tones[group + count - 1]))
+            for row in range(height):
+                for left in range(0, width, LANES):
+                    x, y, cover_x, cover_y = walk(
+                        source, stages.shape[1], kind, centres(left), spread(row + 0.5), pointer(field)
+                    )
+                    r = g = b = shown = spread(0)
+                    if any_of(cover_x * cover_y > 0):
+                        shown = find_taps(source, 0, kind, x, cover_x, step_x, places_x, weights_x, LANES)
+                        shown *= find_taps(source, 1, kind, y, cover_y, step_y, places_y, weights_y, LANES)
+                        for j in range(0, taps_y * LANES, LANES):
+                            for i in range(0, taps_x * LANES, LANES):
+                                weight = load(weights_y, j) * load(weights_x, i)
+                                red, green, blue = _fetch(texels, load(places_y, j) + load(places_x, i), second, third)
+                                r, g, b = r + red * weight, g + green * weight, b + blue * weight
+                    line = advance(plane, row * width)
+                    write(line, left, width, finish(r, shown, white, clip, tone_r))
+                    if count > 1:
+                        write(advance(line, height * width), left, width, finish(g, shown, white, clip, tone_g))
+                    if count > 2:
+                        write(advance(line, 2 * height * width), left, width, finish(b, shown, white, clip, tone_b))
+            keep(held)
+        keep(places, weights)
+
+
+def _prepare(image: Pointer, second: int, third: int, row_stride: int, pixel_stride: int, source: Pointer) -> Any:
+    """What `_fetch` reads: its owner, its address, and its row and pixel strides.
+
+    Bytes are packed three channels to a word, so that one gather fetches a whole pixel. Floats stay in place.
+    """
+
+
+def _fetch(texels: Pointer, places: Vector, second: int, third: int) -> Any:
+    """Three channels of sixteen pixels."""
+
+
+@overload(_prepare, strict=False)
+def _prepare_for(image: Any, second: Any, third: Any, row_stride: Any, pixel_stride: Any, source: Any) -> Any:
+    def pack(image: Any, second: Any, third: Any, row_stride: Any, pixel_stride: Any, source: Any) -> Any:
+        left, top = int(source[LEFT]), int(source[TOP])
+        width, height = int(source[RIGHT]) - left, int(source[BOTTOM]) - top
+        words = ints(width * height)
+        for row in range(height):
+            line, packed = (
+                advance(image, (top + row) * row_stride + left * pixel_stride),
+                advance(pointer(words), row * width),
+            )
+            # Constant strides let the compiler vectorise the two usual layouts.
+            if pixel_stride == 1:
+                _pack_row(line, second, third, 1, width, packed)
+            elif pixel_stride == 3 and second == 1 and third == 2:
+                _pack_row(line, 1, 2, 3, width, packed)
+            else:
+                _pack_row(line, second, third, pixel_stride, width, packed)
+        return words, advance(pointer(words), -top * width - left), width, 1
+
+    def borrow(image: Any, second: Any, third: Any, row_stride: Any, pixel_stride: Any, source: Any) -> Any:
+        return 0, image, row_stride, pixel_stride
+
+    return pack if image.dtype == types.uint8 else borrow
+
+
+@inline
+def _pack_row(line: Pointer, second: int, third: int, step: int, width: int, words: Pointer) -> None:
+    for at in range(width):
+        words[at] = (
+            np.int32(line[at * step])
+            | np.int32(line[at * step + second]) << 8
+            | np.int32(line[at * step + third]) << 16
+        )
+
+
+@overload(_fetch, strict=False, jit_options={"forceinline": True})
+def _fetch_for(texels: Any, places: Any, second: Any, third: Any) -> Any:
+    def packed(texels: Any, places: Any, second: Any, third: Any) -> Any:
+        words = gather(texels, places)
+        return to_floats(words & 255), to_floats((words >> 8) & 255), to_floats(words >> 16)
+
+    def apart(texels: Any, places: Any, second: Any, third: Any) -> Any:
+        first = gather(texels, places)
+        if third == 0:
+            return first, first, first
+        return first, gather(advance(texels, second), places), gather(advance(texels, third), places)
+
+    return packed if texels.dtype == types.int32 else apart

@@ -1,0 +1,38 @@
+"""From the kernels' planar float32 to the output's layout and dtype."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from augtta.batch import HEIGHT, OFFSET, WIDTH
+from augtta.jit import inline, kernel
+from augtta.jit.simd import Pointer, advance, pointer
+
+
+def convert(planes: np.ndarray, table: np.ndarray, channels: int, channels_last: bool, out: Tensor) -> None:
+    """Write the images that lie in ``planes`` to the flat ``out``."""
+    if channels_last:
+        interleaved = out.numpy() if out.dtype == torch.float32 else np.empty_like(planes)
+        _interleave(planes, table, channels, interleaved)
+        planes = interleaved
+    if out.dtype != torch.float32:
+        # Through NumPy's views, since a thread of the pool is outside its caller's inference mode.
+        torch.from_numpy(out.view(torch.uint8).numpy()).view(out.dtype).copy_(torch.from_numpy(planes))
+
+
+@kernel
+def _interleave(planes: np.ndarray, table: np.ndarray, channels: int, out: np.ndarray) -> None:
+    for sample in range(len(table)):
+        area = table[sample, HEIGHT] * table[sample, WIDTH]
+        source, target = advance(pointer(planes), table[sample, OFFSET]), advance(pointer(out), table[sample, OFFSET])
+        if channels == 3:  # a constant lets the compiler vectorise the usual case
+            _interleave_image(source, target, area, 3)
+        else:
+            _interleave_image(source, target, area, channels)
+
+
+@inline
+def _interleave_image(source: Pointer, target: Pointer, area: int, channels: int) -> None:
+    for at in range(area):
+        for channel in range(channels):
+            target[at * channels + channel] = source[channel * area + at]

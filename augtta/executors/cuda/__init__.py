@@ -1,0 +1,112 @@
+"""The executor for CUDA, in Triton: one launch for a run, and a few more for each further pass of colour steps."""
+
+import contextlib
+
+import numpy as np
+import torch
+import triton
+from torch import Tensor
+
+from augtta.batch import ImageBatch
+from augtta.executors.cuda import kernels
+from augtta.executors.cuda.record import upload
+from augtta.executors.reference.colour import equalizing_tables
+from augtta.pixels import FULL_SCALE
+from augtta.plan import stages, steps
+from augtta.plan.run import Run
+
+_BLOCK = 512
+_MEASURED_BLOCK = 4096
+
+
+def execute(images: ImageBatch, run: Run) -> ImageBatch:
+    device = images.device
+    if device.type != "cuda" and not triton.knobs.runtime.interpret:
+        raise ValueError(f'backend="triton" runs on CUDA, but the images are on {device}.')
+    with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+        return _launch(images, run, device)
+
+
+def _launch(images: ImageBatch, run: Run, device: torch.device) -> ImageBatch:
+    geometry, count, channels = run.geometry, len(images), images.channels
+    result = ImageBatch.empty(
+        geometry.sizes, channels, lambda size: torch.empty(size, dtype=run.dtype, device=device), run.channels_last
+    )
+    out, records = result.buffers[0], upload(images.table(), result.layout, run, channels, device)
+    area = int((geometry.sizes[:, 0] * geometry.sizes[:, 1]).max())
+    blocks, groups = -(-area // _BLOCK), -(-channels // 3)
+    grid = (count * blocks, groups)
+    plan = (records.words, records.start, records.length, records.depth, records.passes)
+
+    openers = _openers(run)
+    onward = spare = sums = summaries = records.words  # stand-ins until a pass needs them
+    if openers:
+        onward, spare = _workspace(images, out, run, set().union(*openers))
+        sums = torch.zeros((groups, count, blocks), dtype=torch.float32, device=device)
+    kernels.resample[grid](
+        images.buffers[0],
+        records.words if geometry.field is None else geometry.field.to(device, non_blocking=True),
+        out,
+        onward,
+        sums,
+        *plan,
+        blocks,
+        channels,
+        geometry.filter,
+        FULL_SCALE.get(images.dtype, 1.0),
+        run.clip,
+        bool(geometry.stages[..., stages.KIND].max() > stages.MATRIX),
+        run.colour is not None,
+        run.channels_last,
+        _BLOCK,
+    )
+    for index, kinds in enumerate(openers, 1):
+        previous, onward, spare = onward, spare, onward
+        if kinds & {steps.STRETCH, steps.EQUALIZE}:
+            summaries = sums.new_full((count, channels, kernels.SUMMARY.value), -torch.inf)
+            counts = sums.new_zeros((count, channels, 256), dtype=torch.int32)
+            pieces = -(-area // _MEASURED_BLOCK)
+            kernels.measure[count * pieces, channels](
+                previous, counts, summaries, index, *plan, pieces, channels, _MEASURED_BLOCK
+            )
+            if steps.EQUALIZE in kinds:
+                summaries[..., 2:] = equalizing_tables(counts)
+        kernels.resume[grid](
+            previous,
+            sums.sum(2),
+            summaries,
+            index,
+            out,
+            onward,
+            sums,
+            *plan,
+            blocks,
+            channels,
+            run.channels_last,
+            _BLOCK,
+        )
+    return result
+
+
+def _openers(run: Run) -> list[set[int]]:
+    """For each pass after the first, the kinds of step that start it in some sample."""
+    if not run.colour:
+        return []
+    cuts, openers = run.colour.cuts, []
+    for index in range(1, cuts.shape[1] - 1):
+        rows = np.flatnonzero(cuts[:, index] < cuts[:, index + 1])
+        openers.append(set(run.colour.steps[rows, cuts[rows, index], steps.KIND].tolist()))
+    return openers
+
+
+def _workspace(images: ImageBatch, out: Tensor, run: Run, kinds: set[int]) -> tuple[Tensor, Tensor]:
+    """The two planar buffers between which passes alternate: the same one, unless a step reads neighbours."""
+    assert run.colour is not None
+    if max(kinds) >= steps.SHARPEN:
+        first = out.new_empty(out.numel(), dtype=torch.float32)
+        return first, torch.empty_like(first) if run.colour.cuts.shape[1] > 3 else first
+    if out.dtype == torch.float32 and not run.channels_last:
+        return out, out
+    coarse = kinds == {steps.CONTRAST} and out.dtype == torch.bfloat16 and images.dtype == torch.uint8
+    first = out.new_empty(out.numel(), dtype=torch.float16 if coarse else torch.float32)
+    return first, first

@@ -1,0 +1,27 @@
+"""The executor in plain PyTorch: the readable definition, which also serves autograd and any device."""
+
+import numpy as np
+import torch
+
+from augtta.batch import ImageBatch
+from augtta.executors.reference.colour import recolour
+from augtta.executors.reference.resample import resample
+from augtta.plan.run import BIAS, GAIN, Run
+
+
+def execute(images: ImageBatch, run: Run) -> ImageBatch:
+    tones = torch.tensor(run.tones(images.channels), device=images.device)[..., None, None]
+    layout = torch.channels_last if run.channels_last else torch.contiguous_format
+    sizes, groups = np.unique(run.geometry.sizes, axis=0, return_inverse=True)
+    results = {}
+    for group in range(len(sizes)):
+        rows = np.flatnonzero(groups == group)
+        with torch.autocast(images.device.type, enabled=False):
+            pixels = resample(images if len(sizes) == 1 else images.take(rows), run, rows)
+            if run.colour:
+                pixels = recolour(pixels, run.colour.steps[rows])
+            pixels = (pixels * tones[:, GAIN] + tones[:, BIAS]).to(run.dtype).contiguous(memory_format=layout)
+        if len(sizes) == 1:
+            return ImageBatch.stack(pixels)
+        results.update(zip(rows, pixels, strict=True))
+    return ImageBatch.gather([results[row] for row in range(len(images))])

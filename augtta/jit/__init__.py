@@ -1,0 +1,29 @@
+"""How augtta compiles Python with Numba."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+_PACKAGE = Path(__file__).parent.parent
+_SOURCES = sorted(p for part in ("jit", "plan", "executors/cpu") for p in (_PACKAGE / part).glob("*.py"))
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile an entry point: serial, without the GIL, and cached on disk.
+
+    ``parallel=True`` is never used, since it kills forked DataLoader workers.
+    """
+    # Numba's cache watches only the file that defines a kernel, so an edit to a function that it inlines
+    # would run stale code. The cache file is named after the function.
+    function.__qualname__ += f"_{_DIGEST}"
+    return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+
+
+def inline(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a part of a kernel, which cannot be called from Python."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return numba.njit(error_model="numpy", **options)(function)  # type: ignore[call-overload,no-any-return]

@@ -1,0 +1,290 @@
+"""Vectors of 16 lanes for Numba kernels.
+
+Numba's auto-vectoriser gives up on gathers, transposes and short loops, which is most of resampling. These are
+LLVM's portable vectors, so the same code becomes AVX-512, AVX2 or NEON. Lanes hold float32, int32 or flags.
+Python's operators work on them and spread scalars; ``>>`` is a logical shift. Nothing here checks bounds.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 16
+Vector: TypeAlias = Any
+Pointer: TypeAlias = Any
+
+_I32 = ir.IntType(32)
+
+
+class _VectorType(types.Type):
+    def __init__(self, lane: Any) -> None:
+        self.lane = lane
+        super().__init__(f"{lane}x{LANES}")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: _VectorType) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.lane).get_value_type(), LANES))
+
+
+_FLOATS, _INTS, _FLAGS = (_VectorType(lane) for lane in (types.float32, types.int32, types.boolean))
+_FLOAT_VECTOR, _INT_VECTOR = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(_I32, LANES)
+
+
+def _constant(values: Any) -> ir.Constant:
+    return ir.Constant(_INT_VECTOR, list(values))
+
+
+def _repeat(builder: Any, scalar: Any) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
+    return builder.shuffle_vector(builder.insert_element(empty, scalar, _I32(0)), empty, _constant([0] * LANES))
+
+
+def _spread(context: Any, builder: Any, value: Any, given: Any, wanted: _VectorType) -> Any:
+    return value if given == wanted else _repeat(builder, context.cast(builder, value, given, wanted.lane))
+
+
+def _common(*kinds: Any) -> _VectorType | None:
+    vectors = {kind for kind in kinds if isinstance(kind, _VectorType)}
+    return vectors.pop() if len(vectors) == 1 else None
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def _define(function: Any, emit: Callable[[Any, bool, Any, Any], Any], result: _VectorType | None = None) -> None:
+    @type_callable(function)
+    def _type(context: Any) -> Any:
+        return lambda a, b: _common(a, b) and (result or _common(a, b))
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = _common(*signature.args)
+        assert kind is not None
+        a, b = (_spread(context, builder, *pair, kind) for pair in zip(args, signature.args, strict=True))
+        return emit(builder, kind == _FLOATS, a, b)
+
+    for pair in ((_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType)):
+        lower_builtin(function, *pair)(lower)
+
+
+def _arithmetic(on_floats: str, on_ints: str) -> Callable[[Any, bool, Any, Any], Any]:
+    def emit(builder: Any, real: bool, a: Any, b: Any) -> Any:
+        return getattr(builder, on_floats)(a, b, flags=["contract"]) if real else getattr(builder, on_ints)(a, b)
+
+    return emit
+
+
+def _comparison(symbol: str) -> Callable[[Any, bool, Any, Any], Any]:
+    return lambda builder, real, a, b: (builder.fcmp_ordered if real else builder.icmp_signed)(symbol, a, b)
+
+
+def _choice(symbol: str) -> Callable[[Any, bool, Any, Any], Any]:
+    return lambda builder, real, a, b: builder.select(_comparison(symbol)(builder, real, a, b), a, b)
+
+
+def minimum(a: Vector, b: Vector) -> Vector:
+    """The smaller of each pair of lanes; ``b`` where ``a`` is NaN."""
+
+
+def maximum(a: Vector, b: Vector) -> Vector:
+    """The larger of each pair of lanes; ``b`` where ``a`` is NaN."""
+
+
+for _name, _on_floats, _on_ints in [
+    ("add", "fadd", "add"),
+    ("sub", "fsub", "sub"),
+    ("mul", "fmul", "mul"),
+    ("truediv", "fdiv", ""),
+    ("and", "", "and_"),
+    ("or", "", "or_"),
+    ("xor", "", "xor"),
+    ("lshift", "", "shl"),
+    ("rshift", "", "lshr"),
+]:
+    for _prefix in ("", "i"):
+        _define(getattr(operator, f"__{_prefix}{_name}__"), _arithmetic(_on_floats, _on_ints))
+for _name, _symbol in [("lt", "<"), ("le", "<="), ("gt", ">"), ("ge", ">="), ("eq", "==")]:
+    _define(getattr(operator, _name), _comparison(_symbol), _FLAGS)
+_define(minimum, _choice("<"))
+_define(maximum, _choice(">"))
+
+
+def _unary(result: Any, emit: Callable[[Any, Any], Any]) -> Any:
+    def typer(typing: Any, value: Any) -> Any:
+        return result(value), lambda context, builder, signature, args: emit(builder, args[0])
+
+    return intrinsic(typer)
+
+
+floor = _unary(_FLOATS, lambda builder, v: _call(builder, "llvm.floor.v16f32", v.type, v))
+sqrt = _unary(_FLOATS, lambda builder, v: _call(builder, "llvm.sqrt.v16f32", v.type, v))
+absolute = _unary(_FLOATS, lambda builder, v: _call(builder, "llvm.fabs.v16f32", v.type, v))
+to_ints = _unary(_INTS, lambda builder, v: builder.fptosi(v, _INT_VECTOR))
+to_floats = _unary(_FLOATS, lambda builder, v: builder.sitofp(v, _FLOAT_VECTOR))
+as_ints = _unary(_INTS, lambda builder, v: builder.bitcast(v, _INT_VECTOR))
+as_floats = _unary(_FLOATS, lambda builder, v: builder.bitcast(v, _FLOAT_VECTOR))
+any_of = _unary(types.boolean, lambda builder, v: _call(builder, "llvm.vector.reduce.or.v16i1", ir.IntType(1), v))
+total = _unary(
+    types.float32,
+    lambda builder, v: _call(builder, "llvm.vector.reduce.fadd.v16f32", ir.FloatType(), ir.FloatType()(0), v),
+)
+smallest = _unary(types.float32, lambda builder, v: _call(builder, "llvm.vector.reduce.fmin.v16f32", ir.FloatType(), v))
+largest = _unary(types.float32, lambda builder, v: _call(builder, "llvm.vector.reduce.fmax.v16f32", ir.FloatType(), v))
+
+
+@intrinsic
+def lanes(typing: Any) -> Any:
+    """The integers 0 to 15."""
+    return _INTS(), lambda context, builder, signature, args: _constant(range(LANES))
+
+
+@intrinsic
+def spread(typing: Any, value: Any) -> Any:
+    """A scalar in every lane, as float32."""
+    return _FLOATS(value), lambda context, builder, signature, args: _spread(context, builder, args[0], value, _FLOATS)
+
+
+@intrinsic
+def where(typing: Any, flags: Any, a: Any, b: Any) -> Any:
+    """``a`` in the flagged lanes and ``b`` in the others."""
+    kind = _common(a, b) or _FLOATS
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first, second = _spread(context, builder, args[1], a, kind), _spread(context, builder, args[2], b, kind)
+        return builder.select(args[0], first, second)
+
+    return kind(flags, a, b), emit
+
+
+@intrinsic
+def pointer(typing: Any, array: Any) -> Any:
+    """The address of an array's first element. The caller keeps the array alive."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_array(array)(context, builder, args[0]).data
+
+    return types.CPointer(array.dtype)(array), emit
+
+
+@intrinsic
+def advance(typing: Any, start: Any, count: Any) -> Any:
+    """The pointer ``count`` elements after ``start``."""
+    return start(start, types.intp), lambda context, builder, signature, args: builder.gep(args[0], [args[1]])
+
+
+def _place(builder: Any, start: Any, index: Any, lane: Any) -> Any:
+    return builder.bitcast(builder.gep(start, [index]), ir.VectorType(lane, LANES).as_pointer())
+
+
+def _first(builder: Any, count: Any) -> Any:
+    return builder.icmp_signed("<", _constant(range(LANES)), _repeat(builder, builder.trunc(count, _I32)))
+
+
+def _widen(builder: Any, value: Any) -> Any:
+    return builder.uitofp(value, _FLOAT_VECTOR) if value.type.element == ir.IntType(8) else value
+
+
+def _suffix(lane: Any) -> str:
+    return f"v16{lane.intrinsic_name}.p0"
+
+
+def _loaded(start: Any) -> _VectorType:
+    return _INTS if start.dtype == types.int32 else _FLOATS
+
+
+@intrinsic
+def load(typing: Any, start: Any, index: Any) -> Any:
+    """Sixteen elements from ``start[index]`` on. Bytes become floats."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _widen(builder, builder.load(_place(builder, *args, context.get_data_type(start.dtype)), align=1))
+
+    return _loaded(start)(start, types.intp), emit
+
+
+@intrinsic
+def load_first(typing: Any, start: Any, index: Any, count: Any) -> Any:
+    """As `load`, but touching only ``count`` elements; the other lanes are zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lane = context.get_data_type(start.dtype)
+        zeros = ir.Constant(ir.VectorType(lane, LANES), None)
+        operands = _place(builder, args[0], args[1], lane), _I32(1), _first(builder, args[2]), zeros
+        return _widen(builder, _call(builder, f"llvm.masked.load.{_suffix(lane)}", zeros.type, *operands))
+
+    return _loaded(start)(start, types.intp, types.intp), emit
+
+
+@intrinsic
+def store(typing: Any, start: Any, index: Any, value: Any) -> Any:
+    """Write sixteen elements from ``start[index]`` on."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _place(builder, args[0], args[1], args[2].type.element), align=1)
+
+    return types.void(start, types.intp, value), emit
+
+
+@intrinsic
+def store_first(typing: Any, start: Any, index: Any, value: Any, count: Any) -> Any:
+    """As `store`, but writing only the first ``count`` lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        lane = args[2].type.element
+        operands = args[2], _place(builder, args[0], args[1], lane), _I32(1), _first(builder, args[3])
+        _call(builder, f"llvm.masked.store.{_suffix(lane)}", ir.VoidType(), *operands)
+
+    return types.void(start, types.intp, value, types.intp), emit
+
+
+@intrinsic
+def prefetch(typing: Any, start: Any, index: Any) -> Any:
+    """Ask for ``start[index]`` to be brought into the second-level cache. Any address is allowed."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(builder.gep(args[0], [args[1]]), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
+
+    return types.void(start, types.intp), emit
+
+
+@intrinsic
+def gather(typing: Any, start: Any, indices: Any) -> Any:
+    """``start[indices]``, lane by lane. Bytes become floats."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lane = context.get_data_type(start.dtype)
+        addresses = builder.gep(args[0], [args[1]], source_etype=lane)
+        addresses.type = ir.VectorType(args[0].type, LANES)  # llvmlite does not infer a vector of pointers
+        zeros, everywhere = ir.Constant(ir.VectorType(lane, LANES), None), _repeat(builder, cgutils.true_bit)
+        name = f"llvm.masked.gather.v16{lane.intrinsic_name}.v16p0"
+        return _widen(builder, _call(builder, name, zeros.type, addresses, _I32(1), everywhere, zeros))
+
+    return _loaded(start)(start, indices), emit
+
+
+@intrinsic
+def transpose(typing: Any, source: Any, source_pitch: Any, target: Any, target_pitch: Any) -> Any:
+    """Copy a 16×16 tile of floats, rows to columns. A pitch is the distance between rows, in elements."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def row(start: Any, pitch: Any, index: int) -> Any:
+            return _place(builder, start, builder.mul(pitch, pitch.type(index)), ir.FloatType())
+
+        rows = [builder.load(row(args[0], args[1], index), align=1) for index in range(LANES)]
+        half = LANES // 2
+        zips = [_constant(first + lane // 2 + lane % 2 * LANES for lane in range(LANES)) for first in (0, half)]
+        for _ in range(4):  # each round rotates the bits of (row, column) by one
+            rows = [builder.shuffle_vector(rows[i], rows[i + half], mask) for i in range(half) for mask in zips]
+        for index, value in enumerate(rows):
+            builder.store(value, row(args[2], args[3], index), align=1)
+
+    return types.void(source, types.intp, target, types.intp), emit

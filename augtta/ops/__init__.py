@@ -1,0 +1,30 @@
+"""The ops that Kornia lacks. Each is a Kornia module, and also works in Kornia's own containers."""
+
+from augtta.ops.choice import Chain, OneOf, SomeOf
+from augtta.ops.colour import GaussianNoise, HSVShift, PCALighting
+from augtta.ops.erasing import Cutout, Erasing
+from augtta.ops.geometry import Affine, CenterCropRounded, Pad, ScaleJitterCrop
+from augtta.ops.lens import LensDistortion
+from augtta.ops.mixing import CutMix, MixUp
+from augtta.ops.policies import AugMix, RandAugment, TrivialAugment
+
+__all__ = [
+    "Affine",
+    "AugMix",
+    "CenterCropRounded",
+    "Chain",
+    "CutMix",
+    "Cutout",
+    "Erasing",
+    "GaussianNoise",
+    "HSVShift",
+    "LensDistortion",
+    "MixUp",
+    "OneOf",
+    "PCALighting",
+    "Pad",
+    "RandAugment",
+    "ScaleJitterCrop",
+    "SomeOf",
+    "TrivialAugment",
+]

@@ -1,0 +1,1 @@
+"""Training pipelines: Kornia modules in, fused runs out."""

@@ -1,0 +1,54 @@
+"""What the converters share."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import nn
+
+from augtta.ops import Chain
+from augtta.pipeline.foreign import Form
+
+
+class NoCounterpartError(Exception):
+    """The op has a setting that Kornia's ops cannot express, so it runs in its own library."""
+
+
+def require(condition: object) -> None:
+    """Give up on converting the op unless ``condition`` holds."""
+    if not condition:
+        raise NoCounterpartError
+
+
+@dataclass
+class Conversion:
+    """The result so far."""
+
+    ops: list[nn.Module] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    form: Form = "uint8"
+    """The form that the source pipeline's images have at this point."""
+
+    def note(self, op: Any, text: str) -> None:
+        """Record a difference from the source, for `Pipeline.explain`."""
+        self.notes.append(f"{type(op).__name__} {text}.")
+
+    def set_mask_fill(self, op: Any, fill: float) -> None:
+        """A pipeline has one fill for masks: the first that is not 0."""
+        if fill and self.options.setdefault("mask_fill", fill) != fill:
+            self.note(op, f"fills masks with {self.options['mask_fill']}, not {fill}, as all ops of a pipeline do")
+
+
+def with_chance(ops: list[nn.Module], p: float) -> list[nn.Module]:
+    """Ops that always apply, made to apply together with probability ``p`` for each sample."""
+    if p == 1 or not ops:
+        return ops
+    if len(ops) == 1 and hasattr(ops[0], "p") and not getattr(ops[0], "same_on_batch", False):
+        ops[0].p *= p  # type: ignore[operator]
+        return ops
+    return [Chain(*ops, p=p)]
+
+
+def as_one(ops: list[nn.Module]) -> nn.Module:
+    """Several ops, or none, as one."""
+    return ops[0] if len(ops) == 1 else Chain(*ops)

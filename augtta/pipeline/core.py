@@ -1,0 +1,212 @@
+"""`Pipeline`: Kornia modules, fused."""
+
+import copy
+import operator
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import kornia.augmentation as K
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from augtta import executors
+from augtta.ops import SomeOf
+from augtta.pipeline import config, convert
+from augtta.pipeline.builder import Builder
+from augtta.pipeline.convert.kornia import unpack
+from augtta.pipeline.explain import explain
+from augtta.pipeline.inputs import Inputs, TargetOptions
+from augtta.pipeline.library import name_of
+from augtta.pipeline.lowering.reading import numbers
+from augtta.pipeline.plan import Output, Plan
+from augtta.pipeline.roles import Keys
+from augtta.pipeline.stream import Stream
+from augtta.pipeline.targets import Bundle
+from augtta.pipeline.testing import deterministic
+from augtta.pipeline.values import Values
+from augtta.pipeline.walk import Walk
+
+BACKENDS = (*executors.BACKENDS, "kornia")
+
+
+class Pipeline(nn.Module):
+    """Augments a batch with Kornia modules, with a draw for each sample, in as few passes as the ops allow.
+
+    It stays random in ``eval()`` mode, as Kornia does; `for_testing` gives its deterministic counterpart.
+
+    Args:
+        ops: any of Kornia's 2D augmentations, augtta's own, or other modules that map (B,C,H,W) floats.
+        seed: None takes one from ``torch.manual_seed``.
+        antialias: whether resizing is Pillow's. If not, each op is exactly Kornia's.
+        dtype, channels_last: the form of the result.
+        backend: ``triton``, ``numba`` or ``torch`` force an executor, and ``kornia`` runs op by op in Kornia.
+        normalized: whether the images arrive normalised, with the statistics of this pipeline's Normalize.
+        mask_fill: the label where a mask shows nothing of its source, such as an ignore index.
+        min_visibility: a box is dropped, with its labels, if less than this share of it remains.
+        flip_pairs: (left, right) keypoint indices, which swap when the picture is mirrored.
+    """
+
+    def __init__(
+        self,
+        *ops: nn.Module,
+        seed: int | None = None,
+        antialias: bool = True,
+        dtype: torch.dtype = torch.float32,
+        channels_last: bool = False,
+        backend: str = "auto",
+        normalized: bool = False,
+        mask_fill: float = 0,
+        min_visibility: float = 0.0,
+        flip_pairs: Sequence[Sequence[int]] = (),
+    ) -> None:
+        super().__init__()
+        if backend not in BACKENDS:
+            raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, got {backend!r}.")
+        if not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
+            raise ValueError(f"dtype must be a floating torch.dtype, got {dtype!r}.")
+        # A plain tuple keeps Kornia's ranges out of state_dict, and on the host when the pipeline is moved.
+        self.ops: tuple[nn.Module, ...] = tuple(part for op in ops for part in unpack(op))
+        self.antialias, self.backend, self.normalized = antialias, backend, normalized
+        self.notes: tuple[str, ...] = ()
+        """Where `convert` could not keep an op's meaning to the letter."""
+        self._output, self._options = Output(dtype, channels_last), TargetOptions(mask_fill, min_visibility, flip_pairs)
+        self._stream = Stream(int(torch.randint(2**62, ())) if seed is None else operator.index(seed) % 2**63)
+        self._checked: set[torch.device] = set()
+
+        leaves = list(_leaves(self.ops))
+        kornia = (K.AugmentationBase2D, K.MixAugmentationBaseV2)
+        self.stateful = nn.ModuleList(
+            op for op in leaves if list(op.parameters()) or (not isinstance(op, kornia) and list(op.buffers()))
+        )
+        normalize = next((op for op in leaves if isinstance(op, K.Normalize)), None)
+        self._rgb = normalize is not None and len(numbers(normalize.flags["mean"])) == 3
+        self._prelude = (
+            (K.Denormalize(normalize.flags["mean"], normalize.flags["std"]),) if normalized and normalize else ()
+        )
+
+    @classmethod
+    def load(
+        cls,
+        source: str | os.PathLike[str],
+        *,
+        size: int | tuple[int, int] | None = None,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+        model: nn.Module | None = None,
+        **options: Any,
+    ) -> "Pipeline":
+        """A preset by name, or a YAML file.
+
+        ``size`` sets the output's size and scales the other lengths in proportion; ``mean`` and ``std`` replace
+        the normalisation; ``model`` gives all three. ``options`` are the constructor's.
+        """
+        ops, saved = config.load(source, size, mean, std, model)
+        return cls(*ops, **saved | options)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the ops and the options that decide the result as YAML. The seed is not saved."""
+        config.save(path, self.ops, self._settings())
+
+    @classmethod
+    def convert(cls, source: Any, **options: Any) -> "Pipeline":
+        """A Kornia container, a torchvision or Albumentations ``Compose``, or the path of a saved Albumentations one."""
+        converted = convert.convert(source)
+        pipeline = cls(*converted.ops, **converted.options | options)
+        pipeline.notes = tuple(dict.fromkeys(converted.notes))
+        return pipeline
+
+    def for_testing(self) -> "Pipeline":
+        """The deterministic counterpart: resize, centre crop, normalise."""
+        return Pipeline(*copy.deepcopy(deterministic(self.ops)), seed=0, backend=self.backend, **self._settings())
+
+    def explain(self, channels: int = 3) -> str:
+        """Which ops are fused and which run in their own library, for images with this many channels."""
+        return explain(self.ops, channels, self.antialias, self.backend != "kornia", set(self.stateful), self.notes)
+
+    def forward(self, batch: Any, keys: Keys | None = None, return_plan: bool = False) -> Any:
+        """Augment images, or a dict of images and targets.
+
+        Args:
+            batch: a (B,C,H,W) tensor, an `ImageBatch`, a list of (C,H,W) tensors, PIL images or (H,W,C) arrays of
+                any sizes, one such image, or a dict that holds one of these under ``image``.
+            keys: the roles of a dict's items, where their names do not say.
+            return_plan: whether to return the batch's `Plan` as well.
+        """
+        if torch.compiler.is_compiling():  # the draws are NumPy's, and the kernels are compiled already
+            return torch.compiler.disable(self.forward)(batch, keys, return_plan)
+        inputs = Inputs(batch, keys, self._options)
+        bundle, images = inputs.bundle, inputs.bundle.images
+        assert images is not None
+        if self._rgb and images.channels == 1:
+            bundle.images = images = images.expand(3)
+        values = Values.UNCHECKED if images.dtype.is_floating_point else Values.UNIT
+        if self.normalized:
+            if values == Values.UNIT:
+                raise ValueError(f"normalized=True needs floats, but the images are {images.dtype}.")
+            values = Values.NORMALISED
+
+        fuse, device = self.backend != "kornia", images.device
+        antialias, backend = self.antialias and fuse, self.backend if fuse else "auto"
+        builder = Builder(bundle, images.sizes, images.channels, device, values, antialias, backend)
+        walk = Walk(builder, self._stream.advance(), antialias, fuse, self.stateful, device not in self._checked)
+        everyone = np.ones(len(images), bool)
+        for op in self._prelude + self.ops:
+            walk.visit(op, everyone)
+        if (builder.sizes != builder.sizes[0]).any():
+            cause = f"{walk.uneven_since} leaves" if walk.uneven_since else "No op evens out"
+            sizes = ", ".join(f"{h}×{w}" for h, w in np.unique(builder.sizes, axis=0)[:3])
+            raise ValueError(
+                f"{cause} images of different sizes ({sizes}), which cannot form a batch. End with a crop, a pad or a resize to one size."
+            )
+        builder.flush(self._output)
+        if values == Values.UNCHECKED and device.type != "cpu":
+            self._checked.add(device)  # looking again would wait for the GPU in every step
+
+        assert bundle.images is not None
+        colour_op = None if self.normalized else walk.colour_op
+        plan = Plan(
+            builder.parts,
+            images.sizes,
+            builder.sizes,
+            images.channels,
+            inputs.single,
+            colour_op,
+            self._options,
+            self._output,
+            backend,
+        )
+        results = [self._output.of(bundle.images), *(plan.replay(Bundle(twin))[0] for twin in inputs.twins)]
+        result = inputs.result(results, builder.sizes)
+        return (result, plan) if return_plan else result
+
+    def set_epoch(self, epoch: int) -> None:
+        """Go to the first draw of ``epoch``."""
+        self._stream.epoch, self._stream.step = operator.index(epoch), 0
+
+    def begin_epoch(self) -> None:
+        """Go on to the next epoch, unless nothing has been drawn in this one."""
+        if self._stream.step:
+            self.set_epoch(self._stream.epoch + 1)
+
+    def get_extra_state(self) -> Tensor:
+        """Seed, epoch and step."""
+        return torch.tensor([self._stream.seed, self._stream.epoch, self._stream.step])
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self._stream = Stream(*state.tolist())
+
+    def extra_repr(self) -> str:
+        return ", ".join(map(name_of, self.ops))
+
+    def _settings(self) -> dict[str, Any]:
+        return {"antialias": self.antialias, "normalized": self.normalized, **vars(self._output), **vars(self._options)}
+
+
+def _leaves(ops: Any) -> Iterator[nn.Module]:
+    for op in ops:
+        if isinstance(op, SomeOf):
+            yield from _leaves(op.ops)
+        else:
+            yield op

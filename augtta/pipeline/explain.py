@@ -1,0 +1,56 @@
+"""A description of how a pipeline's ops run."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+from torch import nn
+
+from augtta.ops import SomeOf
+from augtta.ops.draw import Draw
+from augtta.pipeline.foreign import Foreign
+from augtta.pipeline.library import name_of
+from augtta.pipeline.lowering import lower
+from augtta.pipeline.lowering.effects import Blend, Mix, Move, Rescale, Tint
+
+_KINDS = {Move: "geometry", Tint: "colour", Rescale: "normalisation", Mix: "mixing", Blend: "geometry and colour"}
+
+
+def explain(
+    ops: Sequence[nn.Module],
+    channels: int,
+    antialias: bool,
+    fuse: bool,
+    learning: Collection[nn.Module],
+    notes: Sequence[str],
+) -> str:
+    """One line an op, then the notes."""
+
+    def how(op: nn.Module) -> str:
+        if isinstance(op, Foreign):
+            return f"image by image in {op.library}"
+        for count in (channels, 1, 3):  # a pipeline for grey images refuses RGB ones, and the other way round
+            try:
+                lowered = lower(
+                    op,
+                    Draw(np.random.default_rng(0), np.full((1, 2), 2**15), count, np.ones(1, bool), False, antialias),
+                )
+            except ValueError:
+                continue
+            if lowered and fuse and op not in learning:
+                return "fused: " + " and ".join(dict.fromkeys(_KINDS[type(effect)] for effect in lowered.effects))
+            break
+        return (
+            "runs in Kornia"
+            if any(kind.__module__.startswith("kornia") for kind in type(op).__mro__)
+            else "runs as a module"
+        )
+
+    def lines(ops: Sequence[nn.Module], indent: str) -> Iterator[tuple[str, str]]:
+        for op in ops:
+            yield indent + name_of(op), "chosen for each sample" if isinstance(op, SomeOf) else how(op)
+            if isinstance(op, SomeOf):
+                yield from lines(list(op.ops), indent + "  ")
+
+    rows = list(lines(ops, ""))
+    width = max((len(name) for name, _ in rows), default=0)
+    return "\n".join([*(f"{name:{width}}  {text}" for name, text in rows), *(f"Note: {note}" for note in notes)])

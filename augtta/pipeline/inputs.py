@@ -1,0 +1,155 @@
+"""From what a caller passes to a `Bundle`, and back."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from augtta.batch import ImageBatch, is_single
+from augtta.pipeline.roles import TARGET_ROLES, Keys, assign_roles, refuse_strays
+from augtta.pipeline.targets import Boxes, Bundle, Keypoints, Masks, Pixels, Target, as_given
+
+
+@dataclass(frozen=True)
+class TargetOptions:
+    """See `Pipeline`."""
+
+    mask_fill: float = 0
+    min_visibility: float = 0.0
+    flip_pairs: Sequence[Sequence[int]] = ()
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.min_visibility <= 1:
+            raise ValueError(f"min_visibility is a share from 0 to 1, got {self.min_visibility!r}.")
+        named = list(itertools.chain(*self.flip_pairs))
+        if (
+            any(len(pair) != 2 for pair in self.flip_pairs)
+            or len(set(named)) != len(named)
+            or min(named, default=0) < 0
+        ):
+            raise ValueError(f"flip_pairs must be pairs of distinct keypoint indices, got {self.flip_pairs!r}.")
+
+
+class Inputs:
+    """One call's batch, taken apart.
+
+    ``sizes`` and ``single`` stand in where the batch has no image, as in a replay. With ``any_size``, images and
+    masks need not have the same size.
+    """
+
+    def __init__(
+        self,
+        batch: Any,
+        keys: Keys | None,
+        options: TargetOptions,
+        sizes: np.ndarray | None = None,
+        single: bool = False,
+        any_size: bool = False,
+    ) -> None:
+        self._options, self._plain = options, not isinstance(batch, Mapping)
+        self._items = {"image": batch} if self._plain else dict(batch)
+        self._roles = {"image": "image"} if self._plain else assign_roles(batch, keys)
+        self._image_keys = self._having("image")
+        if not self._image_keys and sizes is None:
+            raise ValueError(
+                f"The batch has no \"image\" among {list(batch)}. Say which item it is, as in keys={{'photo': 'image'}}."
+            )
+        self.single = is_single(self._items[self._image_keys[0]]) if self._image_keys else single
+        images = [ImageBatch.of(self._items[key]) for key in self._image_keys]
+        self.bundle, self.twins = Bundle(images[0] if images else None), images[1:]
+        self.sizes: np.ndarray = images[0].sizes if images else sizes  # type: ignore[assignment]
+        if not self._plain:
+            self._read_targets(any_size)
+
+    def _having(self, *roles: str | None) -> list[Any]:
+        return [key for key, role in self._roles.items() if role in roles]
+
+    def _read_targets(self, any_size: bool) -> None:
+        self._order = list(self._items)
+        if self.single:
+            self._items = {key: value if key in self._image_keys else [value] for key, value in self._items.items()}
+        for key in self._having("target"):
+            self._flatten(key)
+        for key in self._having("image2", "mask", "instance_masks", "boxes", "box_labels", "keypoints"):
+            if len(self._items[key]) != len(self.sizes):
+                raise ValueError(f"Item {key!r} has {len(self._items[key])} entries for {len(self.sizes)} images.")
+            try:
+                if self._roles[key] != "box_labels":
+                    self.bundle.targets[key] = self._target(self._roles[key], self._items[key])
+            except ValueError as error:
+                raise ValueError(f"Item {key!r}: {error}.") from None
+        sized = [*self.bundle.targets.items(), *zip(self._image_keys[1:], self.twins, strict=True)]
+        for key, sizes in ((key, item.sizes) for key, item in sized if hasattr(item, "sizes") and not any_size):
+            if sizes.shape != self.sizes.shape or (sizes != self.sizes).any():
+                raise ValueError(
+                    f"Item {key!r} has the sizes {sizes.tolist()[:4]}, but the images have {self.sizes.tolist()[:4]}."
+                )
+        self.bundle.labels = {key: self._items[key] for key in self._having("label")}
+
+        if len(boxes := self._having("boxes")) > 1:
+            raise ValueError(f"A batch can have one item of boxes, got {boxes}.")
+        self._box_counts = [len(item) for item in self._items[boxes[0]]] if boxes else None
+        for key in self._having("box_labels", "instance_masks") if boxes else ():
+            if self._counts(key) != self._box_counts:
+                raise ValueError(f"Item {key!r} has {self._counts(key)} rows for {self._box_counts} boxes.")
+        refuse_strays({key: self._items[key] for key in self._having(None)}, self.sizes, self._box_counts)
+
+    def _counts(self, key: Any) -> list[int]:
+        return [len(item) for item in self._items[key]]
+
+    def _flatten(self, key: Any) -> None:
+        """Give each entry of a list of torchvision's target dicts an item of its own."""
+        dicts = self._items[key]
+        if not isinstance(dicts, list | tuple):
+            raise ValueError(f"Item {key!r} must be a list with one dict for each image.")
+        for name in dicts[0]:
+            values = self._items[key, name] = [entry[name] for entry in dicts]
+            self._roles[key, name] = TARGET_ROLES.get(name) or ("box_labels" if name in ("area", "iscrowd") else None)
+            if name in ("image_id", "size", "orig_size") or not hasattr(values[0], "__len__"):
+                self._roles[key, name] = "other"
+
+    def _target(self, role: str | None, value: Any) -> Target:
+        device = None if self.bundle.images is None else self.bundle.images.device
+        makers: dict[str | None, Callable[[], Target]] = {
+            "image2": lambda: Pixels(value),
+            "mask": lambda: Masks(value, self._options.mask_fill, device),
+            "instance_masks": lambda: Masks(value, 0, device),
+            "boxes": lambda: Boxes(value),
+            "keypoints": lambda: Keypoints(value, self._options.flip_pairs),
+        }
+        return makers[role]()
+
+    def result(self, images: Sequence[Any], sizes: np.ndarray) -> Any:
+        """The batch in the caller's form, with these results for its images."""
+        if self._plain:
+            return (
+                as_given(images[0][0] if self.single else images[0], self._items["image"])
+                if isinstance(images[0], Tensor)
+                else images[0]
+            )
+        items = self._items | self.bundle.labels | dict(zip(self._image_keys, images, strict=True))
+        items |= {key: target.result(sizes) for key, target in self.bundle.targets.items()}
+        for boxes in (target for target in self.bundle.targets.values() if isinstance(target, Boxes)):
+            kept = boxes.kept(self._options.min_visibility)
+            for key in self._having("boxes", "box_labels", "instance_masks", "keypoints"):
+                rows = self._roles[key] != "keypoints" or all(item.ndim != 2 for item in items[key])
+                if rows and self._counts(key) == self._box_counts:
+                    items[key] = [_keep(*pair) for pair in zip(items[key], kept, strict=True)]
+        for key in self._having("target"):
+            items[key] = [{name: items[key, name][index] for name in entry} for index, entry in enumerate(items[key])]
+        items = {key: items[key][0] if self.single else items[key] for key in self._order}
+        return items | {
+            key: as_given(items[key], self._items[key]) for key in self._image_keys if isinstance(items[key], Tensor)
+        }
+
+
+def _keep(rows: Any, flags: np.ndarray) -> Any:
+    if flags.all():
+        return rows
+    if isinstance(rows, Tensor):
+        return as_given(rows[torch.from_numpy(np.flatnonzero(flags)).to(rows.device, non_blocking=True)], rows)
+    return rows[flags] if isinstance(rows, np.ndarray) else list(itertools.compress(rows, flags))

@@ -1,0 +1,203 @@
+"""Lowerings for ops that treat each pixel alone."""
+
+from typing import Any
+
+import kornia.augmentation as K
+import numpy as np
+
+from augtta import ops
+from augtta.ops.draw import Draw
+from augtta.ops.erasing import BoxErasing
+from augtta.pipeline.lowering.effects import Lowered, Rescale, Tint
+from augtta.pipeline.lowering.reading import (
+    bounds,
+    fixed_order,
+    generator,
+    noise_seeds,
+    numbers,
+    render,
+    uniform,
+    whole,
+)
+from augtta.pipeline.lowering.registry import lowering
+from augtta.plan import steps
+from augtta.preprocessing import normalising
+
+PLAIN = (1, 3)
+"""The channel counts at which a step's r, g and b are the whole pixel."""
+
+
+@lowering(K.Normalize, K.Denormalize)
+def _normalise(op: K.Normalize | K.Denormalize, draw: Draw) -> Lowered | None:
+    mean, std = numbers(op.flags["mean"]), numbers(op.flags["std"])
+    if not {len(mean), len(std)} <= {1, draw.channels}:
+        raise ValueError(
+            f"it has {len(mean)} means and {len(std)} deviations, but the images have {draw.channels} channels"
+        )
+    if not draw.on.all():
+        return None
+    return Lowered(
+        Rescale(std, mean, False) if isinstance(op, K.Denormalize) else Rescale(*normalising(mean, std), True)
+    )
+
+
+@lowering(K.ColorJitter, K.ColorJiggle)
+def _jitter(op: K.ColorJitter | K.ColorJiggle, draw: Draw) -> Lowered | None:
+    names, count = ("brightness", "contrast", "saturation", "hue"), draw.count
+    used = [bounds(op, name) != (neutral, neutral) for name, neutral in zip(names, (1, 1, 1, 0), strict=True)]
+    if any(used[1:]) and draw.channels not in PLAIN:
+        return None
+    brightness, contrast, saturation, hue = factors = [uniform(op, name, draw) for name in names]
+    if isinstance(op, K.ColorJitter):
+        parts = [
+            steps.linear(count, brightness[:, None]),
+            steps.step(steps.CONTRAST, count, contrast),
+            steps.saturate(saturation),
+        ]
+    else:
+        parts = [
+            steps.linear(count, 1, brightness[:, None] - 1),
+            steps.linear(count, contrast[:, None]),
+            steps.step(steps.CHROMA, count, saturation),
+        ]
+    rows = np.array([*parts, steps.step(steps.HUE, count, hue)])
+    if not all(used):
+        rows[np.logical_not(used), :, steps.KIND] = steps.SKIP
+    fixed = fixed_order(op)
+    order = draw.order(4) if fixed is None else np.full((count, len(fixed)), fixed, np.int64)
+    ordered = rows.reshape(4 * count, -1).take(order.T * count + np.arange(count), 0)
+    return Lowered(
+        Tint(list(ordered)), order=order, **{f"{name}_factor": f for name, f in zip(names, factors, strict=True)}
+    )
+
+
+@lowering(K.RandomBrightness)
+def _brightness(op: K.RandomBrightness, draw: Draw) -> Lowered:
+    factor, clip = uniform(op, "brightness_factor", draw), op.clip_output
+    return Lowered(Tint([steps.linear(draw.count, 1, factor[:, None] - 1, clip)], clip, clip), brightness_factor=factor)
+
+
+@lowering(K.RandomContrast)
+def _contrast(op: K.RandomContrast, draw: Draw) -> Lowered:
+    factor, clip = uniform(op, "contrast_factor", draw), op.clip_output
+    return Lowered(Tint([steps.linear(draw.count, factor[:, None], 0, clip)], clip, clip), contrast_factor=factor)
+
+
+@lowering(K.RandomSaturation)
+def _saturation(op: K.RandomSaturation, draw: Draw) -> Lowered | None:
+    factor = uniform(op, "saturation_factor", draw)
+    return (
+        Lowered(Tint([steps.step(steps.CHROMA, draw.count, factor)]), saturation_factor=factor)
+        if draw.channels in PLAIN
+        else None
+    )
+
+
+@lowering(K.RandomHue)
+def _hue(op: K.RandomHue, draw: Draw) -> Lowered | None:
+    turns = uniform(op, "hue_factor", draw)
+    return (
+        Lowered(Tint([steps.step(steps.HUE, draw.count, turns)]), hue_factor=turns) if draw.channels in PLAIN else None
+    )
+
+
+@lowering(ops.HSVShift)
+def _hsv_shift(op: ops.HSVShift, draw: Draw) -> Lowered | None:
+    params = op.sample(draw)
+    hue, saturation, value = params["shift"].T
+    rows = [steps.step(steps.HUE, draw.count, hue), steps.step(steps.CHROMA, draw.count, 1, saturation, value)]
+    return Lowered(Tint(rows), **params) if draw.channels in PLAIN else None
+
+
+@lowering(K.RandomGamma)
+def _gamma(op: K.RandomGamma, draw: Draw) -> Lowered:
+    gamma, gain = uniform(op, "gamma_factor", draw), uniform(op, "gain_factor", draw)
+    return Lowered(Tint([steps.step(steps.GAMMA, draw.count, gamma, gain)]), gamma_factor=gamma, gain_factor=gain)
+
+
+@lowering(K.RandomGrayscale)
+def _grey(op: K.RandomGrayscale, draw: Draw) -> Lowered | None:
+    custom = op.rgb_weights is not None
+    if draw.channels not in ((3,) if custom else PLAIN):
+        return None
+    weights = numbers(op.rgb_weights) if custom else steps.GREY
+    return Lowered(
+        Tint([steps.mix(draw.count, np.array(weights), clamp=False)], needs_unit=False, keeps_unit=not custom)
+    )
+
+
+@lowering(K.RandomInvert)
+def _invert(op: K.RandomInvert, draw: Draw) -> Lowered | None:
+    top = numbers(op.flags["max_val"])
+    return (
+        Lowered(Tint([steps.linear(draw.count, -1, top, clamp=False)], False, top == (1,))) if len(top) == 1 else None
+    )
+
+
+@lowering(K.RandomSolarize)
+def _solarize(op: K.RandomSolarize, draw: Draw) -> Lowered:
+    thresholds, additions = uniform(op, "thresholds", draw), uniform(op, "additions", draw)
+    rows = [steps.linear(draw.count, 1, additions[:, None]), steps.step(steps.SOLARIZE, draw.count, thresholds)]
+    return Lowered(Tint(rows), thresholds=thresholds, additions=additions)
+
+
+@lowering(K.RandomPosterize)
+def _posterize(op: K.RandomPosterize, draw: Draw) -> Lowered:
+    bits = whole(op, "bit", draw)
+    return Lowered(Tint([steps.posterize(bits)]), bits_factor=bits)
+
+
+@lowering(K.RandomRGBShift)
+def _rgb_shift(op: K.RandomRGBShift, draw: Draw) -> Lowered | None:
+    shifts = {name: uniform(op, name, draw) for name in ("r_shift", "g_shift", "b_shift")}
+    return (
+        Lowered(Tint([steps.linear(draw.count, 1, np.array([*shifts.values()]).T)]), **shifts)
+        if draw.channels == 3
+        else None
+    )
+
+
+@lowering(ops.PCALighting)
+def _lighting(op: ops.PCALighting, draw: Draw) -> Lowered:
+    params = op.sample(draw)
+    return Lowered(Tint([steps.linear(draw.count, 1, params["shift"], clamp=False)], False, False), **params)
+
+
+@lowering(K.RandomChannelShuffle)
+def _shuffle(op: K.RandomChannelShuffle, draw: Draw) -> Lowered | None:
+    if draw.channels != 3:
+        return None
+    order = draw.order(3)
+    return Lowered(Tint([steps.mix(draw.count, np.eye(3)[order], clamp=False)], needs_unit=False), channels=order)
+
+
+@lowering(K.RandomGaussianNoise, ops.GaussianNoise)
+def _noise(op: Any, draw: Draw) -> Lowered:
+    clamp = isinstance(op, ops.GaussianNoise)
+    mean, std = op.sample(draw).values() if clamp else (numbers(generator(op).mean)[0], numbers(generator(op).std)[0])
+    noise = steps.step(steps.NOISE, draw.count, mean, std, *noise_seeds(draw), clamp=False)
+    rows = [noise, steps.linear(draw.count)] if clamp else [noise]
+    return Lowered(Tint(rows, False, clamp), gaussian_noise=render(draw.sizes, draw.channels, [noise]))
+
+
+@lowering(K.RandomErasing)
+def _erasing(op: K.RandomErasing, draw: Draw) -> Lowered:
+    (low, high), area = numbers(op.ratio), draw.uniform(numbers(op.scale)) * draw.sizes[:, 0] * draw.sizes[:, 1]
+    # Kornia draws tall and wide boxes equally often.
+    aspect = np.interp(draw.unit(), (0, 0.5, 1), (low, 1 if low < 1 < high else (low + high) / 2, high))
+    box = np.rint(np.sqrt(np.array([area * aspect, area / aspect]).T)).clip(1, draw.sizes).astype(np.int64)
+    (heights, widths), (ys, xs) = box.T, draw.whole(0, draw.sizes - box, 2).T
+    row = steps.step(steps.ERASE, draw.count, xs, ys, xs + widths, ys + heights, *[op.value] * 3, clamp=False)
+    return Lowered(Tint([row], needs_unit=False), xs=xs, ys=ys, widths=widths, heights=heights)
+
+
+@lowering(ops.Erasing, ops.Cutout)
+def _boxes(op: BoxErasing, draw: Draw) -> Lowered | None:
+    params, fill = op.sample(draw), numbers(op.fill)
+    if len(fill) != 1 and not len(fill) == draw.channels == 3:
+        return None
+    rows = [
+        steps.step(steps.ERASE, draw.count, *box, *fill * (3 // len(fill)), clamp=False)
+        for box in params["boxes"].transpose(1, 2, 0)
+    ]
+    return Lowered(Tint(rows, False, 0 <= min(fill) <= max(fill) <= 1), **params)

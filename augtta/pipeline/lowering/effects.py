@@ -1,0 +1,78 @@
+"""What a lowering returns. Each effect holds data for every sample; the pipeline applies the op's ``p``."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Move:
+    """Geometry."""
+
+    stage: np.ndarray
+    """Rows from `augtta.plan.stages`."""
+    sizes: np.ndarray | None = None
+    """The output's sizes, if they change."""
+    filter: int | None = None
+    """None if only whole pixels move."""
+    fill: tuple[float, ...] = (0.0,)
+    field: Callable[[torch.device], Tensor] | None = None
+    """Makes the buffer that FIELD rows read."""
+
+
+@dataclass(frozen=True)
+class Tint:
+    """Colour."""
+
+    steps: Sequence[np.ndarray]
+    """Rows from `augtta.plan.steps`, in order."""
+    needs_unit: bool = True
+    """Whether the op clamps its input to [0, 1]."""
+    keeps_unit: bool = True
+    """Whether values in [0, 1] stay there."""
+
+
+@dataclass(frozen=True)
+class Rescale:
+    """``value · gain + bias`` on every sample, with one number or one a channel."""
+
+    gain: tuple[float, ...]
+    bias: tuple[float, ...]
+    normalises: bool
+
+
+@dataclass(frozen=True)
+class Mix:
+    """Mixing with the previous sample; see `augtta.ops.mixing`."""
+
+    blend: np.ndarray
+    box: np.ndarray
+    share: np.ndarray
+    num_classes: int | None
+
+
+@dataclass(frozen=True)
+class Blend:
+    """A weighted sum of the image and of what each chain makes of it."""
+
+    chains: Sequence[Sequence[Move | Tint]]
+    weights: np.ndarray
+
+
+Effect = Move | Tint | Rescale | Mix | Blend
+
+
+class Lowered:
+    """An op's effects, and the same draw under Kornia's parameter names, for ``backend="kornia"``.
+
+    A parameter is an array with one row a sample, or a function of a device that returns one.
+    """
+
+    __slots__ = ("effects", "params")
+
+    def __init__(self, *effects: Effect, **params: Any) -> None:
+        self.effects, self.params = effects, params

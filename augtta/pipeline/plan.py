@@ -1,0 +1,189 @@
+"""One batch's draws, ready to be applied again or undone."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from augtta.batch import ImageBatch
+from augtta.executors import execute
+from augtta.ops.mixing import mix_images, mix_labels
+from augtta.pipeline.inputs import Inputs, TargetOptions
+from augtta.pipeline.lowering.effects import Mix
+from augtta.pipeline.roles import Keys
+from augtta.pipeline.targets import Bundle, Pixels
+from augtta.pipeline.values import check_unit
+from augtta.plan.geometry import Geometry, compose
+from augtta.plan.run import Run
+
+
+class Part(Protocol):
+    """One stretch of a plan."""
+
+    def apply(self, bundle: Bundle, backend: str) -> None:
+        """Replace the bundle's contents by what this part makes of them."""
+
+    @property
+    def geometries(self) -> list[Geometry]:
+        """The maps that pixels follow. Raises ValueError if there are none to give."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fused:
+    """A run for the executor."""
+
+    run: Run
+    geometries: list[Geometry]
+
+    def apply(self, bundle: Bundle, backend: str) -> None:
+        if bundle.images is not None:
+            bundle.images = execute(bundle.images, self.run, backend)
+        for geometry in self.geometries:
+            bundle.move(geometry, backend)
+
+
+@dataclass(frozen=True, eq=False)
+class Mixed:
+    """MixUp and CutMix."""
+
+    mix: Mix
+
+    @property
+    def geometries(self) -> list[Geometry]:
+        raise ValueError("it mixes samples, which no mask, box, keypoint or prediction can follow")
+
+    def apply(self, bundle: Bundle, backend: str) -> None:
+        if bundle.targets:
+            self.geometries  # noqa: B018
+        if bundle.images is not None:
+            if not bundle.images.uniform:
+                raise ValueError("it needs images of one size; resize or crop them first")
+            bundle.images = ImageBatch.stack(mix_images(bundle.images.float().tensor(), self.mix.blend, self.mix.box))
+        for key, labels in bundle.labels.items():
+            bundle.labels[key] = mix_labels(torch.as_tensor(labels), self.mix.share, self.mix.num_classes)
+
+
+@dataclass(frozen=True, eq=False)
+class Blended:
+    """AugMix: the image and what each chain of parts makes of it, summed with (B,1+chains) weights."""
+
+    chains: Sequence[Sequence[Part]]
+    weights: np.ndarray
+
+    @property
+    def geometries(self) -> list[Geometry]:
+        raise ValueError(
+            "it overlays pictures that moved differently, which no mask, box, keypoint or prediction can follow"
+        )
+
+    def apply(self, bundle: Bundle, backend: str) -> None:
+        if bundle.targets:
+            self.geometries  # noqa: B018
+        if (images := bundle.images) is None:
+            return
+        weights = torch.from_numpy(self.weights).float().to(images.device, non_blocking=True)[..., None, None, None]
+        sums = [piece * weight for piece, weight in _pieces(images.float(), weights[:, 0])]
+        for index, chain in enumerate(self.chains, 1):
+            branch = Bundle(images)
+            for part in chain:
+                part.apply(branch, backend)
+            assert branch.images is not None
+            for total, (piece, weight) in zip(sums, _pieces(branch.images.float(), weights[:, index]), strict=True):
+                total.addcmul_(piece, weight)
+        bundle.images = ImageBatch.stack(sums[0]) if images.uniform else ImageBatch.gather(sums)
+
+
+def _pieces(images: ImageBatch, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
+    return [(images.tensor(), weights)] if images.uniform else list(zip(images, weights, strict=True))
+
+
+@contextlib.contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Put the op's name in front of a ValueError."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{name}: {str(error).rstrip('.')}.") from error
+
+
+@dataclass(frozen=True)
+class Output:
+    """The form of a pipeline's result."""
+
+    dtype: torch.dtype = torch.float32
+    channels_last: bool = False
+
+    def of(self, images: ImageBatch) -> Tensor:
+        """(B,C,H,W) in that form."""
+        layout = torch.channels_last if self.channels_last else torch.contiguous_format
+        return images.tensor().to(self.dtype).contiguous(memory_format=layout)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What a pipeline did to one batch. ``Pipeline(images, return_plan=True)`` gives it."""
+
+    parts: Sequence[tuple[str, Part]]
+    """Each with the name of its op."""
+    source_sizes: np.ndarray
+    sizes: np.ndarray
+    channels: int
+    single: bool
+    colour_op: str | None
+    """The first op that takes floats to be in [0, 1]."""
+    options: TargetOptions
+    output: Output
+    backend: str
+
+    def __call__(self, batch: Any, keys: Keys | None = None) -> Any:
+        """Do the same to other images or targets of the same sizes. A dict need not have an ``image``."""
+        inputs = Inputs(batch, keys, self.options, self.source_sizes, self.single)
+        if inputs.sizes.shape != self.source_sizes.shape or (inputs.sizes != self.source_sizes).any():
+            raise ValueError(
+                f"The plan is for images of the sizes {self.source_sizes.tolist()[:4]}, got {inputs.sizes.tolist()[:4]}."
+            )
+        first = self.replay(inputs.bundle)
+        return inputs.result([*first, *(self.replay(Bundle(twin))[0] for twin in inputs.twins)], self.sizes)
+
+    def replay(self, bundle: Bundle) -> list[Tensor]:
+        """Take the bundle through all parts. Returns its images, if it has any."""
+        if (images := bundle.images) is not None:
+            bundle.images = images.expand(3) if (images.channels, self.channels) == (1, 3) else images
+            if bundle.images.channels != self.channels:
+                raise ValueError(
+                    f'The plan is for {self.channels} channels, got {images.channels}. As "image2", any number follow its geometry.'
+                )
+            if self.colour_op and images.device.type == "cpu":
+                check_unit(images, self.colour_op)
+        for name, part in self.parts:
+            with blaming(name):
+                part.apply(bundle, self.backend)
+        return [] if bundle.images is None else [self.output.of(bundle.images)]
+
+    def invert(self, predictions: Any, keys: Keys | None = None) -> Any:
+        """Map predictions on the augmented batch back onto the source images.
+
+        Takes (B,C,h,w) maps, at any resolution, or a dict as the pipeline does. Colours are not undone, and no box
+        is dropped. What the augmented image did not show is 0 in maps and ``mask_fill`` in masks. Maps come back as
+        a list if the sources differ in size.
+        """
+        items = predictions if isinstance(predictions, Mapping) else {"image": predictions}
+        inputs = Inputs(items, keys, self.options, self.sizes, self.single, any_size=True)
+        if len(inputs.sizes) != len(self.sizes):
+            raise ValueError(f"The plan is for {len(self.sizes)} images, got {len(inputs.sizes)}.")
+        maps = [Pixels(images) for images in (inputs.bundle.images, *inputs.twins) if images is not None]
+        undo, sizes = [], self.source_sizes
+        for name, part in self.parts:
+            with blaming(name):
+                for geometry in part.geometries:
+                    undo.append((geometry, sizes))
+                    sizes = geometry.sizes
+        for geometry, sizes in reversed(undo or [(compose(self.sizes, [], self.sizes), self.sizes)]):
+            for target in (*maps, *inputs.bundle.targets.values()):
+                target.restore(geometry, sizes, self.backend)
+        result = inputs.result([target.result(self.source_sizes) for target in maps], self.source_sizes)
+        return result if isinstance(predictions, Mapping) else result["image"]

@@ -1,0 +1,45 @@
+"""Pillow images and NumPy arrays as (C,H,W) tensors."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+FULL_SCALE = {torch.uint8: 255.0, torch.uint16: 65535.0}
+"""The value of white in each integer type. Floats have 1."""
+
+
+def from_pillow(image: Image.Image) -> Tensor:
+    """What a viewer shows, as (1,H,W) for grey and (3,H,W) for the rest. Transparency lies over white."""
+    if image.mode.startswith("I"):  # convert() would clip 16-bit grey to white
+        return torch.from_numpy(np.asarray(image).clip(0, 65535).astype(np.uint16))[None]
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if image.mode not in ("L", "F", "RGB"):
+        image = image.convert("L" if image.mode == "1" else "RGB")
+    return from_array(np.array(image))
+
+
+def from_array(array: np.ndarray) -> Tensor:
+    """An (H,W,C) or (H,W) array as a (C,H,W) view."""
+    if array.ndim not in (2, 3):
+        raise ValueError(f"A NumPy image must be (H,W,C) or (H,W), got shape {array.shape}.")
+    return torch.from_numpy(np.require(np.atleast_3d(array), requirements="CW")).permute(2, 0, 1)
+
+
+def as_tensor(image: Any) -> Tensor:
+    """One image of any accepted type as a tensor."""
+    if isinstance(image, Tensor):
+        return image
+    if isinstance(image, Image.Image):
+        return from_pillow(image)
+    if isinstance(image, np.ndarray):
+        return from_array(image)
+    raise TypeError(f"An image must be a (C,H,W) tensor, a PIL image or an (H,W,C) array, got {type(image).__name__}.")
+
+
+def to_unit(pixels: Tensor) -> Tensor:
+    """Float32 pixels in which white is 1."""
+    return pixels.float() / FULL_SCALE[pixels.dtype] if pixels.dtype in FULL_SCALE else pixels.float()

@@ -1,0 +1,173 @@
+"""A coordinate map, composed from the stages of several ops so that it resamples once."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from augtta.jit import inline, kernel
+from augtta.plan.stages import (
+    BORDER,
+    BOTTOM,
+    COLUMNS,
+    EDGE,
+    INSIDE,
+    KIND,
+    LEFT,
+    MATRIX,
+    RESIZE,
+    RIGHT,
+    SCALE_X,
+    SCALE_Y,
+    SKIP,
+    TERMS,
+    TOP,
+)
+
+# Filters. All but SHARP_CUBIC drop the taps outside the source's frame and renormalise, as Pillow does.
+NEAREST = 0
+LINEAR = 1
+CUBIC = 2  # a = -0.5, Pillow's
+SHARP_CUBIC = 3  # a = -0.75, PyTorch's; the source's edge mode applies to each tap, not to the point
+
+TIE = 2.0**-21
+"""NEAREST adds this share of the frame to a point, so that rounding cannot decide a tie."""
+
+# Forms
+WARPED = 0
+STRAIGHT = 1  # x depends on x alone and y on y
+TURNED = 2  # x depends on y alone and y on x
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """Where each output pixel comes from."""
+
+    stages: np.ndarray
+    """(B,S,COLUMNS), from the source outwards. Stage 0 is a matrix; its frame holds all pixels that are read,
+    and its scale is the filter's. Unused rows at the end are SKIP."""
+    forms: np.ndarray
+    """(B,) forms."""
+    sizes: np.ndarray
+    """(B,2) heights and widths of the output."""
+    filter: int = NEAREST
+    fill: tuple[float, ...] = (0.0,)
+    """The colour outside a FILL frame: one value, or one for each channel."""
+    field: Tensor | None = None
+    """Flat float32 displacements: for each FIELD row, a (2,H,W) block of x and y."""
+
+    def take(self, rows: np.ndarray) -> "Geometry":
+        """The maps of the samples ``rows``, which may repeat."""
+        return replace(self, stages=self.stages[rows], forms=self.forms[rows], sizes=self.sizes[rows])
+
+
+def compose(
+    source_sizes: np.ndarray,
+    moves: Sequence[np.ndarray],
+    sizes: np.ndarray,
+    filter: int = NEAREST,
+    antialias: bool = False,
+    fill: tuple[float, ...] = (0.0,),
+    field: Tensor | None = None,
+) -> Geometry:
+    """Join the ops' stages, given in the ops' order, into as few as keep the meaning of every frame."""
+    rows = np.array(moves) if moves else np.empty((0, len(sizes), COLUMNS))
+    stages, forms = _compose(source_sizes.copy(), rows, sizes.copy(), antialias and filter != NEAREST)
+    return Geometry(stages, forms, sizes, filter, fill, field)
+
+
+@kernel
+def _compose(
+    source_sizes: np.ndarray, moves: np.ndarray, sizes: np.ndarray, antialias: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    stages = np.zeros((len(sizes), len(moves) + 1, COLUMNS))
+    forms = np.empty(len(sizes), np.int64)
+    deepest = 1
+    for sample in range(len(sizes)):
+        own = stages[sample]
+        own[0, KIND], own[0, BOTTOM], own[0, RIGHT] = MATRIX, source_sizes[sample, 0], source_sizes[sample, 1]
+        own[0, TERMS] = own[0, TERMS + 4] = own[0, TERMS + 8] = 1
+        depth = _join(own, moves[:, sample])
+        _measure(own, depth, sizes[sample, 1] / 2, sizes[sample, 0] / 2, antialias)
+        forms[sample] = _form(own, depth)
+        deepest = max(deepest, depth)
+    return stages[:, :deepest].copy(), forms
+
+
+@inline
+def _join(stages: np.ndarray, moves: np.ndarray) -> int:
+    depth = 1
+    so_far = INSIDE  # INSIDE while only whole pixels have moved, RESIZE once they were also scaled
+    for index in range(len(moves)):
+        move = moves[index]
+        if move[KIND] == SKIP:
+            continue
+        edge = int(move[EDGE])
+        if edge != INSIDE and (so_far == INSIDE or so_far == edge == RESIZE):
+            # The op's frame is a rectangle of the source, so the source can take over its edge.
+            _narrow(stages[0], move)
+            so_far = edge
+            stages[0, EDGE] = INSIDE if edge == RESIZE else edge
+            edge = INSIDE
+        if edge == INSIDE and move[KIND] == MATRIX and stages[depth - 1, KIND] == MATRIX:
+            _multiply(stages[depth - 1], move)
+        else:
+            for column in range(COLUMNS):
+                stages[depth, column] = move[column]
+            stages[depth, EDGE] = BORDER if edge == RESIZE else edge
+            depth += 1
+            so_far = BORDER
+    return depth
+
+
+@inline
+def _narrow(source: np.ndarray, move: np.ndarray) -> None:
+    for axis in range(2):
+        a, b, c = source[TERMS + 3 * axis], source[TERMS + 3 * axis + 1], source[TERMS + 3 * axis + 2]
+        first, last = a * move[LEFT] + b * move[TOP] + c, a * move[RIGHT] + b * move[BOTTOM] + c
+        low = min(max(source[LEFT + axis], math.floor(min(first, last) + 1e-6)), source[RIGHT + axis] - 1)
+        source[RIGHT + axis] = max(min(source[RIGHT + axis], math.ceil(max(first, last) - 1e-6)), low + 1)
+        source[LEFT + axis] = low
+
+
+@inline
+def _multiply(stage: np.ndarray, move: np.ndarray) -> None:
+    for row in range(TERMS, TERMS + 9, 3):
+        a, b, c = stage[row], stage[row + 1], stage[row + 2]
+        for column in range(3):
+            at = TERMS + column
+            stage[row + column] = a * move[at] + b * move[at + 3] + c * move[at + 6]
+
+
+@inline
+def _measure(stages: np.ndarray, depth: int, x: float, y: float, antialias: bool) -> None:
+    """Set each stage's scale from the map's derivative at the output's centre (x, y)."""
+    xx, xy, yx, yy = 1.0, 0.0, 0.0, 1.0
+    for index in range(depth - 1, -1, -1):
+        stage = stages[index]
+        if stage[KIND] == MATRIX:
+            m = stage[TERMS:]
+            w = m[6] * x + m[7] * y + m[8]
+            x, y = (m[0] * x + m[1] * y + m[2]) / w, (m[3] * x + m[4] * y + m[5]) / w
+            a, b, c, d = (m[0] - x * m[6]) / w, (m[1] - x * m[7]) / w, (m[3] - y * m[6]) / w, (m[4] - y * m[7]) / w
+            xx, xy, yx, yy = a * xx + b * yx, a * xy + b * yy, c * xx + d * yx, c * xy + d * yy
+        for axis in range(2):
+            scale = math.sqrt(yx * yx + yy * yy if axis else xx * xx + xy * xy)
+            widest = stage[RIGHT + axis] - stage[LEFT + axis]
+            stage[SCALE_Y if axis else SCALE_X] = min(scale, widest) if antialias and scale > 1 + 1e-6 else 1.0
+
+
+@inline
+def _form(stages: np.ndarray, depth: int) -> int:
+    turned = False
+    for index in range(depth):
+        m = stages[index, TERMS:]
+        if stages[index, KIND] != MATRIX or m[6] != 0 or m[7] != 0:
+            return WARPED
+        if m[0] == 0 and m[4] == 0 and (m[1] != 0 or m[3] != 0):
+            turned = not turned
+        elif m[1] != 0 or m[3] != 0:
+            return WARPED
+    return TURNED if turned else STRAIGHT

@@ -1,0 +1,32 @@
+"""One fused run: the unit of work of an executor."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from augtta.plan.geometry import Geometry
+from augtta.plan.steps import Colour
+
+FILL, GAIN, BIAS = range(3)
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Resample once, scale white to 1, run the colour steps, then write ``value · gain + bias``."""
+
+    geometry: Geometry
+    colour: Colour | None = None
+    gain: tuple[float, ...] = (1.0,)
+    """One value, or one for each channel; so is `bias`."""
+    bias: tuple[float, ...] = (0.0,)
+    clip: bool = False
+    """Whether to limit the resampled values to [0, 1], which a cubic filter overshoots."""
+    dtype: torch.dtype = torch.float32
+    channels_last: bool = False
+
+    def tones(self, channels: int) -> np.ndarray:
+        """(C,3) float32: each channel's FILL, GAIN and BIAS."""
+        tones = np.empty((channels, 3), np.float32)
+        tones[:, FILL], tones[:, GAIN], tones[:, BIAS] = self.geometry.fill, self.gain, self.bias
+        return tones

@@ -1,0 +1,140 @@
+"""The stages of a coordinate map.
+
+Pixel (0, 0) covers [0, 1)². A stage leads *backwards*: it takes a point of its output to a point of its input,
+then applies its edge mode at its frame, a rectangle of that input. Each sample's stage is one row of `COLUMNS`
+numbers, and the functions here make one row for each sample. Sizes are (B,2) heights and widths.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+KIND, EDGE, LEFT, TOP, RIGHT, BOTTOM, SCALE_X, SCALE_Y, TERMS = range(9)
+COLUMNS = TERMS + 9
+# SCALE_X and SCALE_Y say how many of the frame's pixels one final pixel spans, and are at least 1.
+
+# Kinds, and their terms
+SKIP = 0
+MATRIX = 1  # 3×3, row by row
+LENS = 2  # centre x, y; focal length x, y; k1, k2, p1, p2, k3
+BULGE = 3  # origin x, y; unit x, y; centre x, y in those units; exponent
+FIELD = 4  # start // SPLIT, start % SPLIT in the field buffer; width, height; scale x, y
+
+SPLIT = 2**20
+"""A large integer travels as two terms, which float32 holds exactly."""
+
+# Edge modes
+INSIDE = 0  # never leaves the frame; in an op's stage, also moves whole pixels only
+RESIZE = 1  # an op's stage that scales its frame onto its output; composing replaces it
+BORDER = 2
+FILL = 3
+REFLECT = 4  # about the outer pixels' centres: c b | a b c
+MIRROR = 5  # about the frame: b a | a b c
+WRAP = 6
+
+
+def stage(kind: int, edge: int, sizes: np.ndarray, *terms: ArrayLike) -> np.ndarray:
+    """Rows whose frame is the whole input. A term is a number or one number a sample."""
+    rows = np.zeros((len(sizes), COLUMNS))
+    rows[:, KIND], rows[:, EDGE], rows[:, RIGHT], rows[:, BOTTOM] = kind, edge, sizes[:, 1], sizes[:, 0]
+    for column, term in enumerate(terms, TERMS):
+        rows[:, column] = term
+    return rows
+
+
+def aligned(
+    edge: int, sizes: np.ndarray, step_x: ArrayLike, x: ArrayLike, step_y: ArrayLike, y: ArrayLike
+) -> np.ndarray:
+    """Output point (u, v) reads the input at (x + u·step_x, y + v·step_y)."""
+    rows = stage(MATRIX, edge, sizes)
+    rows[:, TERMS], rows[:, TERMS + 2], rows[:, TERMS + 4], rows[:, TERMS + 5] = step_x, x, step_y, y
+    rows[:, TERMS + 8] = 1
+    return rows
+
+
+def crop(sizes: np.ndarray, left: ArrayLike, top: ArrayLike, edge: int = INSIDE) -> np.ndarray:
+    """The output starts at a whole pixel of the input. Give an edge mode if it may reach outside."""
+    return aligned(edge, sizes, 1, left, 1, top)
+
+
+def resize(
+    sizes: np.ndarray, to: np.ndarray, corner: np.ndarray | None = None, align_corners: bool = False
+) -> np.ndarray:
+    """Scale a box of ``sizes``, whose top and left are ``corner``, to the sizes ``to``."""
+    step = (sizes - 1) / np.maximum(to - 1, 1) * (to > 1) if align_corners else sizes / to
+    start = 0.5 - 0.5 * step if align_corners else np.zeros_like(step)
+    if corner is not None:
+        start += corner
+    rows = aligned(RESIZE, sizes, step[:, 1], start[:, 1], step[:, 0], start[:, 0])
+    if corner is not None:
+        rows[:, LEFT], rows[:, TOP] = corner[:, 1], corner[:, 0]
+        rows[:, RIGHT : BOTTOM + 1] += rows[:, LEFT : TOP + 1]
+    return rows
+
+
+def mirror(sizes: np.ndarray) -> np.ndarray:
+    """Swap left and right."""
+    return aligned(INSIDE, sizes, -1, sizes[:, 1], 1, 0)
+
+
+def upend(sizes: np.ndarray) -> np.ndarray:
+    """Swap top and bottom."""
+    return aligned(INSIDE, sizes, 1, 0, -1, sizes[:, 0])
+
+
+def quarter_turns(sizes: np.ndarray, turns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Turn anticlockwise, as ``torch.rot90`` does. Returns the rows and the new sizes."""
+    cos, sin = np.array([1, 0, -1, 0])[turns % 4], np.array([0, 1, 0, -1])[turns % 4]
+    x, y = sizes[:, 1] * (cos - sin < 0), sizes[:, 0] * (sin + cos < 0)
+    rows = stage(MATRIX, INSIDE, sizes, cos, -sin, x, sin, cos, y, 0, 0, 1)
+    return rows, np.where((turns % 2 == 1)[:, None], sizes[:, ::-1], sizes)
+
+
+def cos_sin(degrees: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The cosine and the sine, rounded so that quarter turns are exact."""
+    radians = np.radians(degrees)
+    return np.rint(np.cos(radians) * 2.0**40) / 2.0**40, np.rint(np.sin(radians) * 2.0**40) / 2.0**40
+
+
+def about_centre(
+    edge: int,
+    sizes: np.ndarray,
+    a: ArrayLike,
+    b: ArrayLike,
+    c: ArrayLike,
+    d: ArrayLike,
+    x: ArrayLike = 0,
+    y: ArrayLike = 0,
+) -> np.ndarray:
+    """Move the *picture* by the matrix [[a, b], [c, d]] about its centre, then by (x, y) pixels."""
+    determinant = np.multiply(a, d) - np.multiply(b, c)
+    if not np.all(np.abs(determinant) > 1e-12):
+        raise ValueError("it flattens the image to a line; keep its scale above 0")
+    a, b, c, d = d / determinant, b / -determinant, c / -determinant, a / determinant
+    centre_x, centre_y = sizes[:, 1] / 2, sizes[:, 0] / 2
+    x, y = centre_x + x, centre_y + y
+    return stage(MATRIX, edge, sizes, a, b, centre_x - a * x - b * y, c, d, centre_y - c * x - d * y, 0, 0, 1)
+
+
+def displace(
+    edge: int, sizes: np.ndarray, to: np.ndarray, scale_x: ArrayLike = 1, scale_y: ArrayLike = 1
+) -> np.ndarray:
+    """Rows for a field buffer that holds, end to end, a block for each output of the sizes ``to``."""
+    lengths = 2 * to[:, 0] * to[:, 1]
+    return stage(
+        FIELD, edge, sizes, *np.divmod(np.cumsum(lengths) - lengths, SPLIT), to[:, 1], to[:, 0], scale_x, scale_y
+    )
+
+
+def shift_fields(rows: np.ndarray, by: int) -> None:
+    """Point FIELD rows at a buffer that has ``by`` more numbers in front."""
+    chosen = rows[:, KIND] == FIELD
+    rows[chosen, TERMS], rows[chosen, TERMS + 1] = np.divmod(
+        rows[chosen, TERMS] * SPLIT + rows[chosen, TERMS + 1] + by, SPLIT
+    )
+
+
+def projective(edge: int, sizes: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """Rows from (B,3,3) matrices that lead from the output to the input."""
+    rows = stage(MATRIX, edge, sizes)
+    rows[:, TERMS:] = (matrices / matrices[:, 2:, 2:]).reshape(-1, 9)
+    return rows

@@ -1,0 +1,122 @@
+"""Colour steps. Each sample has its own list of them, one row of `COLUMNS` float32 numbers a step.
+
+Steps see channels three at a time, as r, g and b. Where a group is short, its last channel repeats, so a grey
+image is an RGB one. White is 1.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from augtta.jit import kernel
+
+KIND, CLAMP, TERMS = range(3)  # CLAMP: whether the result is limited to [0, 1]
+COLUMNS = TERMS + 12
+
+# Kinds that need one pixel, and their terms
+SKIP = 0
+MATRIX = 1  # 3×4, row by row
+HUE = 2  # turns
+CHROMA = 3  # factor on HSV's saturation; what is added to it, unless the pixel is grey, and to the value
+GAMMA = 4  # exponent, gain
+SOLARIZE = 5  # threshold
+POSTERIZE = 6  # the 8-bit levels in one band
+NOISE = 7  # mean, spread, two seeds below 2**24; 1 for uniform in ±spread, 0 for Gaussian
+ERASE = 8  # left, top, right, bottom; r, g, b
+# Kinds that need the whole image as the earlier steps left it
+CONTRAST = 9  # factor on the distance from the mean grey
+STRETCH = 10  # each channel's range becomes [0, 1]; 1 to leave a flat channel as it is, 0 to make it black
+EQUALIZE = 11
+SHARPEN = 12  # factor on the distance from a 3×3 smoothing
+BLUR_X = 13  # sigma, taps, a stage's edge mode
+BLUR_Y = 14
+
+GREY = (0.299, 0.587, 0.114)
+LEVEL_SLACK = 1e-3
+"""Added to 255·value before it is cut to an 8-bit level, so that a whole level stays whole."""
+STRETCH_SLACK = 1e-6
+GREY_SLACK = 1e-5
+"""CHROMA takes a pixel whose channels are this close for grey, since its hue is only rounding."""
+HASH = (0x7FEB352D, 0x846CA68B)
+"""Multipliers of the 32-bit hash behind NOISE (Wellons's lowbias32), which all executors share."""
+
+
+@dataclass(frozen=True, eq=False)
+class Colour:
+    """Each sample's steps, cut into passes. A pass after the first starts with a step that needs the whole image."""
+
+    steps: np.ndarray
+    """(B,N,COLUMNS); unused rows at the end are SKIP."""
+    cuts: np.ndarray
+    """(B,P+1): pass p runs the steps from ``cuts[:, p]`` up to ``cuts[:, p + 1]``."""
+
+
+def step(kind: int, count: int, *terms: ArrayLike, clamp: bool = True) -> np.ndarray:
+    """Rows for ``count`` samples. A term is a number or one number a sample."""
+    rows = np.zeros((count, COLUMNS), np.float32)
+    rows[:, KIND], rows[:, CLAMP] = kind, clamp
+    for column, term in enumerate(terms, TERMS):
+        rows[:, column] = term
+    return rows
+
+
+def linear(count: int, scale: ArrayLike = 1, shift: ArrayLike = 0, clamp: bool = True) -> np.ndarray:
+    """``value · scale + shift``; both broadcast to (count, 3)."""
+    rows = step(MATRIX, count, clamp=clamp)
+    rows[:, TERMS::5], rows[:, TERMS + 3 :: 4] = scale, shift
+    return rows
+
+
+def mix(count: int, matrices: np.ndarray, clamp: bool = True) -> np.ndarray:
+    """Multiply each pixel by a matrix; ``matrices`` broadcasts to (count, 3, 3)."""
+    rows = step(MATRIX, count, clamp=clamp)
+    rows[:, TERMS:].reshape(count, 3, 4)[..., :3] = matrices
+    return rows
+
+
+def saturate(factors: np.ndarray) -> np.ndarray:
+    """Scale each pixel's distance from its own grey by (B,) factors."""
+    return _TO_GREY + factors[:, None].astype(np.float32) * _FROM_GREY  # type: ignore[no-any-return]
+
+
+def posterize(bits: np.ndarray) -> np.ndarray:
+    """Keep (B,) high bits of 8. All 8 leave the image as it is, unrounded."""
+    rows = step(POSTERIZE, len(bits), 2.0 ** (8 - bits))
+    rows[bits == 8, KIND] = SKIP
+    return rows
+
+
+_TO_GREY = mix(1, np.array(GREY))
+_FROM_GREY = linear(1) - _TO_GREY
+
+
+def schedule(rows: Sequence[np.ndarray]) -> Colour | None:
+    """Drop the skipped steps and find the passes. None if no sample has a step."""
+    if not rows:
+        return None
+    steps, cuts = _schedule(np.array(rows))
+    return Colour(steps, cuts) if steps.shape[1] else None
+
+
+@kernel
+def _schedule(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    given, count, _ = rows.shape
+    steps = np.zeros((count, given, COLUMNS), np.float32)
+    cuts = np.zeros((count, given + 2), np.int64)
+    most_steps, most_passes = 0, 1
+    for sample in range(count):
+        used, passes = 0, 1
+        for index in range(given):
+            if rows[index, sample, KIND] >= CONTRAST:
+                cuts[sample, passes] = used
+                passes += 1
+            if rows[index, sample, KIND] != SKIP:
+                for column in range(COLUMNS):
+                    steps[sample, used, column] = rows[index, sample, column]
+                used += 1
+        for index in range(passes, given + 2):
+            cuts[sample, index] = used
+        most_steps, most_passes = max(most_steps, used), max(most_passes, passes)
+    return steps[:, :most_steps].copy(), cuts[:, : most_passes + 1].copy()

@@ -1,0 +1,125 @@
+"""What a model expects of its input."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import nn
+
+Size = tuple[int, int]
+INTERPOLATIONS = ("bilinear", "bicubic", "nearest")
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """A model's published test transform: resize, crop the centre, normalise. None stands for unknown."""
+
+    size: Size | None = None
+    resize: Size | None = None
+    """What the image is scaled to cover, keeping its shape; or exactly to, if `squash`."""
+    squash: bool = False
+    interpolation: str = "bilinear"
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+
+    @staticmethod
+    def of(model: nn.Module) -> "Preprocessing":
+        """What the model carries: augtta's ``preprocessing`` attribute, or timm's ``pretrained_cfg``."""
+        model = (
+            getattr(model, "module", model)
+            if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel)
+            else model
+        )
+        if isinstance(own := getattr(model, "preprocessing", None), Preprocessing):
+            return own
+        card = getattr(model, "pretrained_cfg", None)
+        if not isinstance(card, dict) or "input_size" not in card:
+            return Preprocessing()
+        height, width = card["input_size"][1:]
+        share, mode = card.get("crop_pct") or 0.875, card.get("crop_mode") or "center"
+        return Preprocessing(
+            (height, width),
+            (math.floor(height / share), math.floor(width / share)) if mode in ("center", "squash") else None,
+            mode == "squash",
+            card.get("interpolation", "bilinear"),
+            _floats(card.get("mean")),
+            _floats(card.get("std")),
+        )
+
+    def override(
+        self,
+        size: int | Sequence[int] | None = None,
+        resize: int | Sequence[int] | None = None,
+        interpolation: str | None = None,
+        mean: float | Sequence[float] | None = None,
+        std: float | Sequence[float] | None = None,
+    ) -> "Preprocessing":
+        """With the given values in place of its own. A new size scales the resize in proportion.
+
+        One number for ``resize`` is the short side; (height, width) is the exact size.
+        """
+        new = self
+        if size is not None:
+            height, width = as_size(size)
+            scaled = (
+                self.size
+                and self.resize
+                and (self.resize[0] * height // self.size[0], self.resize[1] * width // self.size[1])
+            )
+            new = replace(new, size=(height, width), resize=scaled)
+        if resize is not None:
+            new = replace(new, resize=as_size(resize, "resize"), squash=isinstance(resize, Sequence))
+        new = replace(
+            new,
+            interpolation=interpolation or new.interpolation,
+            mean=_floats(mean) or new.mean,
+            std=_floats(std) or new.std,
+        )
+        if new.interpolation not in INTERPOLATIONS:
+            raise ValueError(f"interpolation must be one of {', '.join(INTERPOLATIONS)}, got {new.interpolation!r}.")
+        if (
+            new.size
+            and new.resize
+            and (new.resize[0] < new.size[0] or new.resize[1] < new.size[1])
+            and (resize or size)
+        ):
+            raise ValueError(f"resize {new.resize} is smaller than the crop {new.size}; it must be at least as large.")
+        return new
+
+    def __str__(self) -> str:
+        size = "×".join(map(str, self.size)) if self.size else "as given"
+        resize = self.resize and (
+            "×".join(map(str, self.resize)) if self.squash or len(set(self.resize)) > 1 else self.resize[0]
+        )
+        mean, std = (" ".join(f"{value:g}" for value in values or ()) for values in (self.mean, self.std))
+        return f"size {size}, resize {resize}, {self.interpolation}, mean {mean}, std {std}"
+
+
+def as_size(size: int | Sequence[int], name: str = "size") -> Size:
+    """Check a side or a (height, width)."""
+    pair = tuple(size) if isinstance(size, Sequence) else (size, size)
+    if len(pair) != 2 or not all(isinstance(side, int | np.integer) and side > 0 for side in pair):
+        raise ValueError(f"{name} must be a positive integer or (height, width), got {size!r}.")
+    return int(pair[0]), int(pair[1])
+
+
+def normalising(mean: tuple[float, ...], std: tuple[float, ...]) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The gain and the bias that normalise."""
+    count = max(len(mean), len(std))
+    if not {len(mean), len(std)} <= {1, count}:
+        raise ValueError(
+            f"There are {len(mean)} means and {len(std)} standard deviations; give one of each for every channel."
+        )
+    if not (max(mean) <= 1 and 0 < min(std) <= max(std) <= 2):
+        raise ValueError(
+            f"mean {mean} and std {std} do not fit pixels in [0, 1], to which uint8 is scaled first. std must be above 0; divide 8-bit values by 255."
+        )
+    mean, std = mean * (count // len(mean)), std * (count // len(std))
+    return tuple(1 / s for s in std), tuple(-m / s for m, s in zip(mean, std, strict=True))
+
+
+def _floats(values: float | Sequence[float] | None) -> tuple[float, ...] | None:
+    if values is None:
+        return None
+    return (float(values),) if isinstance(values, int | float) else tuple(map(float, values))

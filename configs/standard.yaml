@@ -1,0 +1,6 @@
+# The usual ImageNet recipe: Inception's crop and a flip.
+version: 1
+ops:
+  - RandomResizedCrop: {size: 224}
+  - RandomHorizontalFlip
+  - Normalize: {mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}

@@ -1,0 +1,183 @@
+"""Seeded random plans, on which the fast executors must agree with the reference."""
+
+import numpy as np
+import pytest
+import torch
+
+from augtta.batch import ImageBatch
+from augtta.executors import execute
+from augtta.plan import geometry, stages, steps
+from augtta.plan.run import Run
+
+EDGES = [stages.BORDER, stages.FILL, stages.REFLECT, stages.MIRROR]
+
+
+@pytest.fixture(params=["numba", "triton"])
+def backend(request):
+    pytest.importorskip(request.param)
+    return request.param
+
+
+def random_images(rng, device, channels=None, largest=40):
+    channels = channels or int(rng.choice([1, 2, 3, 3, 4, 7]))
+    dtype = [torch.uint8, torch.uint8, torch.float32, torch.uint16, torch.float16][rng.integers(5)]
+    white = {torch.uint8: 255, torch.uint16: 65535}.get(dtype, 1)
+
+    def noise(*shape):
+        return torch.tensor(rng.random(shape) * white).to(dtype).to(device)
+
+    def image():
+        h, w = rng.integers(1, 4, 2) if rng.random() < 0.15 else rng.integers(4, largest, 2)
+        return [
+            lambda: noise(channels, h, w),
+            lambda: noise(h, w, channels).permute(2, 0, 1),
+            lambda: noise(channels + 1, 2 * h + 1, 2 * w + 3)[1:, 1::2, 3::2],
+            lambda: noise(channels, w, h).transpose(1, 2),
+            lambda: noise(1, h, w).expand(channels, -1, -1),
+        ][rng.integers(5)]()
+
+    if rng.random() < 0.3:
+        return ImageBatch.of(noise(3, 21, 17, channels).permute(0, 3, 1, 2)[:, :, 2:])
+    return ImageBatch.of([image() for _ in range(rng.integers(1, 4))])
+
+
+def random_geometry(rng, source, device):
+    count, sizes, moves, field = len(source), source, [], None
+
+    def uniform(low, high):
+        return rng.uniform(low, high, count)
+
+    for choice in rng.choice(10, rng.integers(0, 4), replace=False):
+        edge, new, (height, width) = int(rng.choice(EDGES)), sizes, sizes.T
+        if choice in (0, 1):
+            box, new = rng.integers(1, sizes + 1), rng.integers(1, 36, (count, 2))
+            move = stages.resize(box, new, rng.integers(0, sizes - box + 1), align_corners=choice == 1)
+        elif choice == 2:
+            new = rng.integers(1, 36, (count, 2))
+            move = stages.crop(sizes, *rng.integers(-5, 3, (2, count)), int(rng.choice([*EDGES, stages.WRAP])))
+        elif choice == 3:
+            move = stages.mirror(sizes)
+        elif choice == 4:
+            move, new = stages.quarter_turns(sizes, rng.integers(0, 4, count))
+        elif choice == 5:
+            move = stages.about_centre(
+                edge, sizes, uniform(0.6, 1.3), uniform(-0.4, 0.4), uniform(-0.4, 0.4), uniform(0.6, 1.3)
+            )
+            move[:, stages.KIND] *= rng.random(count) < 0.7
+        elif choice == 6:
+            move = stages.projective(
+                edge, sizes, np.eye(3) + rng.uniform(-1, 1, (count, 3, 3)) * [[0.1], [0.1], [0.005]]
+            )
+        elif choice == 7:
+            terms = [uniform(-0.1, 0.1) for _ in range(5)]
+            move = stages.stage(stages.LENS, edge, sizes, width / 2, height / 2, width, height, *terms)
+        elif choice == 8:
+            move = stages.stage(
+                stages.BULGE, edge, sizes, width / 2, height / 2, width / 2, height / 2, 0.1, -0.2, uniform(1, 2)
+            )
+        else:
+            lengths = 2 * height * width
+            field = torch.tensor(rng.uniform(-1, 1, lengths.sum()), dtype=torch.float32, device=device)
+            move = stages.stage(stages.FIELD, edge, sizes, 0, np.cumsum(lengths) - lengths, width, height, 1.5, 0.7)
+        moves.append(move)
+        sizes = new
+    return geometry.compose(source, moves, sizes, int(rng.integers(4)), bool(rng.integers(2)), (rng.random(),), field)
+
+
+def random_steps(rng, count, kind):
+    def uniform(low, high):
+        return rng.uniform(low, high, count)
+
+    terms = {
+        steps.MATRIX: lambda: [uniform(-0.2, 0.7) for _ in range(12)],
+        steps.HUE: lambda: [uniform(-0.5, 0.5)],
+        steps.CHROMA: lambda: [uniform(0, 2), uniform(-0.2, 0.2), uniform(-0.2, 0.2)],
+        steps.GAMMA: lambda: [uniform(1, 2), uniform(0.8, 1.2)],
+        steps.SOLARIZE: lambda: [uniform(0, 1)],
+        steps.POSTERIZE: lambda: [2 ** rng.integers(0, 9, count)],
+        steps.NOISE: lambda: [0.1, 0.2, *rng.integers(2**24, size=(2, count)), rng.integers(2, size=count)],
+        steps.ERASE: lambda: [1, 2, 19, 7, 0.1, 0.5, 0.9],
+        steps.STRETCH: lambda: [rng.integers(2, size=count)],
+        steps.BLUR_X: lambda: [uniform(0.1, 3), rng.integers(1, 9, count), rng.choice([*EDGES, stages.WRAP])],
+    }
+    rows = steps.step(
+        kind,
+        count,
+        *terms.get(min(kind, steps.BLUR_X), lambda: [uniform(0, 2)])(),
+        clamp=rng.random() < 0.7 or kind < 9,
+    )
+    rows[1:, steps.KIND] *= rng.random(count - 1) < 0.7
+    return rows
+
+
+def check(images, run, backend, tolerance=2e-4):
+    got, want = execute(images, run, backend), execute(images, run, "torch")
+    assert got.dtype == run.dtype
+    assert len(got) == len(want)
+    for a, b in zip(got, want, strict=True):
+        torch.testing.assert_close(a.float(), b.float(), atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_geometry(seed, backend, device):
+    rng = np.random.default_rng(seed)
+    images = random_images(rng, device)
+    gain, bias = (tuple(rng.uniform(0.5, 1, images.channels)) for _ in range(2))
+    run = Run(random_geometry(rng, images.sizes, device), None, gain, bias, seed % 2 == 0, channels_last=seed % 3 == 0)
+    check(images, run, backend)
+
+
+@pytest.mark.parametrize("kind", range(1, steps.BLUR_Y + 1))
+@pytest.mark.parametrize("channels", [1, 3, 5])
+def test_each_step(kind, channels, backend, device):
+    rng = np.random.default_rng([kind, channels])
+    images = random_images(rng, device, channels)
+    colour = steps.schedule([random_steps(rng, len(images), kind)])
+    check(images, Run(geometry.compose(images.sizes, [], images.sizes), colour, (0.7,), (0.1,)), backend)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_chains_of_steps(seed, backend, device):
+    rng = np.random.default_rng(seed)
+    images = random_images(rng, device, 3)
+    smooth = [
+        steps.MATRIX,
+        steps.HUE,
+        steps.NOISE,
+        steps.ERASE,
+        steps.CONTRAST,
+        steps.SHARPEN,
+        steps.BLUR_X,
+        steps.BLUR_Y,
+    ]
+    colour = steps.schedule([random_steps(rng, len(images), kind) for kind in rng.choice(smooth, 5)])
+    run = Run(random_geometry(rng, images.sizes, device), colour, (0.7,), clip=True, channels_last=seed % 2 == 0)
+    check(images, run, backend)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_output_dtypes(dtype, channels_last, backend, device):
+    images = ImageBatch.of(torch.randint(0, 256, (2, 3, 20, 30), dtype=torch.uint8, device=device))
+    colour = steps.schedule([steps.step(steps.CONTRAST, 2, 0.5)])
+    run = Run(geometry.compose(images.sizes, [], images.sizes), colour, dtype=dtype, channels_last=channels_last)
+    check(images, run, backend, max(torch.finfo(dtype).eps, 1e-6))
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    assert execute(images, run, backend).tensor().is_contiguous(memory_format=layout)
+
+
+@pytest.mark.parametrize("kind", [geometry.LINEAR, geometry.CUBIC])
+def test_large_images(kind, backend, device):
+    images = ImageBatch.of(
+        [torch.randint(0, 256, (3, *size), dtype=torch.uint8, device=device) for size in [(61, 4001), (3003, 70)]]
+    )
+    box, to = np.array([[60, 90], [100, 64]]), np.array([[17, 19], [17, 19]])
+    move = stages.resize(box, to, images.sizes - box)
+    check(images, Run(geometry.compose(images.sizes, [move], to, kind, True)), backend)
+
+
+def test_coordinates_that_are_not_finite_read_nothing_outside(backend, device):
+    images = ImageBatch.of(torch.full((3, 3, 9, 9), 0.5, device=device))
+    move = stages.stage(stages.LENS, stages.FILL, images.sizes, 4, 4, 1, 1, [np.nan, np.inf, 1e30])
+    out = execute(images, Run(geometry.compose(images.sizes, [move], images.sizes, geometry.LINEAR)), backend)
+    assert (out.tensor() == 0).all()
