@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from augtta.batch import ImageBatch as ImageBatch
     from augtta.data.collation import collate as collate
     from augtta.data.decoding import read_image as read_image
+    from augtta.data.loader import ImageLoader as ImageLoader
     from augtta.data.wrapping import wrap as wrap
     from augtta.evaluation.models import load_model as load_model
     from augtta.ops import *  # noqa: F403
@@ -21,6 +22,7 @@ _EXPORTS = {
     "batch": "ImageBatch",
     "data.collation": "collate",
     "data.decoding": "read_image",
+    "data.loader": "ImageLoader",
     "data.wrapping": "wrap",
     "evaluation.models": "load_model",
     "ops": "Affine AugMix CenterCropRounded Chain CutMix Cutout Erasing GaussianNoise HSVShift LensDistortion MixUp "

@@ -42,7 +42,7 @@ class ImageBatch:
         if isinstance(images, ImageBatch):
             return images
         if isinstance(images, np.ndarray) and images.ndim == 4:
-            images = list(images)
+            images = torch.from_numpy(np.require(images, requirements="CW")).permute(0, 3, 1, 2)
         if isinstance(images, Tensor) and images.ndim == 4:
             batch = ImageBatch.stack(images)
         elif isinstance(images, list | tuple):
@@ -126,6 +126,16 @@ class ImageBatch:
         """Whether all images have one size."""
         return self.stacked or bool((self.sizes == self.sizes[0]).all())
 
+    @property
+    def packed(self) -> bool:
+        """Whether one buffer holds the images and little else."""
+        first = self.buffers[0]
+        return (
+            len(self.buffers) == 1
+            and first.is_contiguous()
+            and first.numel() <= self.sizes.prod(1).sum() * self.channels
+        )
+
     def __len__(self) -> int:
         return len(self.layout)
 
@@ -156,6 +166,10 @@ class ImageBatch:
         layout[:, CHANNEL_STRIDE] = 0
         return ImageBatch(self.buffers, layout, channels)
 
+    def pieces(self) -> Iterator[tuple[np.ndarray, "ImageBatch"]] | None:
+        """None, unless the batch is too large to be in memory at once: then its rows and their images, by turns."""
+        return None
+
     def table(self) -> np.ndarray:
         """The layout with offsets counted from the first buffer's address, as kernels read it."""
         if len(self.buffers) == 1:
@@ -170,7 +184,7 @@ class ImageBatch:
         interleaved = bool(self.layout[0, CHANNEL_STRIDE] < self.layout[0, PIXEL_STRIDE])
         packed = ImageBatch.empty(self.sizes, self.channels, allocate or self.buffers[0].new_empty, interleaved)
         for index, image in enumerate(self):
-            packed[index].copy_(image)
+            copy_pixels(packed[index], image)
         return packed
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "ImageBatch":
@@ -181,7 +195,9 @@ class ImageBatch:
 
     def pin_memory(self) -> "ImageBatch":
         """The batch in page-locked memory. DataLoader calls this under ``pin_memory=True``."""
-        return self._map(Tensor.pin_memory)
+        if self.stacked or self.packed:
+            return self._map(Tensor.pin_memory)
+        return self.pack(lambda count: torch.empty(count, dtype=self.dtype, device="cpu", pin_memory=True))
 
     def float(self) -> "ImageBatch":
         """The batch in float32, with white at 1."""
@@ -190,9 +206,18 @@ class ImageBatch:
     def _map(self, function: Callable[[Tensor], Tensor]) -> "ImageBatch":
         if self.stacked:
             return ImageBatch.stack(function(self.buffers[0]))
-        if len(self.buffers) == 1 and self.buffers[0].is_contiguous():
+        if self.packed:
             return replace(self, buffers=(function(self.buffers[0]),))
-        return self.pack()._map(function)
+        whole = self.pack()
+        return replace(whole, buffers=(function(whole.buffers[0]),))
+
+
+def copy_pixels(target: Tensor, source: Tensor) -> None:
+    """Copy on this thread alone: decoding threads would each start a team of PyTorch's."""
+    if source.dtype in FULL_SCALE and source.is_cpu and target.is_cpu:
+        np.copyto(target.numpy(), source.numpy())
+    else:
+        target.copy_(source)
 
 
 def is_single(images: Any) -> bool:

@@ -16,6 +16,12 @@ BACKENDS = ("auto", *_MODULES)
 
 def execute(images: ImageBatch, run: Run, backend: str = "auto") -> ImageBatch:
     """Apply ``run`` to ``images``, giving new images on the same device."""
+    if (pieces := images.pieces()) is not None:
+        results: dict[int, torch.Tensor] = {}
+        for rows, piece in pieces:
+            results.update(zip(rows.tolist(), execute(piece, run.take(rows), backend), strict=True))
+            del piece  # before the next is decoded
+        return ImageBatch.gather([results[row] for row in range(len(images))])
     differentiate = torch.is_grad_enabled() and images.requires_grad
     if backend == "auto":
         backend = "torch" if differentiate or torch.compiler.is_compiling() else _fastest(images.device.type)

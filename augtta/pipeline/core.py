@@ -181,14 +181,16 @@ class Pipeline(nn.Module):
         result = inputs.result(results, builder.sizes)
         return (result, plan) if return_plan else result
 
-    def set_epoch(self, epoch: int) -> None:
-        """Go to the first draw of ``epoch``."""
-        self._stream.epoch, self._stream.step = operator.index(epoch), 0
+    def set_epoch(self, epoch: int, step: int = 0) -> None:
+        """Go to a draw of ``epoch``, by default its first."""
+        if min(epoch, step) < 0:
+            raise ValueError(f"The epoch and the step count from 0, got {epoch} and {step}.")
+        self._stream.epoch, self._stream.step = operator.index(epoch), operator.index(step)
 
-    def begin_epoch(self) -> None:
-        """Go on to the next epoch, unless nothing has been drawn in this one."""
-        if self._stream.step:
-            self.set_epoch(self._stream.epoch + 1)
+    @property
+    def position(self) -> tuple[int, int]:
+        """The epoch and the step of the next draw."""
+        return self._stream.epoch, self._stream.step
 
     def get_extra_state(self) -> Tensor:
         """Seed, epoch and step."""

@@ -37,10 +37,10 @@ def assign_roles(batch: Mapping[Any, Any], keys: Keys | None) -> dict[Any, str |
             raise ValueError(f"keys= names {key!r}, but the batch has only {list(batch)}.")
         if role is not None and role not in ROLES:
             raise ValueError(f"keys= gives {key!r} the role {role!r}; the roles are {', '.join(ROLES)}.")
-    return {key: keys[key] or "other" if key in keys else _evident_role(key, value) for key, value in batch.items()}
+    return {key: keys[key] or "other" if key in keys else evident_role(key, value) for key, value in batch.items()}
 
 
-def _evident_role(key: Any, value: Any) -> str | None:
+def evident_role(key: Any, value: Any) -> str | None:
     if key in ROLES and key not in ("target", "other"):
         return key  # type: ignore[no-any-return]
     first = value[0] if isinstance(value, list | tuple) and value else value

@@ -10,6 +10,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import get_worker_info
 
+from augtta.ranks import world
+
 _COUNTING = threading.Lock()
 
 
@@ -27,15 +29,8 @@ class Stream:
             step, self.step = self.step, self.step + 1
         # A worker has its own copy of the stream, which starts over in each epoch; its seed does not.
         worker = get_worker_info()
-        key = [self.seed, self.epoch, rank(), step, 0 if worker is None else worker.seed + 1]
+        key = [self.seed, self.epoch, world()[0], step, 0 if worker is None else worker.seed + 1]
         return np.random.Generator(np.random.PCG64(np.array(key, np.uint64).view(np.uint32)))
-
-
-def rank() -> int:
-    """This process's rank under ``torch.distributed``, or 0."""
-    return (
-        torch.distributed.get_rank() if torch.distributed.is_available() and torch.distributed.is_initialized() else 0
-    )
 
 
 _RANDOM = frozenset(

@@ -1,6 +1,6 @@
 """One fused run: the unit of work of an executor."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -24,6 +24,11 @@ class Run:
     """Whether to limit the resampled values to [0, 1], which a cubic filter overshoots."""
     dtype: torch.dtype = torch.float32
     channels_last: bool = False
+
+    def take(self, rows: np.ndarray) -> "Run":
+        """The run for the samples ``rows``."""
+        colour = self.colour and Colour(self.colour.steps[rows], self.colour.cuts[rows])
+        return replace(self, geometry=self.geometry.take(rows), colour=colour)
 
     def tones(self, channels: int) -> np.ndarray:
         """(C,3) float32: each channel's FILL, GAIN and BIAS."""

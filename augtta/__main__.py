@@ -1,0 +1,5 @@
+"""``python -m augtta``."""
+
+from augtta.cli import main
+
+main()

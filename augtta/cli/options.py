@@ -1,0 +1,41 @@
+"""Checks of options that the commands share."""
+
+import math
+import re
+from collections.abc import Collection
+
+import typer
+
+from augtta.documents import suggest
+
+
+def one_of(option: str, value: str | None, known: Collection[str]) -> None:
+    """Refuse a word that is not among ``known``."""
+    if value is not None and value not in known:
+        near = suggest(value, known)
+        listing = f" Choose from {', '.join(known)}." if near.endswith("?") else ""
+        raise typer.BadParameter(f"{value!r} is not known. {near}{listing}", param_hint=option)
+
+
+def floats(option: str, text: str | None) -> tuple[float, ...] | None:
+    """Numbers with commas or spaces between them, and perhaps brackets around."""
+    if text is None:
+        return None
+    try:
+        values = tuple(map(float, text.strip("[]() ").replace(",", " ").split()))
+    except ValueError:
+        values = ()
+    if not values or not all(map(math.isfinite, values)):
+        raise typer.BadParameter(f"expected numbers such as 0.485,0.456,0.406, got {text!r}.", param_hint=option)
+    return values
+
+
+def extent(option: str, text: str | None) -> int | tuple[int, int] | None:
+    """``224`` or ``224x320``."""
+    if text is None:
+        return None
+    if not (found := re.fullmatch(r"([1-9]\d{0,3})(?:[x×, ]+([1-9]\d{0,3}))?", text.strip())):
+        raise typer.BadParameter(
+            f"expected a side such as 224, or HEIGHTxWIDTH, each below 10000, got {text!r}.", param_hint=option
+        )
+    return (int(found[1]), int(found[2])) if found[2] else int(found[1])

@@ -1,0 +1,1 @@
+"""From files, arrays and DataLoaders to augmented batches on a device."""

@@ -1,0 +1,57 @@
+"""A batch of images too large to hold at once."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from augtta.batch import COLUMNS, HEIGHT, WIDTH, ImageBatch
+
+PIECE_BYTES = 2**29
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DeferredBatch(ImageBatch):
+    """Knows its sizes, which is all that drawing needs. An executor gets the pixels a few images at a time."""
+
+    rows: Sequence[int] = ()
+    """Which of the original images each one is."""
+    fetch: Callable[[list[int]], ImageBatch] | None = None
+    """Decodes original images."""
+
+    @staticmethod
+    def promise(
+        sizes: np.ndarray, channels: int, device: torch.device, fetch: Callable[[list[int]], ImageBatch]
+    ) -> "DeferredBatch":
+        """A batch of uint8 images of these sizes."""
+        layout = np.zeros((len(sizes), COLUMNS), np.int64)
+        layout[:, HEIGHT : WIDTH + 1] = sizes
+        return DeferredBatch(
+            (torch.empty(0, dtype=torch.uint8, device=device),), layout, channels, False, range(len(sizes)), fetch
+        )
+
+    def pieces(self) -> Iterator[tuple[np.ndarray, ImageBatch]]:
+        originals, first, inverse = np.unique(self.rows, return_index=True, return_inverse=True)
+        turns = np.cumsum(self.sizes[first].prod(1) * self.channels) // PIECE_BYTES
+        for turn in np.unique(turns):
+            chosen, rows = np.flatnonzero(turns == turn), np.flatnonzero(turns[inverse] == turn)
+            yield rows, self._decoded(originals[chosen].tolist()).take(inverse[rows] - chosen[0])
+
+    def _decoded(self, originals: list[int]) -> ImageBatch:
+        assert self.fetch is not None
+        images = self.fetch(originals)
+        return images if images.channels == self.channels else images.expand(self.channels)
+
+    def __getitem__(self, index: int) -> Tensor:
+        return self._decoded([self.rows[index]])[0]
+
+    def take(self, rows: np.ndarray) -> ImageBatch:
+        return replace(self, layout=self.layout[rows], rows=[self.rows[row] for row in rows])
+
+    def expand(self, channels: int) -> ImageBatch:
+        return replace(self, channels=channels)
+
+    def _map(self, function: Callable[[Tensor], Tensor]) -> ImageBatch:
+        return ImageBatch.gather([function(image) for image in self])

@@ -1,0 +1,105 @@
+"""Finding the images in a folder."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from augtta.data.decoding import EXTENSIONS
+
+_LITTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found")
+_UNREADABLE = frozenset(".heic .heif .jxl .jp2 .dng .cr2 .cr3 .nef .arw .dcm".split())
+"""Pictures that augtta cannot decode. They are listed, so that they stop a run and do not silently go missing."""
+
+
+class Paths:
+    """Many paths under one root, in one block of bytes."""
+
+    def __init__(self, root: Path, relative: Iterable[str]) -> None:
+        block = bytearray()
+        for path in relative:
+            block += os.fsencode(path) + b"\0"
+        self.root, self._block, self._prefix = root, block, os.path.join(root, "")  # noqa: PTH118
+        self._ends = np.flatnonzero(np.frombuffer(block, np.uint8) == 0)
+
+    def __len__(self) -> int:
+        return len(self._ends)
+
+    def __getitem__(self, index: int) -> str:
+        index = range(len(self))[index]
+        return self._prefix + os.fsdecode(
+            bytes(self._block[self._ends[index - 1] + 1 if index else 0 : self._ends[index]])
+        )
+
+
+def is_image(name: str) -> bool:
+    """Whether a file's name is that of a picture."""
+    extension = name[name.rfind(".") :].lower()
+    return extension in EXTENSIONS or extension in _UNREADABLE
+
+
+def _entries(folder: str | Path) -> tuple[list[str], list[str]]:
+    """The sorted names of a folder's images and of its folders, without hidden ones."""
+    files, folders = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            name = entry.name
+            if name[0] != ".":
+                if entry.is_dir():
+                    folders += [name] * (name not in _LITTER)
+                elif is_image(name):
+                    files.append(name)
+    return sorted(files), sorted(folders)
+
+
+def walk(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterator[str]:
+    """The images at any depth, as ``prefix`` plus their relative paths. Links are followed, but not in circles."""
+    real = folder.resolve()
+    if real not in above:
+        files, folders = _entries(folder)
+        yield from (prefix + name for name in files)
+        for name in folders:
+            yield from walk(folder / name, f"{prefix}{name}{os.sep}", (*above, real))
+
+
+def check_folder(root: Path) -> None:
+    """Raise unless ``root`` is a folder."""
+    if not root.is_dir():
+        raise ValueError(
+            f"{root} is a file; give the folder of images." if root.exists() else f"The folder {root} does not exist."
+        )
+
+
+def class_folders(root: Path) -> list[str]:
+    """The names of a folder's class folders, in ImageFolder's order."""
+    check_folder(root)
+    return _entries(root)[1]
+
+
+def read_class_folders(root: Path) -> tuple[Paths, np.ndarray, list[str]]:
+    """The images, each one's index into the classes, and the classes."""
+    check_folder(root)
+    loose, classes = _entries(root)
+    counts = [0] * len(classes)
+
+    def paths() -> Iterator[str]:
+        for index, name in enumerate(classes):
+            found = list(walk(root / name, name + os.sep, (root.resolve(),)))
+            counts[index] = len(found)
+            yield from found
+
+    found = Paths(root, paths())
+    if loose:
+        where = "beside its class folders, such as" if len(found) else "but no class folders, such as"
+        raise ValueError(
+            f"{root} has images {where} {loose[0]}. Put each in a folder named after its class, or give a label file (--labels, labels=)."
+        )
+    if not len(found):
+        raise ValueError(f"{root} holds no images.")
+    splits = {"train", "val", "valid", "validation", "test"}
+    if len(classes) > 1 and {name.lower() for name in classes} <= splits:
+        raise ValueError(
+            f"{root} holds the splits {', '.join(classes)}, not classes. Give one of them, such as {root / classes[-1]}."
+        )
+    return found, np.repeat(np.arange(len(classes)), counts), classes

@@ -1,0 +1,180 @@
+"""Tables that give each image of a folder its label."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from augtta.data.folders import is_image
+
+_LABEL_HEADINGS = (
+    "label",
+    "class",
+    "classname",
+    "classid",
+    "target",
+    "category",
+    "categoryid",
+    "predictionstring",
+    "y",
+)
+_SAMPLED_LINES = 200
+
+Row = tuple[int, list[str]]
+"""A line number and its cells."""
+
+
+def read_text(path: Path) -> str:
+    """A UTF-8 text file, with or without a byte-order mark."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8; a spreadsheet calls that CSV UTF-8."
+        ) from None
+    if "\0" in text:
+        raise ValueError(f"{path} is not UTF-8 text: it has zero bytes, as UTF-16 does. Save it as UTF-8.")
+    return unicodedata.normalize("NFC", text)
+
+
+class _Finder:
+    """Finds an image by its relative path or its name, with or without the extension and leading zeros."""
+
+    def __init__(self, files: Sequence[str]) -> None:
+        self._files, self._tables = files, [self._table(spelling) for spelling in self._SPELLINGS[:1]]
+
+    _SPELLINGS: tuple[Callable[[str], str], ...] = (
+        lambda path: path,
+        lambda path: _stem(path).casefold(),
+        lambda path: _stem(path).rpartition("/")[2].casefold(),
+        lambda path: _number(_stem(path).rpartition("/")[2]),
+    )
+
+    def _table(self, spelling: Callable[[str], str]) -> dict[str, int]:
+        table: dict[str, int] = {}
+        for index, file in enumerate(self._files):
+            key = spelling(unicodedata.normalize("NFC", file.replace("\\", "/")))
+            table[key] = -1 if key in table else index
+        return table
+
+    def __call__(self, cell: str) -> int | None:
+        """The image's index, -1 if several fit, or None."""
+        for level, spelling in enumerate(self._SPELLINGS):
+            if level == len(self._tables):
+                self._tables.append(self._table(spelling))
+            if (found := self._tables[level].get(spelling(cell.replace("\\", "/")))) is not None:
+                return found
+        return None
+
+
+def _stem(path: str) -> str:
+    return path.rpartition(".")[0] if is_image(path) else path
+
+
+def _number(text: str) -> str:
+    """A whole number as a spreadsheet may have rewritten it, in its plain form."""
+    whole = re.fullmatch(r"\+?(\d{1,18})(?:[.,]0{1,2})?", text)
+    return str(int(whole[1])) if whole else text
+
+
+def _rows(text: str, delimiter: str, path: Path) -> list[Row]:
+    if delimiter == " ":  # a file's name may hold spaces, and so may a class's
+        pairs = (re.match(r"\s*(.*?\.\w{3,4})\s+(.*)", line) for line in text.split("\n"))
+        split = [
+            list(pair.groups()) if pair and is_image(pair[1]) else line.split(None, 1)
+            for pair, line in zip(pairs, text.split("\n"), strict=True)
+        ]
+        numbered = list(enumerate(split, 1))
+    else:
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        try:
+            numbered = [(reader.line_num, cells) for cells in reader]
+        except csv.Error as error:
+            raise ValueError(f"{path}:{reader.line_num}: {error}.") from None
+    stripped = ((line, [cell.strip() for cell in cells]) for line, cells in numbered)
+    return [(line, cells) for line, cells in stripped if any(cells) and not cells[0].startswith("# ")]
+
+
+def read_labels(path: Path, files: Sequence[str], column: str | None = None) -> dict[int, str]:
+    """The label of each listed image, by its index in ``files``.
+
+    The delimiter and the column of images are those under which the most cells name an image.
+    """
+    text, find = read_text(path), _Finder(files)
+    sample = "\n".join(text.split("\n", _SAMPLED_LINES)[:_SAMPLED_LINES])
+    scores = {}
+    for delimiter in ",;\t| ":
+        rows = [cells for _, cells in _rows(sample, delimiter, path) if len(cells) > 1]
+        for index in range(max(map(len, rows), default=0)):
+            cells = {row[index] for row in rows if index < len(row) and row[index]}
+            named = [cell for cell in cells if find(cell) is not None]
+            scores[delimiter, index] = len(named), sum(map(is_image, named)), delimiter != " "
+    if not scores or not max(scores.values())[0]:
+        raise ValueError(
+            f"{path} names none of the folder's images, such as {files[0]}. Each line needs an image's name and its label."
+        )
+    delimiter, images = max(scores, key=scores.__getitem__)
+
+    table = [(line, cells + [""] * (images + 1 - len(cells))) for line, cells in _rows(text, delimiter, path)]
+    start = next(index for index, (_, cells) in enumerate(table) if find(cells[images]) is not None)
+    while start and (is_image(name := table[start - 1][1][images]) or _alike(name, table[start][1][images])):
+        start -= 1  # not a title, but a row whose image is missing
+    header = table[start - 1][1] if start else []
+    labels = _label_column(path, header, table[start:], images, column)
+
+    found: dict[int, str] = {}
+    for line, cells in table[start:]:
+        if cells == header:
+            continue
+        name, label = cells[images], cells[labels] if labels < len(cells) else ""
+        index, label = (
+            find(name),
+            _number(label.split()[0] if label and header[labels : labels + 1] == ["PredictionString"] else label),
+        )
+        if index is None or index < 0:
+            problem = (
+                "is not among the folder's images"
+                if index is None
+                else "fits several images; give the path within the folder"
+            )
+            raise ValueError(f"{path}:{line}: {name!r} {problem}.")
+        if not label:
+            raise ValueError(f"{path}:{line}: {name} has no label.")
+        if found.setdefault(index, label) != label:
+            raise ValueError(f"{path}:{line}: {name} is labelled both {found[index]} and {label}.")
+    return found
+
+
+def _alike(first: str, second: str) -> bool:
+    """Whether two ids have one pattern, as img_7 and img_12 do."""
+    patterns = {re.sub(r"[0-9a-f-]{8,}|\d+", "#", name) for name in (first, second)}
+    return len(patterns) == 1
+
+
+def _label_column(path: Path, header: list[str], rows: list[Row], images: int, wanted: str | None) -> int:
+    headings = [re.sub(r"[\W_]", "", cell).casefold() for cell in header]
+    if wanted is not None:
+        if (heading := re.sub(r"[\W_]", "", wanted).casefold()) not in headings:
+            raise ValueError(f"{path} has no column {wanted!r}; its header is {header}.")
+        return headings.index(heading)
+    filled = {index for _, cells in rows for index, cell in enumerate(cells) if cell and index != images}
+    named = [index for index in sorted(filled) if headings[index : index + 1] and headings[index]]
+    for candidates in (
+        filled,
+        named if max(filled, default=0) < len(header) else (),
+        [i for i in named if headings[i] in _LABEL_HEADINGS],
+    ):
+        if len(candidates) == 1 and (len(filled) == 1 or max(filled) < len(header)):
+            return next(iter(candidates))
+    if not filled:
+        raise ValueError(f"{path} has no labels beside the images' names.")
+    if max(filled) >= len(header) > 1:
+        line = next(line for line, cells in rows if any(cells[len(header) :]))
+        raise ValueError(
+            f"{path}:{line}: the row has more cells than the header. Put a label that holds the delimiter in quotes."
+        )
+    raise ValueError(
+        f"{path} has several columns that could be the label. Name one in a header row as `label`, or choose with --label-column (label_column=)."
+    )

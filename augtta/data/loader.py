@@ -1,0 +1,264 @@
+"""`ImageLoader`: from files or arrays to augmented batches on a device."""
+
+import functools
+import logging
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from augtta.batch import ImageBatch
+from augtta.data.ahead import ahead
+from augtta.data.cache import Cache
+from augtta.data.decoding import ImageError
+from augtta.data.order import Order
+from augtta.data.sources import Classes, open_source
+from augtta.data.transfer import send
+from augtta.data.workers import Decoded, Workers
+from augtta.pipeline.core import Pipeline
+from augtta.ranks import Device, resolve_device, world
+
+_log = logging.getLogger("augtta")
+
+
+@dataclass(frozen=True)
+class RawBatch:
+    """Decoded images on the device, and their indices in the data set."""
+
+    images: ImageBatch
+    indices: np.ndarray
+
+
+class ImageLoader:
+    """Yields ``(images, labels)`` on the device. Each pass is a new epoch.
+
+    Under ``torch.distributed`` each rank gets its own share. The batches do not depend on ``threads``,
+    ``prefetch`` or the cache.
+
+    Args:
+        data: a folder of class folders; a folder with ``labels``; a list of files; a torchvision data set's name,
+            such as ``cifar10`` or ``mnist:test``; or images in memory, alone or as ``(images, labels)``.
+        pipeline: a `Pipeline`; a list of them, for a list of views; or None, for the decoded `ImageBatch`.
+        seed: of the shuffling; None takes one from ``torch.manual_seed``. A pipeline has its own.
+        device: None is CUDA if there is one.
+        cache: ``ram`` or ``gpu`` keeps decoded pixels, up to ``cache_bytes``.
+        cache_bytes: for the host's RAM, shared by its ranks, or for each GPU. The default is half of the free RAM,
+            or a quarter of the GPU's free memory.
+        labels: a label file for a folder, or one label for each listed file or image. False yields images alone.
+        classes: the class names in index order, a ``class_to_idx`` mapping, or the training folder.
+        on_error: ``raise`` stops at a broken file, and ``skip`` leaves it out and lists it in `skipped`.
+        even: whether all ranks take as many steps, for which a rank may repeat one image. The default is
+            ``shuffle``; otherwise each image comes exactly once.
+        shard: False gives every rank all of the data.
+        channels: 3 decodes files as RGB, and 1 as grey.
+        threads: for decoding; the default is this rank's share of the cores.
+        prefetch: how many batches are decoded ahead.
+        gpu_share: the share of JPEGs that a CUDA device decodes itself.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        pipeline: Pipeline | Sequence[Pipeline] | None = None,
+        batch_size: int = 64,
+        shuffle: bool = False,
+        seed: int | None = None,
+        device: Device = None,
+        cache: Literal["ram", "gpu"] | None = None,
+        *,
+        cache_bytes: int | None = None,
+        labels: Any = None,
+        label_column: str | None = None,
+        classes: Classes | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+        drop_last: bool = False,
+        even: bool | None = None,
+        shard: bool = True,
+        channels: int = 3,
+        threads: int | None = None,
+        prefetch: int = 2,
+        gpu_share: float = 2 / 3,
+    ) -> None:
+        self._views = list(pipeline) if isinstance(pipeline, Sequence) else [] if pipeline is None else [pipeline]
+        if not all(isinstance(view, Pipeline) for view in self._views):
+            raise TypeError(
+                f"pipeline must be an augtta.Pipeline or a list of them, got {pipeline!r}. See Pipeline.convert and Pipeline.load."
+            )
+        for name, value, valid, expected in [
+            ("batch_size", batch_size, operator.index(batch_size) > 0, "1 or more"),
+            ("cache", cache, cache in (None, "ram", "gpu"), '"ram", "gpu" or None'),
+            (
+                "cache_bytes",
+                cache_bytes,
+                cache_bytes is None or (cache and cache_bytes >= 0),
+                "0 or more, and come with cache=",
+            ),
+            ("on_error", on_error, on_error in ("raise", "skip"), '"raise" or "skip"'),
+            ("channels", channels, channels in (1, 3), "1 or 3"),
+            ("threads", threads, threads is None or threads > 0, "1 or more"),
+            ("prefetch", prefetch, prefetch >= 0, "0 or more"),
+            ("gpu_share", gpu_share, 0 <= gpu_share <= 1, "from 0 to 1"),
+        ]:
+            if not valid:
+                raise ValueError(f"{name} must be {expected}, got {value!r}.")
+        self.dataset = open_source(data, labels, classes, label_column)
+        self.pipeline, self.batch_size, self.drop_last = pipeline, batch_size, drop_last
+        self.skipped: dict[str, str] = {}
+        """The files that this rank has left out, each with the reason."""
+        seed = operator.index(seed) % 2**63 if seed is not None else int(torch.randint(2**62, ())) if shuffle else 0
+        self._order = Order(len(self.dataset), shuffle, shuffle if even is None else even, seed)
+        self._device, self._shard, self._channels, self._skip = device, shard, channels, on_error == "skip"
+        self._threads, self._prefetch, self._gpu_share = threads, prefetch, gpu_share
+        self._cache_kind, self._cache_bytes = cache, None if cache_bytes is None else int(cache_bytes)
+        self._held: dict[torch.device, Any] = {}
+        self._epoch, self._step, self._resuming = 0, 0, False
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names in index order."""
+        return list(self.dataset.classes)
+
+    @property
+    def class_to_idx(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.dataset.classes)}
+
+    @property
+    def cached_bytes(self) -> int:
+        """The memory that this rank's cache has taken."""
+        return sum(held.nbytes for held in self._held.values() if isinstance(held, Cache))
+
+    @property
+    def sampler(self) -> "ImageLoader":
+        """The loader is its own sampler, so that ``loader.sampler.set_epoch`` works."""
+        return self
+
+    def _place(self) -> tuple[int, int]:
+        return world() if self._shard else (0, 1)
+
+    def __len__(self) -> int:
+        length = self._order.length(*self._place())
+        return length // self.batch_size if self.drop_last else -(-length // self.batch_size)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_held": {}}
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next pass's epoch. After `load_state_dict`, the saved epoch goes on where it was."""
+        if not (self._resuming and epoch == self._epoch):
+            self._epoch, self._step, self._resuming = operator.index(epoch), 0, False
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the loop stands, counting the batches that it has been given."""
+        epoch, step = (self._epoch + 1, 0) if self._step >= max(len(self), 1) else (self._epoch, self._step)
+        seeds = [int(view.get_extra_state()[0]) for view in self._views]
+        return {
+            "version": 1,
+            "epoch": epoch,
+            "step": step,
+            "seed": self._order.seed,
+            "pipeline_seeds": seeds,
+            "shape": self._shape(),
+        }
+
+    def _shape(self) -> dict[str, int]:
+        return {"images": len(self.dataset), "batch_size": self.batch_size, "ranks": self._place()[1]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass go on from there, with the batches that the saved loop would have got."""
+        if state.get("version") != 1 or len(state["pipeline_seeds"]) != len(self._views):
+            raise ValueError(
+                f"The state is not that of an ImageLoader with {len(self._views)} pipelines, in format version 1."
+            )
+        if state["step"] and state["shape"] != self._shape():
+            raise ValueError(
+                f"The state is from mid-epoch with {state['shape']}, but this loader has {self._shape()}. Use set_epoch to start an epoch anew."
+            )
+        self._order = replace(self._order, seed=state["seed"])
+        self._epoch, self._step, self._resuming = state["epoch"], state["step"], True
+        for view, seed in zip(self._views, state["pipeline_seeds"], strict=True):
+            view.set_extra_state(torch.tensor([seed, 0, 0]))
+
+    def __iter__(self) -> Iterator[Any]:
+        labels = self.dataset.labels
+        for batch in self.raw_batches():
+            items: dict[str, Any] = {"image": batch.images}
+            if labels is not None:
+                items["label"] = labels[torch.from_numpy(batch.indices)]
+            results = []
+            for number, view in enumerate(self._views):  # each view its own step, even if the seeds are equal
+                view.set_epoch(self._epoch, (self._step - 1) * len(self._views) + number)
+                results.append(view(items))
+            first = results[0] if results else items
+            images = [result["image"] for result in results] if isinstance(self.pipeline, Sequence) else first["image"]
+            if labels is None:
+                yield images
+            else:  # labels that MixUp or CutMix changed differ from view to view
+                mixed = len(results) > 1 and any(result["label"] is not items["label"] for result in results)
+                yield (
+                    images,
+                    send([result["label"] for result in results] if mixed else first["label"], batch.images.device),
+                )
+
+    def raw_batches(self) -> Iterator[RawBatch]:
+        """One epoch of decoded images, before any pipeline."""
+        if self._step and not self._resuming:
+            self._epoch, self._step = self._epoch + 1, 0
+        self._resuming, device, size = False, resolve_device(self._device), self.batch_size
+        order, images = self._order.indices(self._epoch, *self._place()), self.dataset.images
+        batches = ((step, order[step * size : (step + 1) * size]) for step in range(self._step, len(self)))
+        if isinstance(images, Tensor):
+            if device not in self._held:
+                self._held[device] = images.to(device)
+            for step, indices in batches:
+                self._step = step + 1
+                yield RawBatch(ImageBatch.stack(self._held[device][send(torch.from_numpy(indices), device)]), indices)
+            return
+        with Workers(
+            device, self._channels, self._threads, self._gpu_share, self._cache(device), self._skip
+        ) as workers:
+            start = functools.partial(workers.submit, source=images.__getitem__)
+            for step, indices, wait in ahead(
+                ((step, indices, start(indices)) for step, indices in batches), self._prefetch
+            ):
+                batch = self._readable(indices, wait())
+                if batch is None and self._order.even:
+                    batch = self._stand_in(order, start)
+                self._step = step + 1
+                if batch is not None:
+                    yield batch
+
+    def _cache(self, device: torch.device) -> Cache | None:
+        if self._cache_kind == "gpu" and device.type == "cpu":
+            raise ValueError('cache="gpu" needs a GPU, but the device is the CPU. Use cache="ram".')
+        if self._cache_kind and device not in self._held:
+            place = device if self._cache_kind == "gpu" else torch.device("cpu")
+            self._held[device] = Cache(len(self.dataset), self._channels, place, self._cache_bytes)
+        return self._held.get(device)
+
+    def _readable(self, indices: np.ndarray, decoded: Decoded) -> RawBatch | None:
+        for error in decoded.errors.values():
+            self._note(error)
+        return (
+            None
+            if decoded.images is None
+            else RawBatch(decoded.images, np.delete(indices, list(decoded.errors)) if decoded.errors else indices)
+        )
+
+    def _note(self, error: ImageError) -> None:
+        if not self._skip:
+            raise error
+        if error.name not in self.skipped:
+            self.skipped[error.name] = error.reason
+            _log.warning("Skipped %s: %s.", error.name, error.reason)
+
+    def _stand_in(self, order: np.ndarray, start: Callable[[np.ndarray], Callable[[], Decoded]]) -> RawBatch:
+        """A batch in place of one whose files were all broken, so that the ranks stay in step."""
+        for first in range(0, len(order), self.batch_size):
+            indices = order[first : first + self.batch_size]
+            if batch := self._readable(indices, start(indices)()):
+                return batch
+        raise ValueError(f"None of the {len(order)} images can be read.")

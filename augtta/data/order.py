@@ -1,0 +1,31 @@
+"""Which samples a rank sees, and in what order."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Order:
+    """A rank keeps the same samples in every epoch, so that its cache stays useful, and shuffles among them."""
+
+    count: int
+    shuffle: bool
+    even: bool
+    """Whether all ranks get as many, a short one by repeating one of its own. If not, each sample comes once."""
+    seed: int = 0
+
+    def length(self, rank: int, ranks: int) -> int:
+        """How many samples the rank gets."""
+        return -(-self.count // ranks) if self.even else len(range(rank, self.count, ranks))
+
+    def indices(self, epoch: int, rank: int, ranks: int) -> np.ndarray:
+        """The rank's samples for one epoch."""
+        if self.even and self.count < ranks:
+            raise ValueError(f"{self.count} samples cannot be shared among {ranks} ranks.")
+        own = np.arange(rank, self.count, ranks)
+        if self.shuffle:
+            if ranks > 1:  # with a seed of its own, so that the shares never overlap, however the ranks are seeded
+                own = np.random.default_rng(0).permutation(self.count)[own]
+            own = np.random.default_rng([self.seed, epoch, rank]).permutation(own)
+        return np.resize(own, self.length(rank, ranks))

@@ -1,0 +1,64 @@
+"""Moving batches to a device without making its main stream wait."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from augtta.batch import ImageBatch
+
+
+def map_tensors(function: Callable[[Tensor | ImageBatch], Any], value: Any) -> Any:
+    """``value`` with ``function`` applied to each tensor and `ImageBatch`, at any depth."""
+    if isinstance(value, Tensor | ImageBatch):
+        return function(value)
+    if isinstance(value, Mapping):
+        return {key: map_tensors(function, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return rebuild(value, [map_tensors(function, item) for item in value])
+    return value
+
+
+def rebuild(like: list[Any] | tuple[Any, ...], items: list[Any]) -> Any:
+    """A list, tuple or named tuple of the same kind as ``like``."""
+    return type(like)(*items) if hasattr(like, "_fields") else type(like)(items)
+
+
+def send(value: Any, device: torch.device) -> Any:
+    """Start copying all tensors in ``value`` to ``device``, on the current stream."""
+
+    def one(item: Tensor | ImageBatch) -> Any:
+        if item.device == device:
+            return item
+        if device.type == "cuda" and item.device.type == "cpu":
+            return item.pin_memory().to(device, non_blocking=True)
+        return item.to(device)
+
+    return map_tensors(one, value)
+
+
+def adopt(value: Any) -> None:
+    """Tell the allocator that tensors which a side stream made are now in use on the current one."""
+
+    def one(item: Tensor | ImageBatch) -> None:
+        if item.device.type == "cuda":
+            stream = torch.cuda.current_stream(item.device)
+            for buffer in item.buffers if isinstance(item, ImageBatch) else (item,):
+                buffer.record_stream(stream)
+
+    map_tensors(one, value)
+
+
+@contextlib.contextmanager
+def side_stream(stream: "torch.cuda.Stream | None") -> Iterator[None]:
+    """Work on ``stream``, if there is one, and wait for it at the end. Only the calling thread waits."""
+    if stream is None:
+        yield
+        return
+    with torch.cuda.device(stream.device), torch.cuda.stream(stream):
+        try:
+            yield
+        finally:
+            stream.synchronize()

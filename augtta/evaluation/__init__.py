@@ -1,0 +1,1 @@
+"""Measuring a classifier under test-time augmentation."""

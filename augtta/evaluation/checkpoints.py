@@ -1,0 +1,83 @@
+"""Weights from the files that training scripts save. No code in them runs."""
+
+import argparse
+import os
+import pathlib
+import pickle
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+Weights = dict[str, Tensor]
+
+_CONTAINERS = (
+    "state_dict_ema",
+    "model_ema",
+    "state_dict",
+    "model_state_dict",
+    "model",
+    "net",
+)  # averaged first, as timm
+_HARMLESS = [argparse.Namespace, pathlib.PosixPath, pathlib.PurePosixPath]  # settings that scripts save alongside
+
+
+def read_weights(path: str | os.PathLike[str]) -> tuple[Weights, str | None]:
+    """The state dict without DDP's and ``torch.compile``'s prefixes, and the entry of the file that held it."""
+    if not Path(path).is_file():
+        raise ValueError(f"The checkpoint {path} is not a file.")
+    try:
+        if Path(path).suffix.lower() == ".safetensors":
+            saved: Any = safetensors.torch.load_file(path)
+        else:
+            with torch.serialization.safe_globals(_HARMLESS):  # type: ignore[arg-type]
+                saved = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:
+        needed = re.search(r"GLOBAL (\S+)", str(error)) if isinstance(error, pickle.UnpicklingError) else None
+        cause = f"loading it would run code ({needed[1]})" if needed else "it is broken, or not a checkpoint"
+        raise ValueError(
+            f"Cannot load {path}: {cause}. Save model.state_dict() with torch.save or as safetensors."
+        ) from None
+    entry = next(
+        (key for key in _CONTAINERS if isinstance(saved, Mapping) and isinstance(saved.get(key), Mapping)), None
+    )
+    state = saved if entry is None else saved[entry]
+    weights = (
+        {key: value for key, value in state.items() if isinstance(value, Tensor)} if isinstance(state, Mapping) else {}
+    )
+    if not weights:
+        raise ValueError(f"{path} holds no state dict, neither itself nor under one of {', '.join(_CONTAINERS)}.")
+    return {str(key).replace("_orig_mod.", ""): value for key, value in weights.items()}, entry
+
+
+def match_names(weights: Weights, wanted: Mapping[str, Any]) -> Weights:
+    """The model's weights from under whatever prefix a wrapper gave them. Raises unless they are all there."""
+    needed = [key for key in wanted if not key.endswith("num_batches_tracked")]
+    prefixes = {key.removesuffix(needed[0]) for key in weights if needed and f".{key}".endswith(f".{needed[0]}")} or {
+        ""
+    }
+    absent = {prefix: [key for key in needed if prefix + key not in weights] for prefix in sorted(prefixes, key=len)}
+    complete = [prefix for prefix in absent if not absent[prefix]]
+    if len(complete) > 1:
+        raise ValueError(
+            f"it holds the model more than once, under {' and '.join(map(repr, complete))}; save one of them alone"
+        )
+    prefix = min(absent, key=lambda prefix: len(absent[prefix]))
+    own = {key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)}
+    # Beside the model, a Lightning module may keep a loss's class weights or a pipeline's state, but no layers.
+    extra = [key for key in own if key not in wanted] + [
+        key for key, value in weights.items() if not key.startswith(prefix) and value.ndim > 1
+    ]
+    problems = [
+        f"{what} {len(keys)} weights, such as {keys[0]}"
+        for what, keys in [("lacks", absent[prefix]), ("has no place for", extra)]
+        if keys
+    ]
+    if problems:
+        subjects = {"lacks": "it", "has": "the model"}
+        raise ValueError(", and ".join(f"{subjects[problem.split()[0]]} {problem}" for problem in problems))
+    return own

@@ -1,0 +1,173 @@
+"""Models by name."""
+
+import importlib
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import timm
+import torchvision
+from huggingface_hub import hf_hub_download
+from torch import nn
+
+from augtta.documents import suggest
+from augtta.evaluation.checkpoints import Weights, match_names, read_weights
+from augtta.evaluation.classes import Head, imagenet_head
+from augtta.preprocessing import Preprocessing
+
+Factory = Callable[..., nn.Module]
+"""Takes ``pretrained``, and ``num_classes`` and ``in_chans`` where they differ from the architecture's."""
+
+
+def load_model(name: str, checkpoint: str | os.PathLike[str] | None = None) -> nn.Module:
+    """A classifier in ``eval()`` mode, carrying its test transform for `TTA`.
+
+    Args:
+        name: a timm name, ``torchvision:NAME`` or ``torchvision:NAME.WEIGHTS``, a Hugging Face hub id, or
+            ``module:function`` for a function of your own that returns the model.
+        checkpoint: weights in place of the published ones. The head's size is read from them.
+    """
+    factory = _factory(name)
+    if checkpoint is None:
+        return _make(name, factory, pretrained=True).eval()
+    weights, entry = read_weights(checkpoint)
+    model = _make(name, factory, pretrained=False)
+    try:
+        weights = match_names(weights, model.state_dict())
+        if changes := _infer_shape(weights, model):
+            model = _make(name, factory, pretrained=False, **changes)
+        for key, value in model.state_dict().items():
+            if key in weights and weights[key].shape != value.shape:
+                raise ValueError(f"its {key} is {tuple(weights[key].shape)}, but the model's is {tuple(value.shape)}")
+        model.load_state_dict(weights)
+    except ValueError as error:
+        other = f" If it was trained with torchvision, name it torchvision:{name}." * (
+            name in torchvision.models.list_models()
+        )
+        raise ValueError(f"{checkpoint} does not fit {name}: {error}.{other}") from None
+    vars(model).update(head_classes=None, weights_entry=entry)
+    return model.eval()
+
+
+def head_of(model: nn.Module, outputs: int) -> Head:
+    """What is known of the classes of a model from `load_model`."""
+    head = vars(model).get("head_classes")
+    return head if head is not None and head.count == outputs else Head(outputs)
+
+
+def _make(name: str, factory: Factory, **options: Any) -> nn.Module:
+    try:
+        model = factory(**options)
+    except Exception as error:  # hubs, networks and users' own code fail in many ways
+        raise ValueError(f"Cannot load the model {name}: {_first_line(error)}") from error
+    if not isinstance(model, nn.Module):
+        raise ValueError(f"{name} must return an nn.Module, but returned {type(model).__name__}.")
+    return model
+
+
+def _first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+
+
+def _infer_shape(weights: Weights, model: nn.Module) -> dict[str, int]:
+    changed = [
+        (weights[key].shape, value.shape)
+        for key, value in model.named_parameters()
+        if weights[key].shape != value.shape
+    ]
+    classes = [saved[0] for saved, own in changed if saved and saved[1:] == own[1:]]
+    channels = [
+        saved[1] for saved, own in changed[:1] if len(own) == 4 == len(saved) and own[1] == 3 and saved[0] == own[0]
+    ]
+    return {name: found[-1] for name, found in (("num_classes", classes), ("in_chans", channels)) if found}
+
+
+def _factory(name: str) -> Factory:
+    library, _, rest = name.partition(":")
+    if library == "torchvision":
+        return _torchvision(rest)
+    if library in ("hf-hub", "hf_hub", "timm") and rest:
+        return _factory(rest)
+    if rest:
+        return _own(*name.rsplit(":", 1))
+    if name.startswith("timm/") and timm.is_model(name.removeprefix("timm/")):
+        return _timm(name.removeprefix("timm/"))
+    if "/" in name:
+        return _hub(name)
+    if timm.is_model(name):
+        return _timm(name)
+    if name.partition(".")[0] in torchvision.models.list_models(torchvision.models):
+        return _torchvision(name)
+    known = [*timm.list_models(), *timm.list_pretrained(), *torchvision.models.list_models(torchvision.models)]
+    raise ValueError(
+        f"{name!r} is not a model of timm or torchvision, a hub id or module:function. {suggest(name, known)}"
+    )
+
+
+def _timm(name: str) -> Factory:
+    def make(pretrained: bool, **shape: int) -> nn.Module:
+        model = timm.create_model(name, pretrained, **shape)  # type: ignore[arg-type]
+        card: Any = model.pretrained_cfg
+        subset = timm.data.infer_imagenet_subset(model)
+        names = card.get("label_names")
+        vars(model)["head_classes"] = Head.named(names) if names else imagenet_head(subset) if subset else None
+        return model
+
+    return make
+
+
+def _torchvision(name: str) -> Factory:
+    architecture, _, tag = name.partition(".")
+    if architecture not in (known := torchvision.models.list_models(torchvision.models)):
+        raise ValueError(f"torchvision has no classifier {architecture!r}. {suggest(architecture, known)}")
+    choices = torchvision.models.get_model_weights(architecture).__members__
+    if (weights := choices.get(tag.upper() or "DEFAULT")) is None:
+        raise ValueError(f"torchvision's {architecture} has no weights {tag!r}. {suggest(tag, choices)}")
+
+    def make(pretrained: bool, **shape: int) -> nn.Module:
+        # Their builders turn this on only together with the published weights, which fine-tuning starts from.
+        extra = (
+            {"transform_input": True, "init_weights": False}
+            if architecture in ("inception_v3", "googlenet") and not pretrained
+            else {}
+        )
+        model: nn.Module = torchvision.models.get_model(
+            architecture, weights=weights if pretrained else None, **shape, **extra
+        )
+        t = weights.transforms()
+        preprocessing = Preprocessing().override(t.crop_size[0], t.resize_size[0], t.interpolation.value, t.mean, t.std)
+        vars(model).update(preprocessing=preprocessing, head_classes=imagenet_head())
+        return model
+
+    return make
+
+
+def _own(module: str, function: str) -> Factory:
+    def make(pretrained: bool, **shape: int) -> nn.Module:
+        file = Path(module) if module.endswith(".py") else None
+        folder = str(file.parent.resolve() if file else Path.cwd())
+        if folder not in sys.path:
+            sys.path.insert(0, folder)
+        build = getattr(importlib.import_module(file.stem if file else module), function)
+        return build(**{name: value for name, value in shape.items() if name in inspect.signature(build).parameters})  # type: ignore[no-any-return]
+
+    return make
+
+
+def _hub(name: str) -> Factory:
+    def make(pretrained: bool, **shape: int) -> nn.Module:
+        local = Path(name).is_dir()
+        config = json.loads(
+            Path(Path(name, "config.json") if local else hf_hub_download(name, "config.json")).read_bytes()
+        )
+        if "pretrained_cfg" in config or "architecture" in config:
+            return _timm(f"{'local-dir' if local else 'hf-hub'}:{name}")(pretrained, **shape)
+        from augtta.evaluation.transformers import load_transformers
+
+        return load_transformers(name, pretrained, shape.get("num_classes"))
+
+    return make

@@ -1,0 +1,1 @@
+"""Test-time augmentation: fixed views of an image, through a model, merged."""
