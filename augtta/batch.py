@@ -90,7 +90,7 @@ class ImageBatch:
         sizes: np.ndarray, channels: int, allocate: Callable[[int], Tensor], channels_last: bool = False
     ) -> "ImageBatch":
         """Unset images of (B,2) sizes, end to end in the flat buffer that ``allocate(elements)`` returns."""
-        if (sizes == sizes[0]).all():
+        if all_equal(sizes):
             count, (height, width) = len(sizes), sizes[0].tolist()
             area = height * width
             strides = (1, width * channels, channels) if channels_last else (area, width, 1)
@@ -124,7 +124,7 @@ class ImageBatch:
     @property
     def uniform(self) -> bool:
         """Whether all images have one size."""
-        return self.stacked or bool((self.sizes == self.sizes[0]).all())
+        return self.stacked or all_equal(self.sizes)
 
     @property
     def packed(self) -> bool:
@@ -210,6 +210,11 @@ class ImageBatch:
             return replace(self, buffers=(function(self.buffers[0]),))
         whole = self.pack()
         return replace(whole, buffers=(function(whole.buffers[0]),))
+
+
+def all_equal(sizes: np.ndarray) -> bool:
+    """Whether all rows are the same. Comparing bytes takes a fraction of NumPy's time at these lengths."""
+    return sizes.tobytes() == sizes[0].tobytes() * len(sizes)
 
 
 def copy_pixels(target: Tensor, source: Tensor) -> None:

@@ -111,7 +111,7 @@ for _name, _on_floats, _on_ints in [
 ]:
     for _prefix in ("", "i"):
         _define(getattr(operator, f"__{_prefix}{_name}__"), _arithmetic(_on_floats, _on_ints))
-for _name, _symbol in [("lt", "<"), ("le", "<="), ("gt", ">"), ("ge", ">="), ("eq", "==")]:
+for _name, _symbol in [("lt", "<"), ("le", "<="), ("gt", ">"), ("ge", ">="), ("eq", "=="), ("ne", "!=")]:
     _define(getattr(operator, _name), _comparison(_symbol), _FLAGS)
 _define(minimum, _choice("<"))
 _define(maximum, _choice(">"))
@@ -131,6 +131,7 @@ to_ints = _unary(_INTS, lambda builder, v: builder.fptosi(v, _INT_VECTOR))
 to_floats = _unary(_FLOATS, lambda builder, v: builder.sitofp(v, _FLOAT_VECTOR))
 as_ints = _unary(_INTS, lambda builder, v: builder.bitcast(v, _INT_VECTOR))
 as_floats = _unary(_FLOATS, lambda builder, v: builder.bitcast(v, _FLOAT_VECTOR))
+reverse = _unary(_FLOATS, lambda builder, v: builder.shuffle_vector(v, v, _constant(reversed(range(LANES)))))
 any_of = _unary(types.boolean, lambda builder, v: _call(builder, "llvm.vector.reduce.or.v16i1", ir.IntType(1), v))
 total = _unary(
     types.float32,

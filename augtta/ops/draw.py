@@ -37,8 +37,8 @@ class Draw:
         return values[:1].repeat(len(values), 0) if self.same else values
 
     def unit(self, *shape: int) -> np.ndarray:
-        """Uniform in [0, 1)."""
-        return self.share(self.rng.random((len(self.sizes), *shape)))
+        """Uniform in [0, 1). Samples lie next to each other in memory, which keeps NumPy's inner loops long."""
+        return self.share(self.rng.random((*shape, len(self.sizes))).transpose(-1, *range(len(shape))))
 
     def uniform(self, bounds: Sequence[float], *shape: int) -> np.ndarray:
         """Uniform between two bounds."""
@@ -54,7 +54,7 @@ class Draw:
 
     def each(self, size: Sequence[int]) -> np.ndarray:
         """One (height, width) as (B,2)."""
-        return np.full((len(self.sizes), 2), size)
+        return np.array(size)[:, None].repeat(len(self.sizes), 1).T
 
 
 class Sampled:

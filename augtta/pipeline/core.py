@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from augtta import executors
+from augtta.batch import all_equal
 from augtta.ops import SomeOf
 from augtta.pipeline import config, convert
 from augtta.pipeline.builder import Builder
@@ -149,12 +150,12 @@ class Pipeline(nn.Module):
 
         fuse, device = self.backend != "kornia", images.device
         antialias, backend = self.antialias and fuse, self.backend if fuse else "auto"
-        builder = Builder(bundle, images.sizes, images.channels, device, values, antialias, backend)
+        builder = Builder(bundle, np.asfortranarray(images.sizes), images.channels, device, values, antialias, backend)
         walk = Walk(builder, self._stream.advance(), antialias, fuse, self.stateful, device not in self._checked)
         everyone = np.ones(len(images), bool)
         for op in self._prelude + self.ops:
             walk.visit(op, everyone)
-        if (builder.sizes != builder.sizes[0]).any():
+        if not all_equal(builder.sizes):
             cause = f"{walk.uneven_since} leaves" if walk.uneven_since else "No op evens out"
             sizes = ", ".join(f"{h}×{w}" for h, w in np.unique(builder.sizes, axis=0)[:3])
             raise ValueError(

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from augtta.batch import ImageBatch
+from augtta.batch import ImageBatch, all_equal
 from augtta.pipeline.foreign import Foreign
 from augtta.pipeline.stream import PrivateGenerator
 from augtta.pipeline.targets import Bundle, Masks
@@ -105,7 +105,7 @@ class Call:
     def _groups(self) -> list[np.ndarray]:
         # Kornia takes one order of ColorJitter's steps a call.
         keys = np.hstack([self.source_sizes, self.params["order"]]) if "order" in self.params else self.source_sizes
-        if (keys == keys[0]).all():
+        if all_equal(keys):
             return [np.flatnonzero(self.on)]
         groups = np.unique(keys, axis=0, return_inverse=True)[1]
         return [np.flatnonzero(self.on & (groups == group)) for group in np.unique(groups[self.on])]

@@ -7,6 +7,7 @@ import numpy as np
 from torch import nn
 
 from augtta import ops
+from augtta.batch import all_equal
 from augtta.ops.draw import Draw
 from augtta.ops.policies import Policy
 from augtta.pipeline.builder import Builder
@@ -71,7 +72,7 @@ class Walk:
             self._call(name, op, lowered, on)
         if isinstance(op, K.Normalize | K.Denormalize):
             builder.values = Values.NORMALISED if isinstance(op, K.Normalize) else Values.LOOSE
-        if builder.sizes is not draw.sizes and (builder.sizes != builder.sizes[0]).any():
+        if builder.sizes is not draw.sizes and not all_equal(builder.sizes):
             self.uneven_since = name
 
     def _admit(self, name: str, op: nn.Module, lowered: Lowered | None) -> None:

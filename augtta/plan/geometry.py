@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from augtta.jit import inline, kernel
+from augtta.jit.simd import Pointer, advance, pointer
 from augtta.plan.stages import (
     BORDER,
     BOTTOM,
@@ -39,6 +40,7 @@ TIE = 2.0**-21
 WARPED = 0
 STRAIGHT = 1  # x depends on x alone and y on y
 TURNED = 2  # x depends on y alone and y on x
+WHOLE = 3  # straight, and each output pixel is one source pixel or fill, whatever the filter
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,56 +76,62 @@ def compose(
 ) -> Geometry:
     """Join the ops' stages, given in the ops' order, into as few as keep the meaning of every frame."""
     rows = np.array(moves) if moves else np.empty((0, len(sizes), COLUMNS))
-    stages, forms = _compose(source_sizes.copy(), rows, sizes.copy(), antialias and filter != NEAREST)
-    return Geometry(stages, forms, sizes, filter, fill, field)
+    stages, forms, depth = _compose(
+        source_sizes.flatten("F").reshape(2, -1),
+        rows,
+        sizes.flatten("F").reshape(2, -1),
+        antialias and filter != NEAREST,
+    )
+    return Geometry(stages[:, :depth], forms, sizes, filter, fill, field)
 
 
 @kernel
 def _compose(
     source_sizes: np.ndarray, moves: np.ndarray, sizes: np.ndarray, antialias: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    stages = np.zeros((len(sizes), len(moves) + 1, COLUMNS))
-    forms = np.empty(len(sizes), np.int64)
+) -> tuple[np.ndarray, np.ndarray, int]:
+    count = sizes.shape[1]
+    stages = np.zeros((count, len(moves) + 1, COLUMNS))
+    forms = np.empty(count, np.int64)
     deepest = 1
-    for sample in range(len(sizes)):
-        own = stages[sample]
-        own[0, KIND], own[0, BOTTOM], own[0, RIGHT] = MATRIX, source_sizes[sample, 0], source_sizes[sample, 1]
-        own[0, TERMS] = own[0, TERMS + 4] = own[0, TERMS + 8] = 1
-        depth = _join(own, moves[:, sample])
-        _measure(own, depth, sizes[sample, 1] / 2, sizes[sample, 0] / 2, antialias)
+    for sample in range(count):
+        own = advance(pointer(stages), sample * stages.shape[1] * COLUMNS)  # array views would count references
+        own[KIND], own[BOTTOM], own[RIGHT] = MATRIX, source_sizes[0, sample], source_sizes[1, sample]
+        own[TERMS] = own[TERMS + 4] = own[TERMS + 8] = 1
+        depth = _join(own, advance(pointer(moves), sample * COLUMNS), len(moves), count * COLUMNS)
+        _measure(own, depth, sizes[1, sample] / 2, sizes[0, sample] / 2, antialias)
         forms[sample] = _form(own, depth)
         deepest = max(deepest, depth)
-    return stages[:, :deepest].copy(), forms
+    return stages, forms, deepest
 
 
 @inline
-def _join(stages: np.ndarray, moves: np.ndarray) -> int:
+def _join(source: Pointer, moves: Pointer, count: int, pitch: int) -> int:
     depth = 1
     so_far = INSIDE  # INSIDE while only whole pixels have moved, RESIZE once they were also scaled
-    for index in range(len(moves)):
-        move = moves[index]
+    for index in range(count):
+        move, top = advance(moves, index * pitch), advance(source, (depth - 1) * COLUMNS)
         if move[KIND] == SKIP:
             continue
         edge = int(move[EDGE])
         if edge != INSIDE and (so_far == INSIDE or so_far == edge == RESIZE):
             # The op's frame is a rectangle of the source, so the source can take over its edge.
-            _narrow(stages[0], move)
+            _narrow(source, move)
             so_far = edge
-            stages[0, EDGE] = INSIDE if edge == RESIZE else edge
+            source[EDGE] = INSIDE if edge == RESIZE else edge
             edge = INSIDE
-        if edge == INSIDE and move[KIND] == MATRIX and stages[depth - 1, KIND] == MATRIX:
-            _multiply(stages[depth - 1], move)
+        if edge == INSIDE and move[KIND] == MATRIX and top[KIND] == MATRIX:
+            _multiply(top, move)
         else:
             for column in range(COLUMNS):
-                stages[depth, column] = move[column]
-            stages[depth, EDGE] = BORDER if edge == RESIZE else edge
+                top[COLUMNS + column] = move[column]
+            top[COLUMNS + EDGE] = BORDER if edge == RESIZE else edge
             depth += 1
             so_far = BORDER
     return depth
 
 
 @inline
-def _narrow(source: np.ndarray, move: np.ndarray) -> None:
+def _narrow(source: Pointer, move: Pointer) -> None:
     for axis in range(2):
         a, b, c = source[TERMS + 3 * axis], source[TERMS + 3 * axis + 1], source[TERMS + 3 * axis + 2]
         first, last = a * move[LEFT] + b * move[TOP] + c, a * move[RIGHT] + b * move[BOTTOM] + c
@@ -133,7 +141,7 @@ def _narrow(source: np.ndarray, move: np.ndarray) -> None:
 
 
 @inline
-def _multiply(stage: np.ndarray, move: np.ndarray) -> None:
+def _multiply(stage: Pointer, move: Pointer) -> None:
     for row in range(TERMS, TERMS + 9, 3):
         a, b, c = stage[row], stage[row + 1], stage[row + 2]
         for column in range(3):
@@ -142,13 +150,13 @@ def _multiply(stage: np.ndarray, move: np.ndarray) -> None:
 
 
 @inline
-def _measure(stages: np.ndarray, depth: int, x: float, y: float, antialias: bool) -> None:
+def _measure(stages: Pointer, depth: int, x: float, y: float, antialias: bool) -> None:
     """Set each stage's scale from the map's derivative at the output's centre (x, y)."""
     xx, xy, yx, yy = 1.0, 0.0, 0.0, 1.0
     for index in range(depth - 1, -1, -1):
-        stage = stages[index]
+        stage = advance(stages, index * COLUMNS)
         if stage[KIND] == MATRIX:
-            m = stage[TERMS:]
+            m = advance(stage, TERMS)
             w = m[6] * x + m[7] * y + m[8]
             x, y = (m[0] * x + m[1] * y + m[2]) / w, (m[3] * x + m[4] * y + m[5]) / w
             a, b, c, d = (m[0] - x * m[6]) / w, (m[1] - x * m[7]) / w, (m[3] - y * m[6]) / w, (m[4] - y * m[7]) / w
@@ -160,14 +168,15 @@ def _measure(stages: np.ndarray, depth: int, x: float, y: float, antialias: bool
 
 
 @inline
-def _form(stages: np.ndarray, depth: int) -> int:
-    turned = False
+def _form(stages: Pointer, depth: int) -> int:
+    turned, whole = False, True
     for index in range(depth):
-        m = stages[index, TERMS:]
-        if stages[index, KIND] != MATRIX or m[6] != 0 or m[7] != 0:
+        m = advance(stages, index * COLUMNS + TERMS)
+        if stages[index * COLUMNS + KIND] != MATRIX or m[6] != 0 or m[7] != 0:
             return WARPED
         if m[0] == 0 and m[4] == 0 and (m[1] != 0 or m[3] != 0):
             turned = not turned
         elif m[1] != 0 or m[3] != 0:
             return WARPED
-    return TURNED if turned else STRAIGHT
+        whole &= abs(m[0]) == abs(m[4]) == m[8] == 1 and m[2] == math.floor(m[2]) and m[5] == math.floor(m[5])
+    return TURNED if turned else WHOLE if whole else STRAIGHT

@@ -35,7 +35,7 @@ def execute(images: ImageBatch, run: Run) -> ImageBatch:
         images.table(),
         255.0 if images.dtype == torch.uint8 else 1.0,
     )
-    stages = geometry.stages.astype(np.float32)
+    stages = geometry.stages.astype(np.float32, order="C")
     field = _NO_FIELD if geometry.field is None else geometry.field.cpu().numpy()
     tones = first_tones = run.tones(channels)
     if colour:

@@ -1,8 +1,11 @@
 """Resampling for maps that keep the axes apart: crops, resizes, flips and quarter turns.
 
 The filter runs down the rows, where memory is contiguous, for sixteen output rows at a time. That strip is then
-transposed, so the pass across is whole vectors too and nothing is ever gathered.
+transposed, so the pass across is whole vectors too and nothing is ever gathered. Both passes fetch the next
+strip's memory ahead, since the processor does not foresee sixteen interleaved streams.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +13,34 @@ from augtta.batch import CHANNEL_STRIDE, HEIGHT, OFFSET, PIXEL_STRIDE, ROW_STRID
 from augtta.executors.cpu.scratch import floats, ints, keep, round_up
 from augtta.executors.cpu.taps import centres, count_taps, find_taps, finish, read_tone, walk
 from augtta.jit import inline, kernel
-from augtta.jit.simd import LANES, Pointer, advance, load, pointer, prefetch, spread, store, transpose
+from augtta.jit.simd import (
+    LANES,
+    Pointer,
+    advance,
+    any_of,
+    gather,
+    lanes,
+    load,
+    pointer,
+    prefetch,
+    reverse,
+    spread,
+    store,
+    transpose,
+)
 from augtta.jit.vectors import read, write
-from augtta.plan.geometry import TURNED, WARPED
+from augtta.plan.geometry import NEAREST, TURNED, WARPED, WHOLE
+
+
+class _Axis(NamedTuple):
+    """The taps along one of the source's axes, for each output. A tap's entries lie ``pitch`` apart."""
+
+    places: Pointer
+    weights: Pointer
+    shown: Pointer
+    taps: int
+    pitch: int
+    outputs: int
 
 
 @kernel
@@ -22,7 +50,7 @@ def resample_separable(
     white: float,
     stages: np.ndarray,
     forms: np.ndarray,
-    kind: int,
+    filter: int,
     field: np.ndarray,
     clip: bool,
     tones: np.ndarray,
@@ -30,111 +58,172 @@ def resample_separable(
     out_table: np.ndarray,
 ) -> None:
     """Write the samples that are not WARPED to ``out``, as planar float32."""
-    channels = len(tones)
     for sample in range(len(table)):
         if forms[sample] == WARPED:
             continue
-        turned, source = forms[sample] == TURNED, pointer(stages[sample])
-        height, width = out_table[sample, HEIGHT], out_table[sample, WIDTH]
-        channel_stride, pixel_stride = table[sample, CHANNEL_STRIDE], table[sample, PIXEL_STRIDE]
-        # "Across" and "down" are the source's axes.
-        across, down = (height, width) if turned else (width, height)
-        taps_x, taps_y = count_taps(source, 0, kind), count_taps(source, 1, kind)
-
-        pitch = round_up(max(height, width))
+        turned, source, kind = (
+            forms[sample] == TURNED,
+            pointer(stages[sample]),
+            NEAREST if forms[sample] == WHOLE else filter,
+        )
+        height, width, layout = out_table[sample, HEIGHT], out_table[sample, WIDTH], table[sample]
+        taps_x, taps_y, pitch = count_taps(source, 0, kind), count_taps(source, 1, kind), round_up(max(height, width))
         places, weights = ints((taps_x + taps_y) * pitch), floats((taps_x + taps_y + 2) * pitch)
-        places_x, places_y = pointer(places), advance(pointer(places), taps_x * pitch)
-        weights_x, weights_y = pointer(weights), advance(pointer(weights), taps_x * pitch)
-        shown_x, shown_y = advance(weights_y, taps_y * pitch), advance(weights_y, (taps_y + 1) * pitch)
+        across = _axis(pointer(places), pointer(weights), 0, 0, taps_x, pitch, height if turned else width)
+        down = _axis(pointer(places), pointer(weights), taps_x, taps_x + 1, taps_y, pitch, width if turned else height)
         for at in range(0, pitch, LANES):  # walking the diagonal gives both axes
             x, y, cover_x, cover_y = walk(source, stages.shape[1], kind, centres(at), centres(at), pointer(field))
-            shown = find_taps(
-                source, 0, kind, x, cover_x, pixel_stride, advance(places_x, at), advance(weights_x, at), pitch
-            )
-            store(shown_x, at, shown)
-            step = table[sample, ROW_STRIDE]
+            own = _from(across, at)
             store(
-                shown_y,
-                at,
-                find_taps(source, 1, kind, y, cover_y, step, advance(places_y, at), advance(weights_y, at), pitch),
+                own.shown,
+                0,
+                find_taps(source, 0, kind, taps_x, x, cover_x, layout[PIXEL_STRIDE], own.places, own.weights, pitch),
+            )
+            own = _from(down, at)
+            store(
+                own.shown,
+                0,
+                find_taps(source, 1, kind, taps_y, y, cover_y, layout[ROW_STRIDE], own.places, own.weights, pitch),
             )
 
-        # Interleaved channels share one pass down.
-        together = channels if channel_stride * (channels - 1) < max(pixel_stride, 1) else 1
-        first, last = _extent(places_x, taps_x, pitch, across)
-        length = last - first + (together - 1) * channel_stride + 1
-        row_pitch = round_up(length) | LANES  # an odd number of cache lines, so that the rows do not collide
-        strips = floats(2 * LANES * row_pitch + 2 * LANES * LANES)
-        rows, columns = pointer(strips), advance(pointer(strips), LANES * row_pitch)
-        tile = advance(columns, LANES * row_pitch)
-        flipped = advance(tile, LANES * LANES)
-
-        for group in range(0, channels, together):
-            image = advance(pointer(pixels), table[sample, OFFSET] + group * channel_stride + first)
-            for top in range(0, down, LANES):
-                count = min(LANES, down - top)
-                for row in range(count):
-                    at = top + row
-                    ahead = places_y[min(at + LANES, down - 1)] - places_y[at]
-                    _down(
-                        image,
-                        length,
-                        ahead,
-                        advance(places_y, at),
-                        advance(weights_y, at),
-                        taps_y,
-                        pitch,
-                        advance(rows, row * row_pitch),
-                    )
-                for row in range(count, LANES):  # leftovers could be denormal, which is slow
-                    for at in range(0, length, LANES):
-                        store(rows, row * row_pitch + at, spread(0))
-                for at in range(0, length, LANES):
-                    transpose(advance(rows, at), row_pitch, advance(columns, at * LANES), LANES)
-
-                for channel in range(group, group + together):
-                    strip = advance(columns, ((channel - group) * channel_stride - first) * LANES)
-                    plane = advance(pointer(out), out_table[sample, OFFSET] + channel * height * width)
-                    tone, strip_shown = read_tone(pointer(tones[channel])), load(shown_y, top)
-                    for left in range(0, across, LANES):
-                        filled = min(LANES, across - left)
-                        _across(strip, advance(places_x, left), advance(weights_x, left), taps_x, pitch, filled, tile)
-                        if turned:
-                            for row in range(filled):
-                                value = finish(
-                                    load(tile, row * LANES), strip_shown * shown_x[left + row], white, clip, tone
-                                )
-                                write(advance(plane, (left + row) * width), top, width, value)
-                        else:
-                            transpose(tile, LANES, flipped, LANES)
-                            for row in range(count):
-                                value = finish(
-                                    load(flipped, row * LANES),
-                                    load(shown_x, left) * shown_y[top + row],
-                                    white,
-                                    clip,
-                                    tone,
-                                )
-                                write(advance(plane, (top + row) * width), left, width, value)
-                                prefetch(plane, (top + LANES + row) * width + left)
-        keep(places, weights, strips)
+        image, planes = advance(pointer(pixels), layout[OFFSET]), advance(pointer(out), out_table[sample, OFFSET])
+        if kind == NEAREST and not turned and layout[PIXEL_STRIDE] == 1:
+            _pick(image, layout[CHANNEL_STRIDE], across, down, white, clip, tones, planes)
+        else:
+            _filter(
+                image, layout[CHANNEL_STRIDE], layout[PIXEL_STRIDE], across, down, turned, white, clip, tones, planes
+            )
+        keep(places, weights)
 
 
 @inline
-def _extent(places: Pointer, taps: int, pitch: int, count: int) -> tuple[int, int]:
-    first = last = places[0]
-    for tap in range(taps):
-        for at in range(tap * pitch, tap * pitch + count):
-            first, last = min(first, places[at]), max(last, places[at])
+def _axis(
+    places: Pointer, weights: Pointer, first_place: int, first_weight: int, taps: int, pitch: int, outputs: int
+) -> _Axis:
+    own = advance(weights, first_weight * pitch)
+    return _Axis(advance(places, first_place * pitch), own, advance(own, taps * pitch), taps, pitch, outputs)
+
+
+@inline
+def _from(axis: _Axis, at: int) -> _Axis:
+    """The axis from output ``at`` on."""
+    return _Axis(
+        advance(axis.places, at),
+        advance(axis.weights, at),
+        advance(axis.shown, at),
+        axis.taps,
+        axis.pitch,
+        axis.outputs - at,
+    )
+
+
+@inline
+def _pick(
+    image: Pointer,
+    channel_stride: int,
+    across: _Axis,
+    down: _Axis,
+    white: float,
+    clip: bool,
+    tones: np.ndarray,
+    planes: Pointer,
+) -> None:
+    """One tap a pixel on planar pixels: rows are copied, forwards or backwards, wherever they can be."""
+    width = across.outputs
+    for channel in range(len(tones)):
+        tone = read_tone(pointer(tones[channel]))
+        for row in range(down.outputs):
+            line = advance(image, channel * channel_stride + down.places[row])
+            target, row_shown = advance(planes, (channel * down.outputs + row) * width), down.shown[row]
+            for left in range(0, width, LANES):
+                places, first = load(across.places, left), across.places[left]
+                if not any_of(places != lanes() + first):
+                    value = load(line, first)
+                elif not any_of(places != first - lanes()):
+                    value = reverse(load(line, first - (LANES - 1)))
+                else:
+                    value = gather(line, places)
+                shown = load(across.shown, left) * row_shown
+                write(target, left, width, finish(value * shown, shown, white, clip, tone))
+
+
+@inline
+def _filter(
+    image: Pointer,
+    channel_stride: int,
+    pixel_stride: int,
+    across: _Axis,
+    down: _Axis,
+    turned: bool,
+    white: float,
+    clip: bool,
+    tones: np.ndarray,
+    planes: Pointer,
+) -> None:
+    channels, width = len(tones), down.outputs if turned else across.outputs
+    together = (
+        channels if channel_stride * (channels - 1) < max(pixel_stride, 1) else 1
+    )  # interleaved ones share a pass
+    first, last = _extent(across)
+    length = last - first + (together - 1) * channel_stride + 1
+    row_pitch = round_up(length) | LANES  # an odd number of cache lines, so that the rows do not collide
+    strips = floats(2 * LANES * row_pitch + 2 * LANES * LANES)
+    rows, columns = pointer(strips), advance(pointer(strips), LANES * row_pitch)
+    tile = advance(columns, LANES * row_pitch)
+    flipped = advance(tile, LANES * LANES)
+
+    for group in range(0, channels, together):
+        for top in range(0, down.outputs, LANES):
+            count = min(LANES, down.outputs - top)
+            for row in range(count):
+                _down(
+                    advance(image, group * channel_stride + first),
+                    length,
+                    _from(down, top + row),
+                    advance(rows, row * row_pitch),
+                )
+            for at in range(count * row_pitch, LANES * row_pitch, LANES):  # leftovers could be denormal, which is slow
+                store(rows, at, spread(0))
+            for at in range(0, length, LANES):
+                transpose(advance(rows, at), row_pitch, advance(columns, at * LANES), LANES)
+
+            for channel in range(group, group + together):
+                strip = advance(columns, ((channel - group) * channel_stride - first) * LANES)
+                plane, tone = (
+                    advance(planes, channel * across.outputs * down.outputs),
+                    read_tone(pointer(tones[channel])),
+                )
+                for left in range(0, across.outputs, LANES):
+                    _across(strip, _from(across, left), tile)
+                    if turned:
+                        for row in range(min(LANES, across.outputs - left)):
+                            shown = load(down.shown, top) * across.shown[left + row]
+                            value = finish(load(tile, row * LANES), shown, white, clip, tone)
+                            write(advance(plane, (left + row) * width), top, width, value)
+                    else:
+                        transpose(tile, LANES, flipped, LANES)
+                        for row in range(count):
+                            shown = load(across.shown, left) * down.shown[top + row]
+                            value = finish(load(flipped, row * LANES), shown, white, clip, tone)
+                            write(advance(plane, (top + row) * width), left, width, value)
+                            prefetch(plane, (top + LANES + row) * width + left)
+    keep(strips)
+
+
+@inline
+def _extent(axis: _Axis) -> tuple[int, int]:
+    first = last = axis.places[0]
+    for tap in range(axis.taps):
+        for at in range(tap * axis.pitch, tap * axis.pitch + axis.outputs):
+            first, last = min(first, axis.places[at]), max(last, axis.places[at])
     return first, last
 
 
 @inline
-def _down(
-    image: Pointer, length: int, ahead: int, places: Pointer, weights: Pointer, taps: int, pitch: int, row: Pointer
-) -> None:
+def _down(image: Pointer, length: int, axis: _Axis, row: Pointer) -> None:
     """One output row as a weighted sum of source rows, four vectors at a time while they last."""
-    blocked = length - length % (4 * LANES)
+    places, weights, _, taps, pitch, outputs = axis
+    blocked, ahead = length - length % (4 * LANES), places[min(LANES, outputs - 1)] - places[0]
     for at in range(0, blocked, 4 * LANES):
         a = b = c = d = spread(0)
         for tap in range(taps):
@@ -154,26 +243,23 @@ def _down(
 
 
 @inline
-def _across(
-    strip: Pointer, places: Pointer, weights: Pointer, taps: int, pitch: int, count: int, tile: Pointer
-) -> None:
-    """``count`` output columns, each a weighted sum of the strip's columns."""
-    if taps == 2:  # constants let the compiler unroll the usual cases
-        _columns(strip, places, weights, 2, pitch, count, tile)
-    elif taps == 3:
-        _columns(strip, places, weights, 3, pitch, count, tile)
-    elif taps == 4:
-        _columns(strip, places, weights, 4, pitch, count, tile)
+def _across(strip: Pointer, axis: _Axis, tile: Pointer) -> None:
+    """Up to sixteen output columns, each a weighted sum of the strip's columns."""
+    if axis.taps == 2:  # constants let the compiler unroll the usual cases
+        _columns(strip, axis, 2, tile)
+    elif axis.taps == 3:
+        _columns(strip, axis, 3, tile)
+    elif axis.taps == 4:
+        _columns(strip, axis, 4, tile)
     else:
-        _columns(strip, places, weights, taps, pitch, count, tile)
+        _columns(strip, axis, axis.taps, tile)
 
 
 @inline
-def _columns(
-    strip: Pointer, places: Pointer, weights: Pointer, taps: int, pitch: int, count: int, tile: Pointer
-) -> None:
-    for column in range(count):
+def _columns(strip: Pointer, axis: _Axis, taps: int, tile: Pointer) -> None:
+    for column in range(min(LANES, axis.outputs)):
         value = spread(0)
         for tap in range(taps):
-            value += load(strip, places[tap * pitch + column] * LANES) * weights[tap * pitch + column]
+            at = tap * axis.pitch + column
+            value += load(strip, axis.places[at] * LANES) * axis.weights[at]
         store(tile, column * LANES, value)

@@ -145,6 +145,7 @@ def find_taps(
     source: Pointer,
     axis: int,
     kind: int,
+    taps: int,
     point: Vector,
     cover: Vector,
     step: int,
@@ -158,7 +159,7 @@ def find_taps(
         store(places, 0, to_ints(clamp(point + geometry.TIE * high, low, high - 1)) * step)
         store(weights, 0, cover)
         return cover
-    taps, total = count_taps(source, axis, kind), spread(0)
+    total = spread(0)
     first = floor(point - (scale if kind == geometry.LINEAR else 2 * scale) + 0.5) + 0.5
     for tap in range(taps):
         centre = first + tap

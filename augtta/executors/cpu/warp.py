@@ -12,7 +12,7 @@ from augtta.executors.cpu.taps import centres, count_taps, find_taps, finish, re
 from augtta.jit import inline, kernel
 from augtta.jit.simd import LANES, Pointer, Vector, advance, any_of, gather, load, pointer, spread, to_floats
 from augtta.jit.vectors import write
-from augtta.plan.geometry import WARPED
+from augtta.plan.geometry import LINEAR, WARPED
 from augtta.plan.stages import BOTTOM, LEFT, RIGHT, TOP
 
 
@@ -39,8 +39,6 @@ def resample_warped(
         height, width = out_table[sample, HEIGHT], out_table[sample, WIDTH]
         taps_x, taps_y = count_taps(source, 0, kind), count_taps(source, 1, kind)
         places, weights = ints((taps_x + taps_y) * LANES), floats((taps_x + taps_y) * LANES)
-        places_x, places_y = pointer(places), advance(pointer(places), taps_x * LANES)
-        weights_x, weights_y = pointer(weights), advance(pointer(weights), taps_x * LANES)
 
         for group in range(0, channels, 3):
             count, stride = min(3, channels - group), table[sample, CHANNEL_STRIDE]
@@ -49,31 +47,53 @@ def resample_warped(
             held, texels, step_y, step_x = _prepare(
                 image, second, third, table[sample, ROW_STRIDE], table[sample, PIXEL_STRIDE], source
             )
-            plane = advance(pointer(out), out_table[sample, OFFSET] + group * height * width)
-            tone_r, tone_g = read_tone(pointer(tones[group])), read_tone(pointer(tones[group + min(1, count - 1)]))
-            tone_b = read_tone(pointer(tones[group + count - 1]))
-            for row in range(height):
-                for left in range(0, width, LANES):
-                    x, y, cover_x, cover_y = walk(
-                        source, stages.shape[1], kind, centres(left), spread(row + 0.5), pointer(field)
-                    )
-                    r = g = b = shown = spread(0)
-                    if any_of(cover_x * cover_y > 0):
-                        shown = find_taps(source, 0, kind, x, cover_x, step_x, places_x, weights_x, LANES)
-                        shown *= find_taps(source, 1, kind, y, cover_y, step_y, places_y, weights_y, LANES)
-                        for j in range(0, taps_y * LANES, LANES):
-                            for i in range(0, taps_x * LANES, LANES):
-                                weight = load(weights_y, j) * load(weights_x, i)
-                                red, green, blue = _fetch(texels, load(places_y, j) + load(places_x, i), second, third)
-                                r, g, b = r + red * weight, g + green * weight, b + blue * weight
-                    line = advance(plane, row * width)
-                    write(line, left, width, finish(r, shown, white, clip, tone_r))
-                    if count > 1:
-                        write(advance(line, height * width), left, width, finish(g, shown, white, clip, tone_g))
-                    if count > 2:
-                        write(advance(line, 2 * height * width), left, width, finish(b, shown, white, clip, tone_b))
+            planes = advance(pointer(out), out_table[sample, OFFSET] + group * height * width)
+            maps, pixel = (source, stages.shape[1], pointer(field)), (texels, second, third, step_x, step_y)
+            target = planes, count, height, width, white, clip, pointer(tones[group])
+            # Constants let the compiler unroll the usual cases.
+            if kind == LINEAR and taps_x == taps_y == 2:
+                _warp(maps, LINEAR, 2, 2, pixel, pointer(places), pointer(weights), target)
+            elif kind == LINEAR and taps_x == taps_y == 3:
+                _warp(maps, LINEAR, 3, 3, pixel, pointer(places), pointer(weights), target)
+            else:
+                _warp(maps, kind, taps_x, taps_y, pixel, pointer(places), pointer(weights), target)
             keep(held)
         keep(places, weights)
+
+
+@inline
+def _warp(
+    maps: Any, kind: int, taps_x: int, taps_y: int, pixel: Any, places_x: Pointer, weights_x: Pointer, target: Any
+) -> None:
+    """One group of up to three channels."""
+    (source, depth, field), (texels, second, third, step_x, step_y) = maps, pixel
+    planes, count, height, width, white, clip, tones = target
+    places_y, weights_y = advance(places_x, taps_x * LANES), advance(weights_x, taps_x * LANES)
+    tone_r, tone_g, tone_b = (
+        read_tone(tones),
+        read_tone(advance(tones, 3 * min(1, count - 1))),
+        read_tone(advance(tones, 3 * (count - 1))),
+    )
+    for row in range(height):
+        line = advance(planes, row * width)
+        for left in range(0, width, LANES):
+            x, y, cover_x, cover_y = walk(source, depth, kind, centres(left), spread(row + 0.5), field)
+            r = g = b = shown = spread(0)
+            if any_of(cover_x * cover_y > 0):
+                shown = find_taps(source, 0, kind, taps_x, x, cover_x, step_x, places_x, weights_x, LANES)
+                shown *= find_taps(source, 1, kind, taps_y, y, cover_y, step_y, places_y, weights_y, LANES)
+                for j in range(taps_y):
+                    for i in range(taps_x):
+                        weight = load(weights_y, j * LANES) * load(weights_x, i * LANES)
+                        red, green, blue = _fetch(
+                            texels, load(places_y, j * LANES) + load(places_x, i * LANES), second, third
+                        )
+                        r, g, b = r + red * weight, g + green * weight, b + blue * weight
+            write(line, left, width, finish(r, shown, white, clip, tone_r))
+            if count > 1:
+                write(advance(line, height * width), left, width, finish(g, shown, white, clip, tone_g))
+            if count > 2:
+                write(advance(line, 2 * height * width), left, width, finish(b, shown, white, clip, tone_b))
 
 
 def _prepare(image: Pointer, second: int, third: int, row_stride: int, pixel_stride: int, source: Pointer) -> Any:

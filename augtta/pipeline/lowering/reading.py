@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from augtta.plan.run import Run
 PAD_EDGES = {"constant": stages.FILL, "replicate": stages.BORDER, "reflect": stages.REFLECT, "circular": stages.WRAP}
 
 _copies = WeakIdKeyDictionary()
+_bounds: WeakKeyDictionary[Any, tuple[float, float]] = WeakKeyDictionary()
 
 
 def numbers(value: Any) -> tuple[float, ...]:
@@ -42,9 +44,9 @@ def bounds(op: Any, name: str) -> tuple[float, float] | None:
     sampler = held["sampler_dict"][name] if "sampler_dict" in held else held[f"{name}_sampler"]
     if sampler is None:
         return None
-    if sampler not in _copies:  # Kornia makes a new sampler whenever a range changes
-        _copies[sampler] = float(sampler.low), float(sampler.high)
-    return _copies[sampler]  # type: ignore[no-any-return]
+    if (found := _bounds.get(sampler)) is None:  # Kornia makes a new sampler whenever a range changes
+        found = _bounds[sampler] = float(sampler.low), float(sampler.high)
+    return found
 
 
 def uniform(op: Any, name: str, draw: Draw, absent: float = 0.0) -> np.ndarray:

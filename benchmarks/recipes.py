@@ -1,0 +1,88 @@
+"""The `resnet`, `standard` and `heavy` recipes on decoded images, beside Kornia, torchvision and Albumentations."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import cv2
+import torch
+from torch import Tensor
+from torchvision.transforms.v2.functional import resize
+
+import augtta
+from benchmarks import harness, peers
+from benchmarks.harness import each
+
+Contenders = dict[str, Callable[[], Any]]
+
+
+def on_cpu(recipe: str, images: list[Tensor], stacked: Tensor) -> Contenders:
+    arrays, batches = [image.permute(1, 2, 0).numpy() for image in images], range(0, len(images), 64)
+    lists = [images[start : start + 64] for start in batches]
+    contenders = {}
+    for antialias, kind in ((True, "antialiased"), (False, "plain")):
+        contenders |= {
+            f"augtta, {kind}": each(augtta.Pipeline.load(recipe, antialias=antialias), lists),
+            f"Albumentations, {kind}": each(peers.albumentations(recipe, antialias), arrays),
+            f"torchvision, {kind}": each(peers.torchvision(recipe, antialias), images),
+        }
+    wrapped = augtta.wrap([(batch, torch.zeros(len(batch))) for batch in lists], augtta.Pipeline.load(recipe), "cpu")
+    return contenders | {
+        "Kornia, plain": each(peers.kornia(recipe, "slice"), stacked.split(16)),
+        "augtta through wrap": each(len, wrapped),
+        "augtta, one image a call": each(augtta.Pipeline.load(recipe), images),
+    }
+
+
+def on_gpu(recipe: str, images: list[Tensor], stacked: Tensor) -> Contenders:
+    callers = {
+        "augtta, bfloat16": augtta.Pipeline.load(recipe, dtype=torch.bfloat16, channels_last=True),
+        "augtta, float32": augtta.Pipeline.load(recipe),
+        "augtta, float32, plain": augtta.Pipeline.load(recipe, antialias=False),
+        "Kornia, plain": peers.kornia(recipe, "resample"),
+        "Kornia, plain, compiled": torch.compile(peers.kornia(recipe, "resample")),
+        "torchvision, one draw a batch": peers.torchvision(recipe, True),
+    }
+    per_sample = {"torchvision, a draw an image": each(peers.torchvision(recipe, True), stacked)}
+    return {name: functools.partial(call, stacked) for name, call in callers.items()} | per_sample
+
+
+def peak_megabytes(call: Callable[[], Any]) -> float:
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return (torch.cuda.max_memory_allocated() - before) / 1e6
+
+
+def main() -> None:
+    options = harness.parser(__doc__).parse_args()
+    gpu = options.device != "cpu"
+    torch.set_num_threads(1)
+    cv2.setNumThreads(1)
+    harness.print_machine(options.device)
+    images = harness.photos(options.photos, 256 if gpu else 192)
+    stacked = torch.stack([resize(image, [375, 500]) for image in images]).to(options.device)
+    fields = [(on_gpu if gpu else on_cpu)(recipe, images, stacked) for recipe in peers.RECIPES]
+    times = [harness.race(field, options.seconds, options.device) for field in fields]
+    if gpu:
+        rows = [
+            [name, *(len(images) / own[name] for own in times), peak_megabytes(fields[-1][name])] for name in times[0]
+        ]
+        harness.print_table("Images a second, 256 of 375×500 a call", ["", *peers.RECIPES, "heavy's peak MB"], rows)
+        return
+    rows = [[name, *(own[name] / len(images) * 1e6 for own in times)] for name in times[0]]
+    for kind in ("antialiased", "plain"):
+        fastest = [
+            min(time for name, time in own.items() if name.endswith(kind) and "augtta" not in name) for own in times
+        ]
+        rows.append(
+            [
+                f"**fastest peer / augtta, {kind}**",
+                *(f"**{peer / own[f'augtta, {kind}']:.1f}×**" for peer, own in zip(fastest, times, strict=True)),
+            ]
+        )
+    harness.print_table("µs an image, on one thread", ["", *peers.RECIPES], rows)
+
+
+if __name__ == "__main__":
+    main()
