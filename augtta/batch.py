@@ -34,22 +34,23 @@ class ImageBatch:
     """Whether the one buffer is the whole batch, as (B,C,H,W)."""
 
     @staticmethod
-    def of(images: Any) -> "ImageBatch":
+    def of(images: Any, maps: bool = False) -> "ImageBatch":
         """View a (B,C,H,W) tensor, or a list of (C,H,W) tensors, PIL images or (H,W,C) arrays, as a batch.
 
-        Pixels are uint8, uint16 or floats. Grey images among RGB ones become RGB.
+        Pixels are uint8, uint16 or floats. Grey images among RGB ones become RGB. ``maps`` says that these are a
+        model's outputs, which may well have many channels and few columns.
         """
         if isinstance(images, ImageBatch):
             return images
         if isinstance(images, np.ndarray) and images.ndim == 4:
-            images = torch.from_numpy(np.require(images, requirements="CW")).permute(0, 3, 1, 2)
+            images = torch.from_numpy(np.require(images, requirements=["C", "W"])).permute(0, 3, 1, 2)
         if isinstance(images, Tensor) and images.ndim == 4:
             batch = ImageBatch.stack(images)
         elif isinstance(images, list | tuple):
             batch = ImageBatch.gather(_harmonise([as_tensor(image) for image in images]))
         else:
             batch = ImageBatch.gather([as_tensor(images)])
-        _check(batch)
+        _check(batch, maps)
         return batch
 
     @staticmethod
@@ -244,7 +245,7 @@ def _check_dtype(pixels: Tensor) -> Tensor:
     return pixels
 
 
-def _check(batch: ImageBatch) -> None:
+def _check(batch: ImageBatch, maps: bool) -> None:
     _check_dtype(batch.buffers[0])
     rows = batch.layout[:1] if batch.stacked else batch.layout
     if not len(rows):
@@ -253,7 +254,7 @@ def _check(batch: ImageBatch) -> None:
     for _, _, height, width, channel_stride, row_stride, pixel_stride in rows.tolist():
         if not (channels and height and width):
             raise ValueError(f"An image has no pixels: its shape is {(channels, height, width)}.")
-        if channels > 16 and width in (1, 3, 4):
+        if channels > 16 and width in (1, 3, 4) and not maps:
             raise ValueError(
                 f"An image of shape {(channels, height, width)} looks like (H,W,C), but tensors are (C,H,W). "
                 "Call .movedim(-1, -3) on it."

@@ -75,10 +75,10 @@ class Node:
     def value(self) -> Any:
         """A scalar, or tuples of scalars."""
         node = self._node
-        if isinstance(node, yaml.SequenceNode):
+        if isinstance(node, yaml.SequenceNode) and node.tag.endswith(":seq"):
             return tuple(child.value() for child in self)
         kind = node.tag.removeprefix("tag:yaml.org,2002:")
-        if kind not in ("str", "int", "float", "bool", "null") or self.is_mapping:
+        if kind not in ("str", "int", "float", "bool", "null") or not isinstance(node, yaml.ScalarNode):
             raise self.error("expected a number, a word or a [list] here.")
         if kind in ("int", "float") and re.search(r":|^[-+]?0\d", node.value):  # YAML 1.1's base 60 and base 8
             if not re.fullmatch(r"[-+]?[\d.]+", node.value):

@@ -14,7 +14,9 @@ FULL_SCALE = {torch.uint8: 255.0, torch.uint16: 65535.0}
 def from_pillow(image: Image.Image) -> Tensor:
     """What a viewer shows, as (1,H,W) for grey and (3,H,W) for the rest. Transparency lies over white."""
     if image.mode.startswith("I"):  # convert() would clip 16-bit grey to white
-        return torch.from_numpy(np.asarray(image).clip(0, 65535).astype(np.uint16))[None]
+        levels = np.asarray(image)
+        levels = np.where(levels == image.info.get("transparency", np.nan), 65535, levels.clip(0, 65535))
+        return torch.from_numpy(levels.astype(np.uint16))[None]
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode not in ("L", "F", "RGB"):
@@ -26,7 +28,7 @@ def from_array(array: np.ndarray) -> Tensor:
     """An (H,W,C) or (H,W) array as a (C,H,W) view."""
     if array.ndim not in (2, 3):
         raise ValueError(f"A NumPy image must be (H,W,C) or (H,W), got shape {array.shape}.")
-    return torch.from_numpy(np.require(np.atleast_3d(array), requirements="CW")).permute(2, 0, 1)
+    return torch.from_numpy(np.require(np.atleast_3d(array), requirements=["C", "W"])).permute(2, 0, 1)
 
 
 def as_tensor(image: Any) -> Tensor:

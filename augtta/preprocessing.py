@@ -113,7 +113,8 @@ def normalising(mean: tuple[float, ...], std: tuple[float, ...]) -> tuple[tuple[
         )
     if not (max(mean) <= 1 and 0 < min(std) <= max(std) <= 2):
         raise ValueError(
-            f"mean {mean} and std {std} do not fit pixels in [0, 1], to which uint8 is scaled first. std must be above 0; divide 8-bit values by 255."
+            f"mean {mean} and std {std} do not fit pixels in [0, 1], to which uint8 is scaled first. "
+            "std must be above 0; divide 8-bit values by 255."
         )
     mean, std = mean * (count // len(mean)), std * (count // len(std))
     return tuple(1 / s for s in std), tuple(-m / s for m, s in zip(mean, std, strict=True))

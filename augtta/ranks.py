@@ -34,5 +34,5 @@ def resolve_device(device: Device) -> torch.device:
         raise ValueError(f"There is no device {chosen}: PyTorch finds {count} of that type.")
     if chosen.type != "cuda" or chosen.index is not None:
         return chosen
-    local = int(os.environ.get("LOCAL_RANK", 0)) % count if world()[1] > 1 else 0
+    local = int(os.environ.get("LOCAL_RANK", "0")) % count if world()[1] > 1 else 0
     return torch.device("cuda", torch.cuda.current_device() or local)

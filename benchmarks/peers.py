@@ -44,7 +44,7 @@ def torchvision(recipe: str, antialias: bool, normalise: bool = True) -> v2.Comp
 
 
 def kornia(recipe: str, cropping_mode: str) -> Callable[[Tensor], Tensor]:
-    """Takes a (B,3,H,W) uint8 tensor. Kornia has no scale jitter, so for ``resnet`` it crops squares of those scales."""
+    """Takes (B,3,H,W) uint8. Kornia has no scale jitter, so for ``resnet`` it crops squares of those scales."""
     ranges = (
         {"scale": (0.75 * (224 / 480) ** 2, 0.75 * (224 / 256) ** 2), "ratio": (1.0, 1.0)} if recipe == "resnet" else {}
     )

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -91,7 +91,7 @@ def evaluate(
         raise typer.BadParameter(
             "each output needs a file of its own, which is not an input.", param_hint="--json, --predictions, --probs"
         )
-    overrides = {
+    overrides: dict[str, Any] = {
         "size": extent("--size", size),
         "resize": extent("--resize", resize),
         "mean": floats("--mean", mean),
@@ -150,14 +150,15 @@ def evaluate(
             getattr(report, f"write_{name}")(draft)
     if data is None:
         console.print(
-            "These few photos only show that it works. For your own, run: augtta eval FOLDER --model NAME --tta center,10crop"
+            "These few photos only show that it works. For your own, run: "
+            "augtta eval FOLDER --model NAME --tta center,10crop"
         )
 
 
 @contextlib.contextmanager
 def _joined() -> Iterator[tuple[int, int]]:
     """The rank and the number of ranks, with the process group that ``torchrun`` asks for."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "RANK" not in os.environ:
         yield 0, 1
         return
     import datetime
@@ -204,7 +205,8 @@ def _print_results(console: "Console", report: "Report") -> None:
     for summary in summaries:
         if summary["redone_in_float32"]:
             console.print(
-                f"{summary['tta']}: {summary['redone_in_float32']} images overflowed float16 and were redone in float32."
+                f"{summary['tta']}: "
+                f"{summary['redone_in_float32']} images overflowed float16 and were redone in float32."
             )
     if report.skipped:
         console.print(f"Skipped {len(report.skipped)} unreadable files; the figures are for the other {report.images}.")

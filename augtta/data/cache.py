@@ -47,7 +47,7 @@ class Cache:
 
     def holds(self, indices: np.ndarray) -> np.ndarray:
         """Flags for those that are in."""
-        return self._held[indices]  # type: ignore[no-any-return]
+        return self._held[indices]
 
     def has_room(self, size: tuple[int, int]) -> bool:
         """Whether an image of this size would fit now."""

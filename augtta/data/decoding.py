@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import torch
 from PIL import Image, ImageOps
@@ -15,7 +16,10 @@ from torchcodec.decoders import decode_jpeg, get_image_metadata
 from augtta.pixels import FULL_SCALE, from_pillow, to_unit
 
 MAX_PIXELS = 2**29
-EXTENSIONS = frozenset(".jpg .jpeg .jpe .jfif .mpo .png .webp .avif .gif .bmp .tif .tiff .ppm .pgm .pbm .pnm".split())
+EXTENSIONS = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".gif", ".bmp", ".tif", ".tiff"}
+    | {".ppm", ".pgm", ".pbm", ".pnm"}
+)
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM")  # not EPS, which Pillow hands to Ghostscript
 
@@ -86,7 +90,7 @@ def decode(file: Opened, channels: int = 3) -> Tensor:
         raise ValueError(f"Files decode to 1 or 3 channels, not {channels}.")
     with _naming(file.name):
         if file.plain_jpeg:
-            return decode_jpeg(_as_tensor(file.data), mode=_mode(channels))  # type: ignore[no-any-return]
+            return decode_jpeg([_as_tensor(file.data)], mode=_mode(channels))[0]
         with Image.open(io.BytesIO(file.data), formats=_FORMATS) as image:
             ImageOps.exif_transpose(image, in_place=True)
             pixels = from_pillow(image)
@@ -112,7 +116,7 @@ def decode_on_gpu(files: list[Opened], channels: int, device: torch.device) -> l
         return decode_on_gpu(files[:half], channels, device) + decode_on_gpu(files[half:], channels, device)
 
 
-def _mode(channels: int) -> str:
+def _mode(channels: int) -> Literal["RGB", "GRAY"]:
     return "RGB" if channels == 3 else "GRAY"
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from augtta.data.decoding import EXTENSIONS
 
 _LITTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found")
-_UNREADABLE = frozenset(".heic .heif .jxl .jp2 .dng .cr2 .cr3 .nef .arw .dcm".split())
+_UNREADABLE = frozenset([".heic", ".heif", ".jxl", ".jp2", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm"])
 """Pictures that augtta cannot decode. They are listed, so that they stop a run and do not silently go missing."""
 
 
@@ -93,13 +93,15 @@ def read_class_folders(root: Path) -> tuple[Paths, np.ndarray, list[str]]:
     if loose:
         where = "beside its class folders, such as" if len(found) else "but no class folders, such as"
         raise ValueError(
-            f"{root} has images {where} {loose[0]}. Put each in a folder named after its class, or give a label file (--labels, labels=)."
+            f"{root} has images {where} {loose[0]}. "
+            "Put each in a folder named after its class, or give a label file (--labels, labels=)."
         )
     if not len(found):
         raise ValueError(f"{root} holds no images.")
     splits = {"train", "val", "valid", "validation", "test"}
     if len(classes) > 1 and {name.lower() for name in classes} <= splits:
         raise ValueError(
-            f"{root} holds the splits {', '.join(classes)}, not classes. Give one of them, such as {root / classes[-1]}."
+            f"{root} holds the splits {', '.join(classes)}, not classes. "
+            f"Give one of them, such as {root / classes[-1]}."
         )
     return found, np.repeat(np.arange(len(classes)), counts), classes

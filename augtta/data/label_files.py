@@ -43,7 +43,8 @@ class _Finder:
     """Finds an image by its relative path or its name, with or without the extension and leading zeros."""
 
     def __init__(self, files: Sequence[str]) -> None:
-        self._files, self._tables = files, [self._table(spelling) for spelling in self._SPELLINGS[:1]]
+        self._files = files
+        self._tables: list[dict[str, int]] = []  # made when first needed
 
     _SPELLINGS: tuple[Callable[[str], str], ...] = (
         lambda path: path,
@@ -108,12 +109,13 @@ def read_labels(path: Path, files: Sequence[str], column: str | None = None) -> 
     for delimiter in ",;\t| ":
         rows = [cells for _, cells in _rows(sample, delimiter, path) if len(cells) > 1]
         for index in range(max(map(len, rows), default=0)):
-            cells = {row[index] for row in rows if index < len(row) and row[index]}
-            named = [cell for cell in cells if find(cell) is not None]
+            column_cells = {row[index] for row in rows if index < len(row) and row[index]}
+            named = [cell for cell in column_cells if find(cell) is not None]
             scores[delimiter, index] = len(named), sum(map(is_image, named)), delimiter != " "
     if not scores or not max(scores.values())[0]:
         raise ValueError(
-            f"{path} names none of the folder's images, such as {files[0]}. Each line needs an image's name and its label."
+            f"{path} names none of the folder's images, such as {files[0]}. "
+            "Each line needs an image's name and its label."
         )
     delimiter, images = max(scores, key=scores.__getitem__)
 
@@ -129,21 +131,20 @@ def read_labels(path: Path, files: Sequence[str], column: str | None = None) -> 
         if cells == header:
             continue
         name, label = cells[images], cells[labels] if labels < len(cells) else ""
-        index, label = (
-            find(name),
-            _number(label.split()[0] if label and header[labels : labels + 1] == ["PredictionString"] else label),
-        )
-        if index is None or index < 0:
+        if label and header[labels : labels + 1] == ["PredictionString"]:  # Kaggle's ImageNet: a class, then boxes
+            label = label.split()[0]
+        image, label = find(name), _number(label)
+        if image is None or image < 0:
             problem = (
                 "is not among the folder's images"
-                if index is None
+                if image is None
                 else "fits several images; give the path within the folder"
             )
             raise ValueError(f"{path}:{line}: {name!r} {problem}.")
         if not label:
             raise ValueError(f"{path}:{line}: {name} has no label.")
-        if found.setdefault(index, label) != label:
-            raise ValueError(f"{path}:{line}: {name} is labelled both {found[index]} and {label}.")
+        if found.setdefault(image, label) != label:
+            raise ValueError(f"{path}:{line}: {name} is labelled both {found[image]} and {label}.")
     return found
 
 
@@ -176,5 +177,6 @@ def _label_column(path: Path, header: list[str], rows: list[Row], images: int, w
             f"{path}:{line}: the row has more cells than the header. Put a label that holds the delimiter in quotes."
         )
     raise ValueError(
-        f"{path} has several columns that could be the label. Name one in a header row as `label`, or choose with --label-column (label_column=)."
+        f"{path} has several columns that could be the label. "
+        "Name one in a header row as `label`, or choose with --label-column (label_column=)."
     )

@@ -86,7 +86,8 @@ class ImageLoader:
         self._views = list(pipeline) if isinstance(pipeline, Sequence) else [] if pipeline is None else [pipeline]
         if not all(isinstance(view, Pipeline) for view in self._views):
             raise TypeError(
-                f"pipeline must be an augtta.Pipeline or a list of them, got {pipeline!r}. See Pipeline.convert and Pipeline.load."
+                f"pipeline must be an augtta.Pipeline or a list of them, got {pipeline!r}. "
+                "See Pipeline.convert and Pipeline.load."
             )
         for name, value, valid, expected in [
             ("batch_size", batch_size, operator.index(batch_size) > 0, "1 or more"),
@@ -175,7 +176,8 @@ class ImageLoader:
             )
         if state["step"] and state["shape"] != self._shape():
             raise ValueError(
-                f"The state is from mid-epoch with {state['shape']}, but this loader has {self._shape()}. Use set_epoch to start an epoch anew."
+                f"The state is from mid-epoch with {state['shape']}, but this loader has {self._shape()}. "
+                "Use set_epoch to start an epoch anew."
             )
         self._order = replace(self._order, seed=state["seed"])
         self._epoch, self._step, self._resuming = state["epoch"], state["step"], True

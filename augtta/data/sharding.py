@@ -59,7 +59,7 @@ def share(loader: Any, seed: int, rank: int, ranks: int) -> tuple[Any, Any]:
     own = copy.copy(loader)
     if type(batches) is BatchSampler:
         part = _Share(sampler, seed, rank, ranks)
-        replaced = {"sampler": part, "batch_sampler": BatchSampler(part, batches.batch_size, batches.drop_last)}  # type: ignore[arg-type]
+        replaced = {"sampler": part, "batch_sampler": BatchSampler(part, batches.batch_size, batches.drop_last)}
     else:
         part = _Share(sampler if batches is None else batches, seed, rank, ranks)
         replaced = {"sampler" if batches is None else "batch_sampler": part}

@@ -60,7 +60,8 @@ def open_source(
         source = _labelled([os.fspath(path) for path in data], labels)
     else:
         raise TypeError(
-            f"Expected a folder, a data set's name, a list of files, or a tensor or array, got {type(data).__name__}. For a Dataset, use wrap."
+            "Expected a folder, a data set's name, a list of files, or a tensor or array, got "
+            f"{type(data).__name__}. For a Dataset, use wrap."
         )
     return source if classes is None else _with_classes(source, classes)
 

@@ -73,7 +73,7 @@ class Wrapped:
             self.pipeline.set_epoch(epoch)
         loader, sampler = self._own()
         for part in (sampler, loader, getattr(loader, "dataset", None)):
-            if hasattr(part, "set_epoch"):
+            if part is not None and hasattr(part, "set_epoch"):
                 part.set_epoch(epoch)
         self._sampler_epoch = epoch
 
@@ -139,10 +139,9 @@ class Wrapped:
             raise ValueError(f"keys= has {len(self._keys)} roles, but a batch has only {len(items)} items.")
         keys: dict[Any, str | None] = dict(zip(items, self._keys or ["image"], strict=False))
         if self._keys is None and len(items) > 1 and not evident_role(1, items[1]):
-            if not _encoded(items[0]) or getattr(items[1], "ndim", 3) <= 2:
-                if getattr(items[1], "ndim", 3) > 1:
-                    refuse_strays({1: items[1]}, _sizes(items[0]), None)
-                keys[1] = "label"
+            if getattr(items[1], "ndim", 2) > 1:
+                refuse_strays({1: items[1]}, _sizes(items[0]), None)
+            keys[1] = "label"
         return items, keys
 
 

@@ -59,7 +59,8 @@ def read_classes(source: str, outputs: int) -> Head:
         names = [line for line in lines if line and not line.startswith("# ")]
     if len(names) != outputs:
         raise ValueError(
-            f"--classes names {len(names)} classes ({', '.join(names[:3])}, ...), but the model has {outputs} outputs. A file has one name a line, and no header."
+            f"--classes names {len(names)} classes ({', '.join(names[:3])}, ...), but the model has {outputs} "
+            "outputs. A file has one name a line, and no header."
         )
     return Head.named(names, exact=True)
 
@@ -103,13 +104,15 @@ def match_classes(names: Sequence[str], used: Sequence[int], head: Head, numbere
     if numeric and (numbered or head.aliases) and not (head.exact and found):
         if (highest := max(map(int, wanted.values()))) >= head.count:
             raise ValueError(
-                f"The data has the class {highest}, but the model's outputs are numbered 0 to {head.count - 1}. Name them with --classes."
+                f"The data has the class {highest}, but the model's outputs are numbered 0 to {head.count - 1}. "
+                "Name them with --classes."
             )
         return {index: int(name) for index, name in wanted.items()}, "by number"
     if len(names) == head.count and not head.exact and all(output == index for index, output in found.items()):
         if numeric and not numbered and sorted(names, key=int) != list(names):
             raise ValueError(
-                f"The folders are numbers, and as text they sort {', '.join(names[:4])}, ..., which is the order that ImageFolder trains in. "
+                f"The folders are numbers, and as text they sort {', '.join(names[:4])}, ..., which is the order "
+                "that ImageFolder trains in. "
                 "Say which order the model has with --classes: the training folder, or a file with one name a line."
             )
         return {
@@ -117,7 +120,8 @@ def match_classes(names: Sequence[str], used: Sequence[int], head: Head, numbere
         }, "in the data set's order" if numbered else "in sorted order, as ImageFolder numbers them"
     if not head.aliases:
         raise ValueError(
-            f"The data has {len(names)} classes and the model {head.count} outputs without names. Name them with --classes: the training folder, or a file with one name a line."
+            f"The data has {len(names)} classes and the model {head.count} outputs without names. "
+            "Name them with --classes: the training folder, or a file with one name a line."
         )
     name, outputs = next(iter(unmatched.items()))
     if outputs:
@@ -126,7 +130,8 @@ def match_classes(names: Sequence[str], used: Sequence[int], head: Head, numbere
             f"The class {name!r} fits the model's outputs {choices}. Rename it to one of those in brackets."
         )
     raise ValueError(
-        f"{len(unmatched)} of the data's {len(wanted)} classes match none of the model's {head.count}, such as {name!r}. "
+        f"{len(unmatched)} of the data's {len(wanted)} classes match none of the model's {head.count}, such as "
+        f"{name!r}. "
         f"{suggest(name, head.names)} Name the folders after the model's classes, or name its outputs with --classes."
     )
 

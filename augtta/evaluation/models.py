@@ -153,7 +153,7 @@ def _own(module: str, function: str) -> Factory:
         if folder not in sys.path:
             sys.path.insert(0, folder)
         build = getattr(importlib.import_module(file.stem if file else module), function)
-        return build(**{name: value for name, value in shape.items() if name in inspect.signature(build).parameters})  # type: ignore[no-any-return]
+        return build(**{name: value for name, value in shape.items() if name in inspect.signature(build).parameters})
 
     return make
 

@@ -46,13 +46,15 @@ class Tile:
 
 def read_tile(path: Path, mask: Path | None, boxes: Path | None) -> Tile:
     """An image with its mask of labels, and its boxes in YOLO's format."""
-    image, labels, corners, names = read_image(path), None, None, []
+    image, labels, corners = read_image(path), None, None
+    names: list[str] = []
     if mask is not None:
         with Image.open(mask) as file:
             labels = as_mask(ImageOps.exif_transpose(file)).long()
         if labels.shape != image.shape[1:]:
             raise ValueError(
-                f"The mask {mask} is {tuple(labels.shape)}, but must be one channel of its image's size, {tuple(image.shape[1:])}."
+                f"The mask {mask} is {tuple(labels.shape)}, but must be one channel of its image's size, "
+                f"{tuple(image.shape[1:])}."
             )
     if boxes is not None:
         names, shares = _read_yolo(boxes)
@@ -73,7 +75,8 @@ def _read_yolo(path: Path) -> tuple[list[str], Tensor]:
                 rows.append([])
             if len(rows[-1]) != 4 or not all(0 <= value <= 1.001 for value in rows[-1]):
                 raise ValueError(
-                    f"{path}:{number}: expected `class centre_x centre_y width height`, as shares of the image from 0 to 1."
+                    f"{path}:{number}: "
+                    "expected `class centre_x centre_y width height`, as shares of the image from 0 to 1."
                 )
             names.append(cells[0])
     return names, torch.tensor(rows).view(-1, 4)

@@ -77,7 +77,7 @@ def score(
             advance(len(batch.indices))
             clock = time.perf_counter()
 
-    ranks: list[tuple] = [(parts, seconds, loader.skipped)] * world()[1]  # type: ignore[type-arg]
+    ranks: list[tuple] = [(parts, seconds, loader.skipped)] * world()[1]
     if len(ranks) > 1:
         distributed.all_gather_object(ranks, ranks[0])
     results = []

@@ -45,7 +45,7 @@ class Evaluation:
         self.precision = request.precision or ("float16" if self.device.type == "cuda" else "float32")
         model = load_model(request.model, request.checkpoint).to(self.device)
         if "head_classes" in vars(model) and ":" not in request.model.removeprefix("torchvision:"):
-            model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            model.to(memory_format=torch.channels_last)
         self.weights_entry: str | None = vars(model).get("weights_entry")
 
         probe = TTA(model, "center", **request.overrides)

@@ -39,7 +39,7 @@ def load_transformers(name: str, pretrained: bool, num_classes: int | None) -> n
         preprocessing=_preprocessing(processor.to_dict()),
         head_classes=imagenet_head() if imagenet else Head.named(names),
     )
-    return model  # type: ignore[no-any-return]
+    return model
 
 
 def _preprocessing(settings: dict[str, Any]) -> Preprocessing:

@@ -39,4 +39,4 @@ def _fastest(device: str) -> str:
 
 @functools.cache
 def _load(backend: str) -> Callable[[ImageBatch, Run], ImageBatch]:
-    return importlib.import_module(f"{__name__}.{_MODULES[backend]}").execute  # type: ignore[no-any-return]
+    return importlib.import_module(f"{__name__}.{_MODULES[backend]}").execute

@@ -26,4 +26,4 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a part of a kernel, which cannot be called from Python."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-    return numba.njit(error_model="numpy", **options)(function)  # type: ignore[call-overload,no-any-return]
+    return numba.njit(error_model="numpy", **options)(function)

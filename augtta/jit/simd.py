@@ -206,7 +206,9 @@ def load(typing: Any, start: Any, index: Any) -> Any:
     """Sixteen elements from ``start[index]`` on. Bytes become floats."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _widen(builder, builder.load(_place(builder, *args, context.get_data_type(start.dtype)), align=1))
+        return _widen(
+            builder, builder.load(_place(builder, args[0], args[1], context.get_data_type(start.dtype)), align=1)
+        )
 
     return _loaded(start)(start, types.intp), emit
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from kornia.augmentation import AugmentationBase2D
 from torch import Tensor, nn
 

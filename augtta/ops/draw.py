@@ -46,7 +46,7 @@ class Draw:
 
     def whole(self, low: ArrayLike, high: ArrayLike, *shape: int) -> np.ndarray:
         """Integers from ``low`` to ``high``, both included."""
-        return (self.unit(*shape) * (np.subtract(high, low) + 1)).astype(np.int64) + low  # type: ignore[operator,no-any-return]
+        return (self.unit(*shape) * (np.subtract(high, low) + 1)).astype(np.int64) + low
 
     def order(self, length: int) -> np.ndarray:
         """A permutation."""

@@ -1,5 +1,6 @@
 """Ops that paint boxes over the image."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ MAX_HOLES = 256
 
 
 def try_boxes(
-    draw: Draw, scale: tuple[float, float], ratio: tuple[float, float], room: np.ndarray
+    draw: Draw, scale: Sequence[float], ratio: Sequence[float], room: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rejection sampling, as torchvision does it: a uniform share of the area and a log-uniform width / height.
 

@@ -68,8 +68,10 @@ class PairMix(Sampled, MixAugmentationBaseV2):
         on = params["batch_prob"].cpu().numpy() > 0.5
         return mix_images(input, params["blend"].numpy() * on, params["box"].numpy() * on[:, None])
 
-    def transform_class(self, input: Tensor, params: Params, flags: dict[str, Any]) -> Tensor:
+    def apply_transform_class(self, input: Tensor, params: Params, flags: dict[str, Any]) -> Tensor:
         return mix_labels(input, params["share"].numpy() * (params["batch_prob"].cpu().numpy() > 0.5), self.num_classes)
+
+    transform_class = apply_transform_class  # which already leaves the skipped samples unmixed
 
 
 class MixUp(PairMix):

@@ -109,7 +109,7 @@ class Policy(Sampled, AugmentationBase2D):
         if edit == Edit.IDENTITY:
             return image
         if edit in _COLOUR_EDITS:
-            return _COLOUR_EDITS[edit](image.clamp(0, 1), amount)  # type: ignore[operator,no-any-return]
+            return _COLOUR_EDITS[edit](image.clamp(0, 1), amount)
         height, width = image.shape[2:]
         rows = edit_stages(np.array([[height, width]]), np.array([edit]), np.array([amount]))
         matrix = image.new_tensor(index_matrices(rows))

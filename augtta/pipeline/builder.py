@@ -99,7 +99,8 @@ class Builder:
             self.sizes = move.sizes if moving.all() else np.where(moving[:, None], move.sizes, self.sizes)
             if self.sizes.max() > 2**14 and (self.sizes.max() > MAX_SIDE or self.sizes.prod(1).max() > MAX_PIXELS):
                 raise ValueError(
-                    f"{name} would make an image with a side of {self.sizes.max():,}; the limit is {MAX_SIDE:,} a side and {MAX_PIXELS:,} pixels."
+                    f"{name} would make an image with a side of {self.sizes.max():,}; "
+                    f"the limit is {MAX_SIDE:,} a side and {MAX_PIXELS:,} pixels."
                 )
 
     def _check_fill(self, name: str, fill: tuple[float, ...]) -> None:

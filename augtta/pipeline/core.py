@@ -79,7 +79,7 @@ class Pipeline(nn.Module):
         leaves = list(_leaves(self.ops))
         kornia = (K.AugmentationBase2D, K.MixAugmentationBaseV2)
         self.stateful = nn.ModuleList(
-            op for op in leaves if list(op.parameters()) or (not isinstance(op, kornia) and list(op.buffers()))
+            op for op in leaves if [*op.parameters(), *(() if isinstance(op, kornia) else op.buffers())]
         )
         normalize = next((op for op in leaves if isinstance(op, K.Normalize)), None)
         self._rgb = normalize is not None and len(numbers(normalize.flags["mean"])) == 3
@@ -112,7 +112,7 @@ class Pipeline(nn.Module):
 
     @classmethod
     def convert(cls, source: Any, **options: Any) -> "Pipeline":
-        """A Kornia container, a torchvision or Albumentations ``Compose``, or the path of a saved Albumentations one."""
+        """A Kornia container, a torchvision or Albumentations ``Compose``, or a file that ``A.save`` wrote."""
         converted = convert.convert(source)
         pipeline = cls(*converted.ops, **converted.options | options)
         pipeline.notes = tuple(dict.fromkeys(converted.notes))
@@ -159,7 +159,8 @@ class Pipeline(nn.Module):
             cause = f"{walk.uneven_since} leaves" if walk.uneven_since else "No op evens out"
             sizes = ", ".join(f"{h}×{w}" for h, w in np.unique(builder.sizes, axis=0)[:3])
             raise ValueError(
-                f"{cause} images of different sizes ({sizes}), which cannot form a batch. End with a crop, a pad or a resize to one size."
+                f"{cause} images of different sizes ({sizes}), which cannot form a batch. "
+                "End with a crop, a pad or a resize to one size."
             )
         builder.flush(self._output)
         if values == Values.UNCHECKED and device.type != "cpu":

@@ -51,15 +51,16 @@ class Inputs:
         any_size: bool = False,
     ) -> None:
         self._options, self._plain = options, not isinstance(batch, Mapping)
-        self._items = {"image": batch} if self._plain else dict(batch)
-        self._roles = {"image": "image"} if self._plain else assign_roles(batch, keys)
+        self._items: dict[Any, Any] = {"image": batch} if self._plain else dict(batch)
+        self._roles: dict[Any, str | None] = {"image": "image"} if self._plain else assign_roles(batch, keys)
         self._image_keys = self._having("image")
         if not self._image_keys and sizes is None:
             raise ValueError(
-                f"The batch has no \"image\" among {list(batch)}. Say which item it is, as in keys={{'photo': 'image'}}."
+                f'The batch has no "image" among {list(batch)}. '
+                f"Say which item it is, as in keys={{'photo': 'image'}}."
             )
         self.single = is_single(self._items[self._image_keys[0]]) if self._image_keys else single
-        images = [ImageBatch.of(self._items[key]) for key in self._image_keys]
+        images = [ImageBatch.of(self._items[key], maps=any_size) for key in self._image_keys]
         self.bundle, self.twins = Bundle(images[0] if images else None), images[1:]
         self.sizes: np.ndarray = images[0].sizes if images else sizes  # type: ignore[assignment]
         if not self._plain:

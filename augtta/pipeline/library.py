@@ -113,10 +113,14 @@ class Call:
     def _run(self, images: ImageBatch) -> ImageBatch:
         images, self._channels = images.float(), images.channels
         given = {name: value(images.device) if callable(value) else value for name, value in self.params.items()}
-        groups, results = self._groups(), {}
-        for rows in groups:
+        results: dict[int, Tensor] = {}
+        for rows in self._groups():
             pixels = images.tensor() if len(rows) == len(images) else images.take(rows).tensor()
-            with _STATEFUL, PrivateGenerator(self.seed + int(rows[0])):
+            with (
+                _STATEFUL,
+                PrivateGenerator(self.seed + int(rows[0])),
+                torch.autocast(images.device.type, enabled=False),
+            ):
                 if isinstance(self.op, Foreign):
                     out = self.op(pixels)
                 else:

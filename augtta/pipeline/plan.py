@@ -144,7 +144,8 @@ class Plan:
         inputs = Inputs(batch, keys, self.options, self.source_sizes, self.single)
         if inputs.sizes.shape != self.source_sizes.shape or (inputs.sizes != self.source_sizes).any():
             raise ValueError(
-                f"The plan is for images of the sizes {self.source_sizes.tolist()[:4]}, got {inputs.sizes.tolist()[:4]}."
+                f"The plan is for images of the sizes {self.source_sizes.tolist()[:4]}, got "
+                f"{inputs.sizes.tolist()[:4]}."
             )
         first = self.replay(inputs.bundle)
         return inputs.result([*first, *(self.replay(Bundle(twin))[0] for twin in inputs.twins)], self.sizes)
@@ -155,7 +156,8 @@ class Plan:
             bundle.images = images.expand(3) if (images.channels, self.channels) == (1, 3) else images
             if bundle.images.channels != self.channels:
                 raise ValueError(
-                    f'The plan is for {self.channels} channels, got {images.channels}. As "image2", any number follow its geometry.'
+                    f"The plan is for {self.channels} channels, got {images.channels}. "
+                    'As "image2", any number follow its geometry.'
                 )
             if self.colour_op and images.device.type == "cpu":
                 check_unit(images, self.colour_op)

@@ -42,7 +42,7 @@ def assign_roles(batch: Mapping[Any, Any], keys: Keys | None) -> dict[Any, str |
 
 def evident_role(key: Any, value: Any) -> str | None:
     if key in ROLES and key not in ("target", "other"):
-        return key  # type: ignore[no-any-return]
+        return key
     first = value[0] if isinstance(value, list | tuple) and value else value
     return "target" if is_target(first) else _TYPES.get(type(first))
 

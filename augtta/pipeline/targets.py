@@ -49,7 +49,7 @@ class Bundle:
 
 def as_given(value: Tensor, given: Any, **meta: Any) -> Tensor:
     """``value`` as the same kind of torchvision tensor that ``given`` is, if it is one."""
-    return tv_tensors.wrap(value, like=given, **meta) if isinstance(given, tv_tensors.TVTensor) else value  # type: ignore[no-any-return]
+    return tv_tensors.wrap(value, like=given, **meta) if isinstance(given, tv_tensors.TVTensor) else value
 
 
 def as_mask(mask: Any) -> Tensor:
@@ -195,7 +195,7 @@ class Boxes(_Shapes):
         plain = boxes.as_subclass(Tensor)
         return convert_bounding_box_format(
             plain.double() if to_xyxy else plain, *(formats if to_xyxy else formats[::-1])
-        )  # type: ignore[no-any-return]
+        )
 
     def move(self, geometry: Geometry, backend: str) -> None:
         if len(self._owners):
@@ -228,7 +228,8 @@ class Keypoints(_Shapes):
         widths = {item.shape[-1] for item in self._given if item.numel()} or {2}
         if widths not in ({2}, {3}):
             raise ValueError(
-                f"keypoints must be (N,K,2) or (N,K,3) for each image, got {[tuple(item.shape) for item in self._given]}"
+                "keypoints must be (N,K,2) or (N,K,3) for each image, got "
+                f"{[tuple(item.shape) for item in self._given]}"
             )
         width = widths.pop()
         self._points = self._join([item.reshape(-1, width) for item in self._given])

@@ -82,7 +82,8 @@ class Walk:
             effects = lowered.effects if lowered else ()
             if isinstance(op, K.Normalize | Policy) or any(isinstance(e, Tint) and e.needs_unit for e in effects):
                 raise ValueError(
-                    f"{name} needs values in [0, 1], but they are already normalised. Normalise once, after the colour ops."
+                    f"{name} needs values in [0, 1], but they are already normalised. "
+                    "Normalise once, after the colour ops."
                 )
         elif self.colour_op is None and isinstance(op, K.IntensityAugmentationBase2D | Policy):
             self.colour_op = "" if isinstance(op, K.Denormalize) else name

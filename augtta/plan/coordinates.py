@@ -61,7 +61,7 @@ def invert_matrices(rows: np.ndarray) -> np.ndarray:
 
 def index_matrices(rows: np.ndarray) -> np.ndarray:
     """MATRIX rows as Kornia's (N,3,3) matrices, which lead from the input to the output."""
-    return _TO_INDICES @ invert_matrices(rows) @ np.linalg.inv(_TO_INDICES)  # type: ignore[no-any-return]
+    return _TO_INDICES @ invert_matrices(rows) @ np.linalg.inv(_TO_INDICES)
 
 
 def from_index_matrices(edge: int, sizes: np.ndarray, matrices: np.ndarray) -> np.ndarray:

@@ -14,7 +14,8 @@ def invert(geometry: Geometry, source_sizes: np.ndarray, sizes: np.ndarray) -> G
 
     What the output did not show becomes fill, with a hard edge.
     """
-    moves, fields = [stages.resize(sizes, geometry.sizes)], []
+    moves = [stages.resize(sizes, geometry.sizes)]
+    fields: list[torch.Tensor] = []
     frames = stages.crop(geometry.sizes, 0, 0)[:, LEFT : BOTTOM + 1]
     for rows in geometry.stages.transpose(1, 0, 2)[::-1]:
         used, curved = rows[:, KIND] != stages.SKIP, rows[:, KIND] > stages.MATRIX
@@ -23,9 +24,9 @@ def invert(geometry: Geometry, source_sizes: np.ndarray, sizes: np.ndarray) -> G
         if curved.any():
             extents = rows[curved][:, [BOTTOM, RIGHT]].astype(np.int64)
             move[curved] = stages.displace(stages.FILL, extents, extents)
-            stages.shift_fields(move, sum(map(len, fields)))
+            stages.shift_fields(move, sum(field.numel() for field in fields))
             fields += [
-                _tabulate(row, *size, geometry) for row, size in zip(rows[curved], extents.tolist(), strict=True)
+                _tabulate(row, h, w, geometry) for row, (h, w) in zip(rows[curved], extents.tolist(), strict=True)
             ]
         move[:, LEFT : BOTTOM + 1] = frames
         move[~used, KIND] = stages.SKIP

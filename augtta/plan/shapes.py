@@ -12,8 +12,8 @@ from augtta.plan.coordinates import pull, push
 from augtta.plan.geometry import Geometry
 from augtta.plan.stages import BOTTOM, KIND, LEFT, MATRIX, SKIP, TERMS
 
-_PIECES = 16
-"""Into how many pieces a polygon's side is cut before a map bends it."""
+_PIECES, _CORNERS = 16, 512
+"""Into how many pieces a polygon's side is cut before a map bends it, while it has fewer corners than this."""
 
 
 def move_points(geometry: Geometry, points: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -34,29 +34,29 @@ def restore_points(geometry: Geometry, points: np.ndarray, owners: np.ndarray) -
 
 def move_polygons(geometry: Geometry, polygons: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The parts of (N,V,2) source polygons that the output shows, and (N,) shares of their areas that these are."""
-    before, polygons = areas(polygons), _refine(geometry, polygons)
+    before = areas(polygons)
     for rows in geometry.stages[owners].transpose(1, 0, 2):
-        polygons = _through(geometry, rows, clip(polygons, _frames(rows)), forwards=True)
+        polygons = _through(geometry, rows, _refine(rows, clip(polygons, _frames(rows))), forwards=True)
     polygons = clip(polygons, whole_frames(geometry.sizes[owners]))
-    return polygons, areas(restore_points(geometry, polygons, owners)) / np.maximum(before, 1e-12)
+    return polygons, areas(restore_polygons(geometry, polygons, owners)) / np.maximum(before, 1e-12)
 
 
 def restore_polygons(geometry: Geometry, polygons: np.ndarray, owners: np.ndarray) -> np.ndarray:
     """(N,V,2) output polygons in the source."""
-    return restore_points(geometry, _refine(geometry, polygons), owners)
+    return restore_points(geometry, _refine(geometry.stages, polygons), owners)
 
 
 def mirrors(geometry: Geometry) -> np.ndarray:
     """(B,) flags: whether the map swaps left and right."""
     determinants = np.linalg.det(geometry.stages[..., TERMS:].reshape(len(geometry.stages), -1, 3, 3))
-    return ((determinants < 0) & (geometry.stages[..., KIND] == MATRIX)).sum(1) % 2 == 1  # type: ignore[no-any-return]
+    return ((determinants < 0) & (geometry.stages[..., KIND] == MATRIX)).sum(1) % 2 == 1
 
 
 def areas(polygons: np.ndarray) -> np.ndarray:
     """(N,) areas."""
     offsets = polygons - polygons[:, :1]
     x, y = offsets[..., 0], offsets[..., 1]
-    return np.abs((x[:, :-1] * y[:, 1:] - x[:, 1:] * y[:, :-1]).sum(1)) / 2  # type: ignore[no-any-return]
+    return np.abs((x[:, :-1] * y[:, 1:] - x[:, 1:] * y[:, :-1]).sum(1)) / 2
 
 
 def whole_frames(sizes: np.ndarray) -> np.ndarray:
@@ -69,7 +69,7 @@ def _frames(rows: np.ndarray) -> np.ndarray:
 
 
 def _within(points: np.ndarray, frames: np.ndarray) -> np.ndarray:
-    return ((points >= frames[:, None, :2] - 1e-6) & (points <= frames[:, None, 2:] + 1e-6)).all(2)  # type: ignore[no-any-return]
+    return ((points >= frames[:, None, :2] - 1e-6) & (points <= frames[:, None, 2:] + 1e-6)).all(2)
 
 
 def _through(geometry: Geometry, rows: np.ndarray, points: np.ndarray, forwards: bool) -> np.ndarray:
@@ -78,18 +78,17 @@ def _through(geometry: Geometry, rows: np.ndarray, points: np.ndarray, forwards:
     return torch.stack((push if forwards else pull)(rows, x, y, field), 2).numpy()
 
 
-def _refine(geometry: Geometry, polygons: np.ndarray) -> np.ndarray:
+def _refine(rows: np.ndarray, polygons: np.ndarray) -> np.ndarray:
     count, corners, _ = polygons.shape
-    if geometry.stages[..., KIND].max() <= MATRIX or corners >= 4 * _PIECES:
-        return polygons
-    along = np.arange(_PIECES)[:, None] / _PIECES
+    pieces = min(max(_CORNERS // corners, 1), _PIECES) if rows[..., KIND].max() > MATRIX else 1
+    along = np.arange(pieces)[:, None] / pieces
     sides = np.roll(polygons, -1, 1) - polygons
-    return (polygons[:, :, None] + sides[:, :, None] * along).reshape(count, corners * _PIECES, 2)  # type: ignore[no-any-return]
+    return (polygons[:, :, None] + sides[:, :, None] * along).reshape(count, corners * pieces, 2)
 
 
 def clip(polygons: np.ndarray, frames: np.ndarray) -> np.ndarray:
     """Cut polygons to (N,4) XYXY frames. Short ones repeat their last corner; empty ones shrink to a point."""
-    return _clip(np.ascontiguousarray(polygons), np.ascontiguousarray(frames))  # type: ignore[no-any-return]
+    return _clip(np.ascontiguousarray(polygons), np.ascontiguousarray(frames))
 
 
 @kernel

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 def with_short_side(sizes: np.ndarray, side: ArrayLike) -> np.ndarray:
     """Sizes scaled so that the shorter side is ``side``."""
-    return np.asarray(side)[..., None] * sizes // np.minimum(sizes[..., :1], sizes[..., 1:])  # type: ignore[no-any-return]
+    return np.asarray(side)[..., None] * sizes // np.minimum(sizes[..., :1], sizes[..., 1:])
 
 
 def centred(sizes: np.ndarray, crop: ArrayLike) -> np.ndarray:

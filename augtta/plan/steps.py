@@ -78,7 +78,7 @@ def mix(count: int, matrices: np.ndarray, clamp: bool = True) -> np.ndarray:
 
 def saturate(factors: np.ndarray) -> np.ndarray:
     """Scale each pixel's distance from its own grey by (B,) factors."""
-    return _TO_GREY + factors[:, None].astype(np.float32) * _FROM_GREY  # type: ignore[no-any-return]
+    return _TO_GREY + factors[:, None].astype(np.float32) * _FROM_GREY
 
 
 def posterize(bits: np.ndarray) -> np.ndarray:

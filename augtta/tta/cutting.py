@@ -78,4 +78,4 @@ def _resized(view: View, sizes: np.ndarray) -> np.ndarray:
         return np.full_like(sizes, view.resize)
     if view.resize[0] == view.resize[1]:
         return with_short_side(sizes, view.resize[0])
-    return np.rint(sizes / (sizes / view.resize).min(1, keepdims=True)).astype(np.int64)  # type: ignore[no-any-return]
+    return np.rint(sizes / (sizes / view.resize).min(1, keepdims=True)).astype(np.int64)

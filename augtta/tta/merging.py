@@ -77,7 +77,8 @@ class Merger:
         )
         if scores.shape[1] == 1:
             raise ValueError(
-                "The model has one output, and a softmax over one class is always 1. Have it return two scores, such as (0, logit)."
+                "The model has one output, and a softmax over one class is always 1. "
+                "Have it return two scores, such as (0, logit)."
             )
         if self._activation == "softmax":
             return scores

@@ -80,7 +80,8 @@ class TTA(nn.Module):
         missing = [name for name in ("size", "mean", "std") if getattr(p, name) is None and not normalized]
         if missing:
             raise ValueError(
-                f"{type(model).__name__} does not say what input it expects. Pass {', '.join(f'{name}=' for name in missing)} "
+                f"{type(model).__name__} does not say what input it expects. "
+                f"Pass {', '.join(f'{name}=' for name in missing)} "
                 f"(--{', --'.join(missing)}). For a model that takes [0, 1], mean is 0 and std is 1."
             )
         self._views = VIEW_SETS[views](p)

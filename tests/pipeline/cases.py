@@ -104,3 +104,26 @@ POLICIES = [
 
 def name(op):
     return type(op).__name__
+
+
+NEEDED = {
+    K.CenterCrop: (20,),
+    K.Denormalize: (0.5, 0.25),
+    K.Normalize: (0.5, 0.25),
+    K.LongestMaxSize: (20,),
+    K.SmallestMaxSize: (20,),
+    K.Resize: (20,),
+    K.PadTo: ((50, 50),),
+    K.RandomAffine: (10.0,),
+    K.RandomCrop: ((20, 20),),
+    K.RandomResizedCrop: ((20, 20),),
+    K.RandomFisheye: (torch.tensor([-0.3, 0.3]), torch.tensor([-0.2, 0.2]), torch.tensor([0.9, 1.0])),
+    K.RandomGaussianBlur: (3, (0.1, 2.0)),
+    K.RandomMotionBlur: (3, 35.0, 0.5),
+    K.RandomRotation: (10.0,),
+    K.RandomRotation90: ((0, 3),),
+    K.RandomShear: (10.0,),
+    K.RandomRain: ((20, 30), (2, 5), (-2, 2)),
+    K.auto.RandAugment: (2, 9),
+}
+"""The arguments that Kornia's ops cannot do without, on small images."""

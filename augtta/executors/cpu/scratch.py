@@ -26,7 +26,7 @@ def floats(count: int) -> np.ndarray:
 @inline
 def ints(count: int) -> np.ndarray:
     """Unset int32 numbers that start on a cache line."""
-    return floats(count).view(np.int32)  # type: ignore[no-any-return]
+    return floats(count).view(np.int32)
 
 
 @intrinsic

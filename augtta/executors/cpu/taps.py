@@ -55,7 +55,7 @@ def confine(mode: float, low: float, high: float, scale: float, point: Vector, h
 
 @inline
 def _confine(stage: Pointer, axis: int, point: Vector, hard: bool) -> tuple[Vector, Vector]:
-    return confine(stage[EDGE], stage[LEFT + axis], stage[RIGHT + axis], stage[SCALE_X + axis], point, hard)  # type: ignore[no-any-return]
+    return confine(stage[EDGE], stage[LEFT + axis], stage[RIGHT + axis], stage[SCALE_X + axis], point, hard)
 
 
 @inline
@@ -129,7 +129,7 @@ def count_taps(source: Pointer, axis: int, kind: int) -> int:
     """How many source pixels along one axis an output pixel reads."""
     if kind == geometry.NEAREST:
         return 1
-    return math.ceil((2 if kind == geometry.LINEAR else 4) * source[SCALE_X + axis])  # type: ignore[no-any-return]
+    return math.ceil((2 if kind == geometry.LINEAR else 4) * source[SCALE_X + axis])
 
 
 @inline

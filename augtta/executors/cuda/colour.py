@@ -30,8 +30,6 @@ from augtta.executors.cuda.names import (
 from augtta.executors.cuda.record import STEP_COLUMNS
 from augtta.executors.cuda.sampling import clamp, confine, power
 
-Rgb = tuple[tensor, tensor, tensor]
-
 
 @triton.jit
 def level(value: tensor) -> tensor:
@@ -51,7 +49,7 @@ def _from_hue(sixths: tensor, value: tensor, chroma: tensor) -> tensor:
 
 
 @triton.jit
-def _in_hsv(kind: tensor, t: tensor, r: tensor, g: tensor, b: tensor) -> Rgb:
+def _in_hsv(kind: tensor, t: tensor, r: tensor, g: tensor, b: tensor) -> tuple[tensor, tensor, tensor]:
     value = tl.maximum(tl.maximum(r, g), b)
     chroma = value - tl.minimum(tl.minimum(r, g), b)
     inverse = 1 / tl.where(chroma > 1e-30, chroma, 1.0)
@@ -125,7 +123,7 @@ def run_steps(
     index: tensor,
     second: tensor,
     third: tensor,
-) -> Rgb:
+) -> tuple[tensor, tensor, tensor]:
     """Run the steps from ``first`` up to ``last``. ``index`` counts red's values from the image's start, and green's
     and blue's lie ``second`` and ``third`` further on.
     """

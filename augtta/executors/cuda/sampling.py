@@ -73,7 +73,7 @@ def _frame(stage: tensor, axis: tl.constexpr) -> tuple[tensor, tensor, tensor]:
 @triton.jit
 def _confine(stage: tensor, axis: tl.constexpr, point: tensor, hard: tl.constexpr) -> tuple[tensor, tensor]:
     low, high, scale = _frame(stage, axis)
-    return confine(tl.load(stage + EDGE), low, high, scale, point, hard)  # type: ignore[no-any-return]
+    return confine(tl.load(stage + EDGE), low, high, scale, point, hard)
 
 
 @triton.jit

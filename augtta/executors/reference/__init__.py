@@ -13,7 +13,7 @@ def execute(images: ImageBatch, run: Run) -> ImageBatch:
     tones = torch.tensor(run.tones(images.channels), device=images.device)[..., None, None]
     layout = torch.channels_last if run.channels_last else torch.contiguous_format
     sizes, groups = np.unique(run.geometry.sizes, axis=0, return_inverse=True)
-    results = {}
+    results: dict[int, torch.Tensor] = {}
     for group in range(len(sizes)):
         rows = np.flatnonzero(groups == group)
         with torch.autocast(images.device.type, enabled=False):

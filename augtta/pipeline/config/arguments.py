@@ -31,7 +31,7 @@ _SPECIAL: dict[tuple[type, str], Callable[[Any], Any]] = {
     **{
         (K.RandomFisheye, name): lambda op, name=name: getattr(op._param_generator, name).flatten()
         for name in ("center_x", "center_y", "gamma")
-    },  # type: ignore[misc]
+    },
 }
 _UNUSED = ("keepdim", "data_keys")  # a pipeline always passes whole batches of images
 _PAIRS = (K.RandomResizedCrop, K.RandomCrop, K.PadTo)

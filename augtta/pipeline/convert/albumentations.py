@@ -58,14 +58,16 @@ def _read_targets(compose: Any, c: Conversion) -> None:
     if boxes := compose.processors.get("bboxes"):
         if boxes.params.format != "pascal_voc":
             raise ValueError(
-                f"The Compose takes {boxes.params.format} boxes, but a pipeline takes XYXY pixels. Convert them, and set format='pascal_voc'."
+                f"The Compose takes {boxes.params.format} boxes, but a pipeline takes XYXY pixels. "
+                "Convert them, and set format='pascal_voc'."
             )
         c.options["min_visibility"] = boxes.params.min_visibility
         c.note(boxes.params, 'becomes the items "boxes" and "box_labels"; of its filters, only min_visibility applies')
     if points := compose.processors.get("keypoints"):
         if points.params.format != "xy":
             raise ValueError(
-                f"The Compose takes {points.params.format} keypoints, but a pipeline takes xy. Convert them, and set format='xy'."
+                f"The Compose takes {points.params.format} keypoints, but a pipeline takes xy. "
+                "Convert them, and set format='xy'."
             )
         c.note(points.params, 'becomes the item "keypoints", with pixel centres at halves; points outside are kept')
     if compose.additional_targets:
@@ -96,7 +98,8 @@ def _filter(t: Any, c: Conversion) -> str:
     require(t.interpolation in _FILTERS)
     if t.interpolation not in (cv2.INTER_NEAREST, cv2.INTER_NEAREST_EXACT):
         c.notes.append(
-            "Shrinking uses Pillow's antialiased filters in place of OpenCV's; antialias=False gives INTER_LINEAR and INTER_CUBIC."
+            "Shrinking uses Pillow's antialiased filters in place of OpenCV's; "
+            "antialias=False gives INTER_LINEAR and INTER_CUBIC."
         )
     return _FILTERS[t.interpolation]
 
@@ -178,7 +181,8 @@ def _affine(t: Any, c: Conversion) -> nn.Module:
 def _normalise(t: Any, c: Conversion) -> nn.Module:
     require(t.normalization == "standard")
     unit, c.form = t.max_pixel_value / (1 if c.form == "float" or t.max_pixel_value == 1 else 255), "float"
-    return K.Normalize(*(tuple((np.ravel(values) * unit).tolist()) for values in (t.mean, t.std)))
+    mean, std = (tuple((np.ravel(values) * unit).tolist()) for values in (t.mean, t.std))
+    return K.Normalize(mean, std)
 
 
 def _brightness_contrast(t: Any, c: Conversion) -> list[nn.Module]:
@@ -208,7 +212,8 @@ def _posterize(t: Any, c: Conversion) -> nn.Module:
 
 
 def _rgb_shift(t: Any, c: Conversion) -> nn.Module:
-    return K.RandomRGBShift(*map(tuple, t.noise_params["ranges"]), p=1)
+    red, green, blue = ((low, high) for low, high in t.noise_params["ranges"])
+    return K.RandomRGBShift(red, green, blue, p=1)
 
 
 def _hsv(t: Any, c: Conversion) -> nn.Module:
@@ -265,7 +270,7 @@ _CONVERTERS: dict[str, Callable[[Any, Conversion], nn.Module | list[nn.Module]]]
     "Rotate": _rotate,
     "Normalize": _normalise,
     "RandomBrightnessContrast": _brightness_contrast,
-    "ColorJitter": lambda t, c: K.ColorJitter(*map(tuple, (t.brightness, t.contrast, t.saturation, t.hue))),
+    "ColorJitter": lambda t, c: K.ColorJitter(t.brightness, t.contrast, t.saturation, t.hue),
     "HueSaturationValue": _hsv,
     "RandomGamma": lambda t, c: K.RandomGamma((t.gamma_limit[0] / 100, t.gamma_limit[1] / 100)),
     "RGBShift": _rgb_shift,

@@ -44,7 +44,7 @@ def with_chance(ops: list[nn.Module], p: float) -> list[nn.Module]:
     if p == 1 or not ops:
         return ops
     if len(ops) == 1 and hasattr(ops[0], "p") and not getattr(ops[0], "same_on_batch", False):
-        ops[0].p *= p  # type: ignore[operator]
+        vars(ops[0])["p"] *= p
         return ops
     return [Chain(*ops, p=p)]
 

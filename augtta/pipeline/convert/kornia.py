@@ -18,7 +18,8 @@ def unpack(op: Any) -> list[nn.Module]:
         )
     if not isinstance(op, nn.Module):
         raise TypeError(
-            f"A pipeline takes modules as separate arguments, as in Pipeline(*ops), got {op!r}. For a preset, call Pipeline.load."
+            f"A pipeline takes modules as separate arguments, as in Pipeline(*ops), got {op!r}. "
+            "For a preset, call Pipeline.load."
         )
     if type(op) not in (K.AugmentationSequential, K.ImageSequential, nn.Sequential):
         return [op]

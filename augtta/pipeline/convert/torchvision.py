@@ -93,7 +93,7 @@ def _colour(value: Any, c: Conversion) -> Any:
 def _fill(t: Any, c: Conversion) -> Any:
     if not isinstance(t.fill, dict):
         return _colour(t.fill, c)
-    c.set_mask_fill(t, t.fill.get(tv_tensors.Mask, t.fill.get("others", 0)))
+    c.set_mask_fill(t, t.fill.get(tv_tensors.Mask, t.fill.get("others")) or 0)
     return _colour(t.fill.get(tv_tensors.Image, t.fill.get("others", 0)), c)
 
 
@@ -108,7 +108,8 @@ def _change_form(t: Any, c: Conversion) -> list[nn.Module]:
             not getattr(t, "scale", True) and (c.form == "float") != (form == "float")
         ):
             raise ValueError(
-                f"{t} leaves pixels outside [0, 1], which is the range of a pipeline's floats. Use scale=True and a float dtype."
+                f"{t} leaves pixels outside [0, 1], which is the range of a pipeline's floats. "
+                "Use scale=True and a float dtype."
             )
         c.form = form
         if dtype.is_floating_point:
@@ -166,7 +167,12 @@ def _affine(t: Any, c: Conversion) -> nn.Module:
     if t.translate:
         c.note(t, "shifts by fractions of a pixel too")
     shear = t.shear and (*t.shear, 0.0, 0.0)[:4]
-    ranges = (tuple(t.degrees), t.translate and tuple(t.translate), t.scale and tuple(t.scale), shear)
+    ranges: tuple[Any, Any, Any, Any] = (
+        tuple(t.degrees),
+        t.translate and tuple(t.translate),
+        t.scale and tuple(t.scale),
+        shear,
+    )
     return K.RandomAffine(*ranges, resample=_filter(t, c), padding_mode="fill", fill_value=_fill(t, c), p=1)
 
 
@@ -174,6 +180,11 @@ def _perspective(t: Any, c: Conversion) -> nn.Module:
     require(not np.any(_fill(t, c)))
     c.note(t, "moves the corners by fractions of a pixel too")
     return K.RandomPerspective(t.distortion_scale, _filter(t, c), p=t.p)
+
+
+def _jitter(t: Any, c: Conversion) -> nn.Module:
+    ranges: list[Any] = [tuple(r) if r else 0.0 for r in (t.brightness, t.contrast, t.saturation, t.hue)]
+    return K.ColorJitter(*ranges)
 
 
 def _grey(t: Any, c: Conversion) -> nn.Module:
@@ -217,9 +228,7 @@ _CONVERTERS: dict[str, Callable[[Any, Conversion], nn.Module | list[nn.Module]]]
     "RandomAffine": _affine,
     "RandomPerspective": _perspective,
     "Normalize": lambda t, c: K.Normalize(tuple(np.ravel(t.mean).tolist()), tuple(np.ravel(t.std).tolist())),
-    "ColorJitter": lambda t, c: K.ColorJitter(
-        *(tuple(r) if r else 0.0 for r in (t.brightness, t.contrast, t.saturation, t.hue))
-    ),
+    "ColorJitter": _jitter,
     "Grayscale": _grey,
     "RandomGrayscale": lambda t, c: K.RandomGrayscale(p=t.p),
     "RandomInvert": lambda t, c: K.RandomInvert(p=t.p),

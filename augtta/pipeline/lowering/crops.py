@@ -9,13 +9,13 @@ from kornia.constants import Resample
 
 from augtta import ops
 from augtta.ops.draw import Draw
-from augtta.preprocessing import as_size
 from augtta.ops.erasing import try_boxes
 from augtta.ops.geometry import MatrixOp
 from augtta.pipeline.lowering.effects import Lowered, Move
 from augtta.pipeline.lowering.reading import PAD_EDGES, filter_of, generator, numbers, whole
 from augtta.pipeline.lowering.registry import lowering
 from augtta.plan import stages
+from augtta.preprocessing import as_size
 
 
 def _corners(corner: np.ndarray, sizes: np.ndarray) -> Callable[[Any], np.ndarray]:
@@ -98,7 +98,8 @@ def _crop(op: K.RandomCrop, draw: Draw) -> Lowered:
     if spare.min() < 0 and (short := draw.on & (spare < 0).any(1)).any():
         height, width = draw.sizes[short][0]
         raise ValueError(
-            f"a {height}×{width} image is smaller than its {flags['size']} crop; pass pad_if_needed=True or resize first"
+            f"a {height}×{width} image is smaller than its {flags['size']} crop; "
+            "pass pad_if_needed=True or resize first"
         )
     corner = draw.whole(0, spare, 2)
     start, edge = corner - before, PAD_EDGES[flags["padding_mode"]] if before.any() or after.any() else stages.INSIDE

@@ -30,7 +30,7 @@ def numbers(value: Any) -> tuple[float, ...]:
         return tuple(value.tolist()) if value.ndim == 1 else tuple(value.flatten().tolist())
     if value not in _copies:
         _copies[value] = numbers(value.cpu())
-    return _copies[value]  # type: ignore[no-any-return]
+    return _copies[value]
 
 
 def generator(op: Any) -> Any:
@@ -63,7 +63,7 @@ def whole(op: Any, name: str, draw: Draw) -> np.ndarray:
 
 def fixed_order(op: Any) -> tuple[int, ...] | None:
     """ColorJitter's ``order`` argument."""
-    return op._fixed_order  # type: ignore[no-any-return]
+    return op._fixed_order
 
 
 def filter_of(op: Any, draw: Draw) -> int:

@@ -1,0 +1,252 @@
+import gc
+import itertools
+import pickle
+import shutil
+import signal
+import threading
+import weakref
+
+import kornia.augmentation as K
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader
+from torchvision.datasets import ImageFolder
+
+import augtta
+from augtta import ImageLoader, Pipeline
+from augtta.data import deferred, workers
+from augtta.data.decoding import ImageError
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+CACHES = [{"cache": "ram"}, {"cache": "ram", "cache_bytes": 60_000}, {"cache": "ram", "cache_bytes": 0}]
+CACHES += [{"cache": "gpu"}, {"cache": "gpu", "cache_bytes": 60_000}] * (DEVICE == "cuda")
+
+
+def heavy(seed=0):
+    return Pipeline.load("heavy", size=16, seed=seed)
+
+
+def make(data, pipeline=None, **options):
+    return ImageLoader(data, pipeline or heavy(), **{"batch_size": 5, "shuffle": True, "seed": 0} | options)
+
+
+def epochs(loader, count=3):
+    return [batch for _ in range(count) for batch in loader]
+
+
+def assert_same(first, second):
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+
+
+@pytest.fixture
+def decodes(monkeypatch):
+    """A weak reference to each image that the CPU decodes."""
+    made, decode = [], workers.decode
+
+    def counting(*arguments):
+        made.append(weakref.ref(image := decode(*arguments)))
+        return image
+
+    monkeypatch.setattr(workers, "decode", counting)
+    return made
+
+
+def test_an_epoch_has_each_image_once_and_the_next_differs(folder):
+    loader = make(folder, Pipeline(K.Resize((4, 4))))
+    first, second = (torch.cat([images for images, _ in loader]) for _ in range(2))
+    assert len(loader) == 5
+    assert len(first.unique(dim=0)) == 23
+    assert_same(first.unique(dim=0), second.unique(dim=0))
+    assert not torch.equal(first, second)
+    assert all(torch.equal(images.mean((2, 3)).argmax(1), labels) for images, labels in loader)
+    assert [len(labels) for _, labels in make(folder, drop_last=True)] == [5] * 4
+
+
+@pytest.mark.parametrize("options", [{"threads": 1, "prefetch": 0}, {"threads": 7, "prefetch": 9}, *CACHES], ids=str)
+def test_batches_do_not_depend_on_threads_or_the_cache(folder, options):
+    loader = make(folder, **options)
+    assert_same(epochs(loader), epochs(make(folder)))
+    assert loader.cached_bytes <= options.get("cache_bytes", 2**24)
+
+
+def test_what_is_cached_is_not_decoded_again(folder, decodes):
+    epochs(make(folder, cache="ram", device="cpu"))
+    assert len(decodes) == 23
+    epochs(make(folder, cache="ram", cache_bytes=80_000, device="cpu"))
+    assert 23 + 23 < len(decodes) <= 23 + 23 + 2 * 13
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_wrap_gives_the_same_batches(folder, workers):
+    plain = DataLoader(ImageFolder(folder, loader=augtta.read_image), 5, collate_fn=augtta.collate, num_workers=workers)
+    assert_same(epochs(augtta.wrap(plain, heavy())), epochs(make(folder, shuffle=False, gpu_share=0)))
+
+
+@pytest.mark.parametrize("stop", [0, 2, 5, 7])
+@pytest.mark.parametrize("set_epoch", [False, True])
+def test_resuming_gives_the_same_batches(folder, stop, set_epoch):
+    want, first = epochs(make(folder)), make(folder)
+    seen = list(itertools.islice(itertools.chain(first, first), stop))
+    state = pickle.loads(pickle.dumps(first.state_dict()))
+    second = make(folder, heavy(seed=9), seed=9, cache="ram")
+    second.load_state_dict(state)
+    for epoch in range(state["epoch"], 3):
+        if set_epoch:
+            second.sampler.set_epoch(epoch)
+        seen += second
+    assert_same(seen, want)
+
+
+def test_a_state_from_another_batch_size_is_refused(folder):
+    loader = make(folder)
+    next(iter(loader))
+    with pytest.raises(ValueError, match="mid-epoch"):
+        make(folder, batch_size=4).load_state_dict(loader.state_dict())
+
+
+def test_images_in_memory():
+    arrays, labels = np.random.default_rng(0).integers(0, 256, (12, 8, 9, 3), np.uint8), np.arange(12)
+    tensors = torch.from_numpy(arrays).permute(0, 3, 1, 2)
+    assert_same(epochs(make((arrays, labels))), epochs(make(tensors, labels=labels.tolist())))
+    for images, indices in make((arrays[..., 0], labels), Pipeline()):
+        assert_same(images.cpu(), tensors[indices.cpu(), :1] / 255)
+    assert next(iter(make(tensors))).shape == (5, 3, 16, 16)
+
+
+def test_several_views_from_one_decode(folder, decodes):
+    batches = list(make(folder, [heavy(), heavy()], device="cpu"))
+    assert len(decodes) == 23
+    assert all(not torch.equal(first, second) and len(labels) == len(first) for (first, second), labels in batches)
+
+
+def test_mixing_gets_the_labels(folder):
+    _, labels = next(iter(make(folder, Pipeline(K.Resize((8, 8)), augtta.MixUp(num_classes=3)))))
+    assert labels.shape == (5, 3)
+
+
+@pytest.fixture
+def spoiled(folder, tmp_path):
+    root = shutil.copytree(folder, tmp_path / "copy")
+    (root / "cat" / "1.jpg").write_bytes((root / "cat" / "1.jpg").read_bytes()[:-60])
+    (root / "dog" / "2.jpg").write_bytes(b"")
+    (root / "emu" / "9.jpg").symlink_to("gone")
+    return root
+
+
+def test_a_broken_file_stops_the_run_with_its_path(spoiled):
+    with pytest.raises(ImageError, match=r"cat/1\.jpg"):
+        list(make(spoiled, shuffle=False, gpu_share=1))
+
+
+@pytest.mark.parametrize("cache", [None, "ram"])
+def test_skipping_lists_the_files_and_keeps_labels_in_line(spoiled, cache, caplog):
+    loader = make(spoiled, Pipeline(K.Resize((4, 4))), on_error="skip", cache=cache)
+    images, labels = map(torch.cat, zip(*epochs(loader, 2), strict=True))
+    assert len(labels) == 2 * 21
+    assert torch.equal(images.mean((2, 3)).argmax(1), labels)
+    assert sorted(loader.skipped) == [str(spoiled / name) for name in ("cat/1.jpg", "dog/2.jpg", "emu/9.jpg")]
+    assert len(caplog.records) == 3
+
+
+def test_training_keeps_its_step_count_when_a_whole_batch_is_broken(spoiled):
+    assert [len(list(make(spoiled, batch_size=1, shuffle=shuffle, on_error="skip"))) for shuffle in (True, False)] == [
+        24,
+        21,
+    ]
+
+
+def decoding_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("augtta-decode")]
+
+
+@pytest.mark.parametrize("how", ["break", "exception", "interrupt", "broken file"])
+def test_leaving_a_loop_leaves_no_thread(folder, spoiled, how):
+    def loop():
+        for _ in make(spoiled if how == "broken file" else folder, batch_size=1, shuffle=False, prefetch=9):
+            assert decoding_threads()
+            if how == "break":
+                break
+            if how == "exception":
+                raise KeyError
+            if how == "interrupt":
+                signal.raise_signal(signal.SIGINT)
+
+    try:
+        loop()
+    except (KeyError, KeyboardInterrupt, ImageError):
+        assert how != "break"
+    assert not decoding_threads()
+
+
+def test_memory_stays_flat_over_many_epochs(folder, decodes):
+    loader, alive, objects = make(folder, prefetch=1, device="cpu"), [], []
+    for epoch in range(40):
+        alive += [sum(image() is not None for image in decodes) for _ in loader]
+        decodes[:] = [image for image in decodes if image() is not None]
+        if epoch in (9, 39):
+            gc.collect()
+            objects.append(sum(type(item) in (torch.Tensor, augtta.ImageBatch) for item in gc.get_objects()))
+    assert max(alive) <= 3 * 5
+    assert objects[1] <= objects[0]
+
+
+@pytest.mark.parametrize("options", [{}, {"on_error": "skip"}, *CACHES[:2]], ids=str)
+@pytest.mark.parametrize("first", [K.RandomHorizontalFlip(), K.RandomBoxBlur()], ids=["fused", "unfused"])
+def test_images_too_large_for_a_batch_give_the_same_batches(folder, monkeypatch, options, first):
+    def run(**options):
+        return epochs(make(folder, Pipeline(first, *heavy().ops, seed=0), batch_size=23, gpu_share=0, **options), 2)
+
+    want = run()
+    monkeypatch.setattr(workers, "BATCH_BYTES", 23 * 3 * 2300)  # about half are put off
+    monkeypatch.setattr(deferred, "PIECE_BYTES", 20_000)
+    assert_same(run(**options), want)
+
+
+def test_images_too_large_for_a_batch_are_never_all_in_memory(folder, monkeypatch, decodes):
+    monkeypatch.setattr(workers, "BATCH_BYTES", 1)
+    monkeypatch.setattr(deferred, "PIECE_BYTES", 20_000)
+    decode, alive = workers.decode, []
+    monkeypatch.setattr(
+        workers, "decode", lambda *a: alive.append(sum(image() is not None for image in decodes)) or decode(*a)
+    )
+    list(make(folder, batch_size=23, device="cpu"))
+    assert len(alive) == 23
+    assert max(alive) <= 4
+
+
+def test_decoding_on_the_gpu_changes_no_tensor_of_a_training_model(folder, cuda):
+    paths = sorted(folder.rglob("*.jpg")) * 200
+    want = [images.cpu() for images in make(paths, batch_size=64, device=cuda, prefetch=0)]
+    model, stream, got = (
+        torch.nn.Sequential(*(torch.nn.Linear(2048, 2048) for _ in range(8))).to(cuda),
+        torch.cuda.Stream(),
+        [],
+    )
+    optimiser, wrong = torch.optim.SGD(model.parameters(), 1e-4), torch.zeros((), device=cuda)
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for images in make(paths, batch_size=64, device=cuda):
+            canaries = [torch.full((size,), 7, dtype=torch.uint8, device=cuda) for size in range(6000, 8000, 50)]
+            model(torch.ones(4096, 2048, device=cuda)).mean().backward()  # keeps the reads below waiting in the queue
+            optimiser.step()
+            wrong += sum((canary != 7).sum() for canary in canaries)
+            got.append(images)
+            del canaries
+    stream.synchronize()
+    assert wrong == 0
+    assert_same([images.cpu() for images in got], want)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"batch_size": 0}, "batch_size"),
+        ({"cache": "disk"}, "cache must be"),
+        ({"cache": "gpu", "device": "cpu"}, "needs a GPU"),
+        ({"device": "gpu"}, "not a device"),
+    ],
+)
+def test_bad_options(folder, options, message):
+    with pytest.raises(ValueError, match=message):
+        list(make(folder, **options))

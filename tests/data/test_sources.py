@@ -1,0 +1,153 @@
+"""Data as people have it."""
+
+import gzip
+
+import numpy as np
+import pytest
+import torch
+from torchvision import datasets
+
+from augtta import ImageLoader
+from augtta.data.sources import open_source
+from tests.images import write_folder, write_image
+
+
+def listing(source):
+    return {source.name(index).rpartition("/")[2]: source.classes[label] for index, label in enumerate(source.labels)}
+
+
+def test_class_folders_are_read_as_imagefolder_reads_them(tmp_path):
+    root = write_folder(tmp_path / "train", {"10": 2, "2": 5, "b": 1})
+    write_image(root / "b" / "deeper" / "X.JPEG")
+    (root / "linked").symlink_to(write_image(tmp_path / "elsewhere" / "y.Png").parent)
+    theirs = datasets.ImageFolder(root)
+    for litter in (
+        ".DS_Store",
+        "b/._x.jpg",
+        "b/Thumbs.db",
+        "b/notes.txt",
+        ".ipynb_checkpoints/a.jpg",
+        "b/.ipynb_checkpoints/a.jpg",
+        "__MACOSX/b/a.jpg",
+    ):
+        (root / litter).parent.mkdir(exist_ok=True, parents=True)
+        (root / litter).write_text("litter")
+    (root / "b" / "circle").symlink_to(root)
+    loader = ImageLoader(root)
+    assert (loader.classes, loader.class_to_idx) == (theirs.classes, theirs.class_to_idx)
+    assert list(zip(loader.dataset.images, loader.dataset.labels.tolist(), strict=True)) == theirs.samples
+
+
+def test_classes_number_a_subset(tmp_path, folder):
+    subset = write_folder(tmp_path, {"emu": 1, "dog": 1})
+    for classes in (folder, ["cat", "dog", "emu"], {"dog": 1, "emu": 2}):
+        assert ImageLoader(subset, classes=classes).dataset.labels.tolist() == [1, 2]
+    with pytest.raises(ValueError, match=r"'emu'.*Did you mean emus"):
+        ImageLoader(subset, classes=["dog", "emus"])
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ([], "holds no images"),
+        (["a.jpg"], "label file"),
+        (["a.jpg", "cat/b.jpg"], "beside its class folders"),
+        (["train/cat/a.jpg", "val/cat/a.jpg"], "splits"),
+    ],
+)
+def test_folders_that_are_not_class_folders(tmp_path, files, message):
+    for name in files:
+        write_image(tmp_path / name)
+    with pytest.raises(ValueError, match=message):
+        open_source(tmp_path)
+
+
+@pytest.fixture
+def flat(tmp_path):
+    for name in ("001.jpg", "002.JPEG", "my photo.png", "unlisted.jpg"):
+        write_image(tmp_path / "flat" / name)
+
+    def read(text, **options):
+        (tmp_path / "labels.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return open_source(tmp_path / "flat", tmp_path / "labels.csv", **options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,label\n001.jpg,cat\n002.JPEG,sea lion\nmy photo.png,cat\n",
+        "001.jpg cat\n002.JPEG   sea lion\nmy photo.png cat",
+        "001.jpg\tcat\n002.JPEG\tsea lion\nmy photo.png\tcat\n",
+        "\ufeffMy labels, 2024;\r\n;\r\nid;breed\r\n001;cat\r\n;\r\n002 ; sea lion\r\nmy photo;cat\r\n;\r\n",
+        'sep=,\n"label","file",\n"cat","train/001.jpg",\n"sea lion","train\\002.jpeg",\n"cat","my photo.png",\n',
+        ",id,width,Label\n0,1,640,cat\n1,2,480,sea lion\n2,my photo,640,cat\n",
+        "image,label\r001.jpg,cat\r001.jpg,cat\rimage,label\r002.JPEG,sea lion\rmy photo.png,cat",
+    ],
+)
+def test_label_files_as_people_save_them(flat, text):
+    source = flat(text)
+    assert listing(source) == {"001.jpg": "cat", "002.JPEG": "sea lion", "my photo.png": "cat"}
+    assert source.unlisted == 1
+
+
+@pytest.mark.parametrize("text", ["001.jpg 10\n002.JPEG 2", "id,label\n1,10.0\n2,2.0", "label;id\n10,0;1\n02;2"])
+def test_numbers_are_labels_as_they_stand(flat, text):
+    assert flat(text).labels.tolist() == [10, 2]
+
+
+def test_kaggles_imagenet_solution_and_a_chosen_column(flat):
+    assert listing(flat("ImageId,PredictionString\n001,n01 1 2 3 4 n01 5 6 7 8 \n")) == {"001.jpg": "n01"}
+    assert listing(flat("id,genus,species\n001,a,b\n", label_column="Species")) == {"001.jpg": "b"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("image,label\n003.jpg,cat\n001.jpg,cat\n", r"csv:2: '003.jpg' is not among"),
+        ("id,label\n003,cat\n001,cat\n", r"csv:2: '003' is not among"),
+        ("001.jpg,cat\n001.jpg,dog\n", "csv:2: .*both cat and dog"),
+        ("001.jpg,cat\n002.JPEG,\n", "csv:2: .*no label"),
+        ("id,genus,species\n001,a,b\n", "--label-column"),
+        ("id,label\n001,cat\n002,lion, sea\n", "csv:3: the row has more cells"),
+        ("490\n361\n", "names none of the folder's images"),
+        ("001.jpg,caf\xe9".encode("cp1252"), "not UTF-8"),
+        ("001.jpg,cat".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_label_files_that_cannot_be_trusted(flat, text, message):
+    with pytest.raises(ValueError, match=message):
+        flat(text)
+
+
+def test_a_data_set_by_name(data, tmp_path, monkeypatch):
+    (tmp_path / "MNIST" / "raw").mkdir(parents=True)
+    for file in (data / "mnist").glob("*.gz"):
+        (tmp_path / "MNIST" / "raw" / file.stem).write_bytes(gzip.decompress(file.read_bytes()))
+    monkeypatch.setenv("AUGTTA_DATA", str(tmp_path))
+    loader = ImageLoader("mnist:test", batch_size=5, device="cpu")
+    images, labels = next(iter(loader))
+    assert (len(loader.dataset), images.tensor().shape, labels.tolist()) == (10000, (5, 1, 28, 28), [7, 2, 1, 0, 4])
+    assert len(ImageLoader("mnist").dataset) == 60000
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "shape"), [("cifar10", "CIFAR10", (2, 5, 6, 3)), ("svhn", "SVHN", (2, 3, 5, 6))]
+)
+def test_named_data_sets_keep_their_axes(monkeypatch, name, kind, shape):
+    def stand_in(self, root, download, train=None, split=None):
+        self.data, self.targets, self.labels, self.classes = (
+            np.zeros(shape, np.uint8),
+            [1, 0],
+            np.array([1, 0]),
+            ["a", "b"],
+        )
+
+    monkeypatch.setattr(getattr(datasets, kind), "__init__", stand_in)
+    source = open_source(name)
+    assert (source.images.shape, source.labels.tolist(), source.classes) == (
+        torch.Size((2, 3, 5, 6)),
+        [1, 0],
+        ["a", "b"],
+    )

@@ -1,0 +1,133 @@
+import collections
+
+import kornia.augmentation as K
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+
+import augtta
+from augtta import Pipeline, collate
+
+
+def noise(*shape):
+    return torch.randint(0, 256, shape, dtype=torch.uint8)
+
+
+def wrap(loader, *ops, **options):
+    return augtta.wrap(loader, Pipeline(*(ops or [K.RandomHorizontalFlip(p=1)]), seed=0), "cpu", **options)
+
+
+def test_the_loaders_attributes_keep_working():
+    dataset = TensorDataset(noise(10, 3, 8, 8), torch.arange(10))
+    loader = DataLoader(dataset, 4, sampler=DistributedSampler(dataset, 1, 0))
+    wrapped = wrap(loader, K.RandomCrop((4, 4)))
+    assert (len(wrapped), wrapped.dataset, wrapped.sampler, wrapped.batch_size) == (3, dataset, loader.sampler, 4)
+
+    def epoch():
+        return [torch.cat(parts) for parts in zip(*wrapped, strict=True)]
+
+    first, second = epoch(), epoch()
+    assert not torch.equal(first[1], second[1])
+    wrapped.set_epoch(0)
+    torch.testing.assert_close(epoch(), first)
+    epoch(), epoch()
+    wrapped.sampler.set_epoch(1)
+    torch.testing.assert_close(epoch(), second)
+
+
+def test_epochs_differ_and_a_state_goes_on_with_the_next():
+    batches = [noise(4, 3, 8, 8)]
+    first, second = wrap(batches, K.RandomCrop((4, 4))), wrap(batches, K.RandomCrop((4, 4)))
+    (before,) = first
+    second.load_state_dict(first.state_dict())
+    (after,) = first
+    assert not torch.equal(before, after)
+    assert torch.equal(next(iter(second)), after)
+
+
+def test_batches_keep_their_form():
+    images, labels, pair = noise(2, 3, 4, 5), torch.tensor([1, 2]), collections.namedtuple("pair", "x y")
+    flipped = images.flip(3) / 255
+    batches = [images, list(images), (images,), [images, labels], pair(images, labels), {"image": images, "id": labels}]
+    want = [flipped, flipped, (flipped,), [flipped, labels], pair(flipped, labels), {"image": flipped, "id": labels}]
+    got = list(wrap(iter(batches)))
+    assert list(map(type, got)) == list(map(type, want))
+    torch.testing.assert_close(got, want)
+
+
+def test_keys_name_the_targets():
+    images, masks, boxes = noise(2, 3, 4, 5), noise(2, 4, 5), [torch.tensor([[0.0, 0, 1, 1]]), torch.zeros(0, 4)]
+    ((_, moved, names, corners),) = wrap([(images, masks, ["a", "b"], boxes)], keys=("image", "mask", None, "boxes"))
+    assert (torch.equal(moved, masks.flip(2)), names, corners[0].tolist()) == (True, ["a", "b"], [[4, 0, 5, 1]])
+    (out,) = wrap([{"photo": images, "seg": masks}], keys={"photo": "image", "seg": "mask"})
+    assert torch.equal(out["seg"], moved)
+    for batch in [(images, masks), (images, boxes), (images, images), (images, torch.arange(2), masks)]:
+        with pytest.raises(ValueError, match=r'keys=\("image", '):
+            list(wrap([batch]))
+
+
+def test_mixing_gives_soft_labels():
+    ((_, labels),) = wrap([(noise(4, 3, 4, 5), torch.arange(4))], augtta.MixUp(num_classes=4))
+    torch.testing.assert_close(labels.sum(1), torch.ones(4))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_collating_mixed_sizes_with_their_targets(workers):
+    arrays = [np.random.default_rng(0).integers(0, 256, (side, side + 2, 3), np.uint8) for side in (6, 9, 6)]
+    masks = [Image.fromarray(array[..., 0] % 5).convert("P") for array in arrays]
+    samples = [
+        (
+            Image.fromarray(array),
+            mask,
+            {"boxes": torch.tensor([[1.0, 1, 5, 5]] * count).view(-1, 4), "labels": torch.arange(count)},
+            f"{count}",
+        )
+        for array, mask, count in zip(arrays, masks, (2, 0, 1), strict=True)
+    ]
+    loader = DataLoader(samples, 3, collate_fn=collate, num_workers=workers)
+    ((images, labels, targets, names),) = wrap(loader, K.PadTo((5, 5)), keys=("image", "mask"))
+    assert np.array_equal((images * 255).round().permute(0, 2, 3, 1), [array[:5, :5] for array in arrays])
+    assert np.array_equal(torch.stack(labels), [array[:5, :5, 0] % 5 for array in arrays])
+    assert ([target["labels"].tolist() for target in targets], names) == ([[0, 1], [], [0]], ["2", "0", "1"])
+
+
+def test_encoded_bytes_get_the_loaders_decoder(folder):
+    paths = sorted(folder.rglob("*.*"))[:6]
+    files, labels, want = (
+        [path.read_bytes() for path in paths],
+        torch.arange(6),
+        Pipeline(K.Resize((9, 9)))([augtta.read_image(path) for path in paths]),
+    )
+    records = [
+        {"image": {"bytes": file if index % 2 else None, "path": str(paths[index])}} for index, file in enumerate(files)
+    ]
+    for batch, key in [
+        ((files, labels), 0),
+        (collate(records), "image"),
+        ({"image": [record["image"] for record in records]}, "image"),
+    ]:
+        (out,) = wrap([batch], K.Resize((9, 9)))
+        assert torch.equal(out[key], want)
+    with pytest.raises(ValueError, match="number 1 of the batch"):
+        list(wrap([([files[0], b"<html>"], labels[:2])], K.Resize((9, 9))))
+
+
+def test_a_loaders_error_comes_after_its_batches():
+    def failing():
+        yield noise(1, 3, 4, 4)
+        raise KeyError
+
+    batches = iter(wrap(failing()))
+    assert next(batches).shape == (1, 3, 4, 4)
+    with pytest.raises(KeyError):
+        next(batches)
+
+
+def test_everything_arrives_on_the_gpu(cuda):
+    samples = [{"image": noise(3, 30 + side, 40), "mask": noise(30 + side, 40), "label": side} for side in range(16)]
+    loader = DataLoader(samples, 4, collate_fn=collate, pin_memory=True)
+    got, want = (list(augtta.wrap(loader, Pipeline.load("standard", seed=0), device)) for device in (cuda, "cpu"))
+    assert all(batch["image"].is_cuda and batch["mask"][0].is_cuda and batch["label"].is_cuda for batch in got)
+    torch.testing.assert_close(got, want, check_device=False, atol=1e-3, rtol=0)

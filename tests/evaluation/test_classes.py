@@ -1,0 +1,65 @@
+import pytest
+
+from augtta.evaluation.classes import Head, imagenet_head, match_classes, read_classes
+
+IMAGENET = imagenet_head()
+TWELVE = [str(number) for number in range(12)]
+
+
+def match(names, head, numbered=False):
+    names = names if numbered else sorted(names)
+    found, _ = match_classes(names, range(len(names)), head, numbered)
+    return {names[index]: output for index, output in found.items()}
+
+
+def test_ids_names_and_numbers():
+    assert match(["n03888257", "n01440764-tench"], IMAGENET) == {"n03888257": 701, "n01440764-tench": 0}
+    assert match(["Golf_Ball", "Tinca tinca", "cardigan", "Cardigan"], IMAGENET) == {
+        "Golf_Ball": 574,
+        "Tinca tinca": 0,
+        "cardigan": 474,
+        "Cardigan": 264,
+    }
+    assert match([str(number) for number in range(1000)], IMAGENET)["100"] == 100
+
+
+def test_a_head_of_ones_own():
+    assert match(["b", "a"], Head(2)) == {"a": 0, "b": 1}
+    assert match(["1", "2", "3"], Head(3)) == {"1": 0, "2": 1, "3": 2}
+    assert match([f"{number:02}" for number in range(12)], Head(12))["10"] == 10
+    assert match(TWELVE, Head.named(sorted(TWELVE), exact=True))["10"] == 2
+    assert match(TWELVE, Head(12), numbered=True)["10"] == 10
+    assert match(["n03888257"], Head(1000)) == {"n03888257": 701}
+
+
+@pytest.mark.parametrize(
+    ("names", "head", "message"),
+    [
+        (TWELVE, Head(12), "as text they sort 0, 1, 10, 11.*--classes"),
+        (["0", "3"], Head(12), "--classes"),
+        (["a", "b"], Head(3), "--classes"),
+        (["tench", "goldfisch"], IMAGENET, "Did you mean goldfish"),
+        (["crane"], IMAGENET, "n02012849.*n03126707"),
+        (["1", "1000"], IMAGENET, "numbered 0 to 999"),
+        (["cats", "dog"], Head.named(["dog", "cat"]), "'cats'"),
+        (["x", "y"], Head.named(["a", "b"], exact=True), "match none"),
+        (["0", "1"], Head.named(["1", "2"], exact=True), "'0'"),
+    ],
+)
+def test_what_cannot_be_matched_is_refused(names, head, message):
+    with pytest.raises(ValueError, match=message):
+        match(names, head)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", "n01440764 tench, Tinca tinca\n\ncat"),
+        ("a.json", '["tench", "cat"]'),
+        ("a.json", '{"cat": 1, "tench": 0}'),
+        ("a.json", '{"1": "cat", "0": ["n01440764", "tench"]}'),
+    ],
+)
+def test_lists_of_names(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert match(["cat", "tench"], read_classes(str(tmp_path / name), 2)) == {"tench": 0, "cat": 1}

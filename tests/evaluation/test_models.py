@@ -1,0 +1,100 @@
+import argparse
+import os
+
+import pytest
+import safetensors.torch
+import timm
+import torch
+import torchvision
+
+import augtta
+from augtta.evaluation.demo import demo_source
+from augtta.evaluation.models import head_of
+
+
+def prefixed(prefix, state):
+    return {prefix + key: value for key, value in state.items()}
+
+
+@pytest.fixture(scope="module")
+def state():
+    return timm.create_model("test_resnet", num_classes=7).state_dict()
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda s: s,
+        lambda s: prefixed("module.", s),
+        lambda s: prefixed("module._orig_mod.", s),
+        lambda s: {
+            "epoch": 3,
+            "state_dict": {k: v * 0 for k, v in s.items()},
+            "state_dict_ema": s,
+            "args": argparse.Namespace(lr=1),
+        },
+        lambda s: {
+            "state_dict": prefixed("net._orig_mod.", s) | {"loss.weight": torch.ones(7)},
+            "pytorch-lightning_version": "2",
+        },
+        lambda s: {"model": s, "optimizer": {}},
+    ],
+    ids=["plain", "ddp", "compiled", "timm", "lightning", "torchvision"],
+)
+def test_checkpoints_as_scripts_save_them(tmp_path, state, saved):
+    torch.save(saved(state), tmp_path / "own.pth.tar")
+    torch.testing.assert_close(augtta.load_model("test_resnet", tmp_path / "own.pth.tar").state_dict(), state)
+
+
+def test_safetensors_and_a_grey_model(tmp_path):
+    state = timm.create_model("test_resnet", num_classes=4, in_chans=1).state_dict()
+    safetensors.torch.save_file(state, tmp_path / "own.safetensors")
+    torch.testing.assert_close(augtta.load_model("test_resnet", tmp_path / "own.safetensors").state_dict(), state)
+
+
+def test_a_torchvision_model_carries_its_transform(tmp_path):
+    torch.save(torchvision.models.squeezenet1_1(num_classes=5).state_dict(), tmp_path / "own.pt")
+    tta = augtta.TTA(augtta.load_model("squeezenet1_1", tmp_path / "own.pt"), "center")
+    assert str(tta.preprocessing) == "size 224×224, resize 256, bilinear, mean 0.485 0.456 0.406, std 0.229 0.224 0.225"
+    assert tta(torch.rand(3, 50, 50)).shape == (5,)
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        (lambda s: {k: v for k, v in s.items() if k != "bn1.bias"}, "lacks 1 weights, such as bn1.bias"),
+        (lambda s: s | {"extra": torch.ones(1)}, "no place for 1 weights"),
+        (lambda s: prefixed("backbone.", s) | {"head.weight": torch.ones(2, 7)}, "head.weight"),
+        (lambda s: prefixed("student.", s) | prefixed("teacher.", s), "more than once"),
+        (lambda s: s | {"bn1.bias": torch.ones(2, 2)}, "bn1.bias is"),
+        (lambda s: torch.nn.Linear(1, 1), "would run code"),
+        (lambda s: [1, 2], "holds no state dict"),
+    ],
+)
+def test_loading_is_strict(tmp_path, state, saved, message):
+    torch.save(saved(state), tmp_path / "own.pt")
+    with pytest.raises(ValueError, match=message):
+        augtta.load_model("test_resnet", tmp_path / "own.pt")
+
+
+def test_a_checkpoint_runs_no_code(tmp_path):
+    class Maker:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    torch.save({"state_dict": Maker()}, tmp_path / "own.pt")
+    with pytest.raises(ValueError, match="Cannot load"):
+        augtta.load_model("test_resnet", tmp_path / "own.pt")
+    assert not (tmp_path / "made").exists()
+
+
+def test_a_hugging_face_model_gets_its_processors_transform():
+    transformers = pytest.importorskip("transformers")
+    model, image = augtta.load_model("microsoft/resnet-50"), augtta.read_image(demo_source().images[1])
+    with torch.no_grad():
+        want = model(
+            **transformers.AutoImageProcessor.from_pretrained("microsoft/resnet-50")(image, return_tensors="pt")
+        ).logits.softmax(1)[0]
+    got = augtta.TTA(model, "center")(image)
+    torch.testing.assert_close(got, want, atol=0.02, rtol=0)
+    assert head_of(model, 1000).names[got.argmax()] == "espresso"

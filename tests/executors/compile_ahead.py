@@ -1,0 +1,69 @@
+"""Compile every kernel launch of some pipelines for one GPU architecture, with no GPU. Run by test_cuda."""
+
+import json
+import sys
+
+import kornia.augmentation as K
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, make_backend
+from triton.runtime.jit import create_function_from_signature
+
+import augtta
+from augtta import executors
+from augtta.executors import cuda
+
+TARGET = GPUTarget("cuda", int(sys.argv[1]), 32)
+compiled, launches = {}, []
+
+
+class Compiling:
+    """Stands in for a kernel, and specialises each launch as Triton's own launcher does."""
+
+    def __init__(self, kernel):
+        self.kernel, self.bind = (
+            kernel,
+            create_function_from_signature(kernel.signature, kernel.params, make_backend(TARGET)),
+        )
+
+    def __getitem__(self, grid):
+        return self.launch
+
+    def launch(self, *args):
+        bound, specialisation, options = self.bind(*args)
+        key = self.kernel.__name__, str(specialisation)
+        launches.append(key)
+        if key not in compiled:
+            _, signature, constants, attributes = self.kernel._pack_args(
+                make_backend(TARGET), {}, bound, specialisation, options
+            )
+            compiled[key] = triton.compile(ASTSource(self.kernel, signature, constants, attributes), target=TARGET)
+
+
+for name in ("resample", "resume", "measure"):
+    setattr(cuda.kernels, name, Compiling(getattr(cuda.kernels, name)))
+executors._load = lambda backend: lambda images, run: cuda._launch(images, run, images.device)
+
+
+def photos(count, height, width):
+    return torch.zeros(count * 3 * height * width + count, dtype=torch.uint8)[count:].view(count, 3, height, width)
+
+
+heavy, counts = augtta.Pipeline.load("heavy", dtype=torch.bfloat16, channels_last=True), []
+for batch in [photos(2, 50, 60), photos(1, 64, 16), photos(16, 31, 17), [photos(1, 9, 9)[0], photos(1, 40, 7)[0]]]:
+    launches.clear()
+    heavy(batch)
+    counts.append([len(launches), len(compiled)])
+
+augtta.Pipeline.load("standard")(photos(2, 50, 60))
+augtta.Pipeline(K.RandomEqualize(p=1), K.RandomGaussianBlur(5, (1, 2), p=1), dtype=torch.float16)(
+    torch.zeros(2, 1, 9, 9, dtype=torch.uint16)
+)
+augtta.Pipeline(augtta.LensDistortion(resample="bicubic", p=1), antialias=False)(torch.zeros(2, 5, 9, 9))
+augtta.Pipeline(K.Resize(5, resample="bicubic"))(
+    {"image": photos(2, 9, 9), "mask": torch.zeros(2, 9, 9, dtype=torch.int64)}
+)
+print(
+    json.dumps({"counts": counts, "binaries": [[key[0], len(kernel.asm["cubin"])] for key, kernel in compiled.items()]})
+)

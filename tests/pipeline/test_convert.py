@@ -1,0 +1,252 @@
+"""Converted pipelines against their source libraries."""
+
+import albumentations as A
+import cv2
+import kornia.augmentation as K
+import numpy as np
+import pytest
+import torch
+from albumentations.pytorch import ToTensorV2
+from scipy import stats
+from torchvision import transforms as v1
+from torchvision import tv_tensors
+from torchvision.transforms import v2
+
+from augtta import Pipeline
+from tests.pipeline.cases import name
+
+pytestmark = pytest.mark.filterwarnings("ignore:ShiftScaleRotate", "ignore:The transform `ToTensor")
+LINEAR = v2.InterpolationMode.BILINEAR
+COARSE = torch.rand(1, 3, 5, 6, generator=torch.Generator().manual_seed(0))
+IMAGE = (torch.nn.functional.interpolate(COARSE, (45, 54), mode="bicubic")[0].clamp(0.1, 0.9) * 255).byte()
+ARRAY = IMAGE.permute(1, 2, 0).contiguous().numpy()
+
+
+def fused(source, **options):
+    pipeline = Pipeline.convert(source, seed=0, **options)
+    assert "image by image" not in pipeline.explain()
+    assert "runs in Kornia" not in pipeline.explain()
+    return pipeline
+
+
+def fixed_torchvision(t):
+    return [
+        t.Resize(30),
+        t.Resize((20, 70), t.InterpolationMode.BICUBIC),
+        t.CenterCrop((20, 31)),
+        t.CenterCrop(60),
+        t.Pad((1, 2, 3, 4), 128),
+        *(t.Pad((3, 5), padding_mode=mode) for mode in ("edge", "reflect", "symmetric")),
+        t.RandomCrop((51, 58), (1, 2, 3, 4), fill=64),
+        t.RandomHorizontalFlip(1),
+        t.RandomVerticalFlip(1),
+        t.RandomRotation((20, 20), LINEAR, fill=100),
+        t.RandomAffine((20, 20), None, (0.9, 0.9), (10, 10, -5, -5), LINEAR),
+        t.ColorJitter(brightness=(1.3, 1.3)),
+        t.ColorJitter(contrast=(0.6, 0.6)),
+        t.ColorJitter(saturation=(1.5, 1.5)),
+        t.ColorJitter(hue=(0.2, 0.2)),
+        t.Grayscale(3),
+        t.RandomInvert(1),
+        t.RandomPosterize(3, 1),
+        t.RandomSolarize(128, 1),
+        t.RandomAdjustSharpness(2, 1),
+        t.RandomAutocontrast(1),
+        t.RandomEqualize(1),
+        t.GaussianBlur((3, 9), 2.0),
+    ]
+
+
+@pytest.mark.parametrize("op", fixed_torchvision(v1) + fixed_torchvision(v2), ids=name)
+def test_torchvision_pixels(op):
+    want, got = op(IMAGE), fused(v2.Compose([op]), antialias="Affine" not in name(op))(IMAGE) * 255
+    assert got.shape == want.shape
+    error = (got - want).abs()
+    assert error.median() <= 1  # the source rounds to uint8
+    assert error.quantile(0.9 if "Rotation" in name(op) or "Affine" in name(op) else 1) <= 1.5  # it blends fill twice
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        A.Resize(30, 70),
+        A.Resize(60, 70, cv2.INTER_CUBIC),
+        A.LongestMaxSize(36),
+        A.SmallestMaxSize(30),
+        A.CenterCrop(20, 31),
+        A.CenterCrop(50, 31, pad_if_needed=True, fill=50),
+        *(A.PadIfNeeded(60, 61, border_mode=mode, fill=(10, 20, 30)) for mode in (0, 1, 2, 4)),
+        A.PadIfNeeded(None, None, 32, 16, "top_left"),
+        A.HorizontalFlip(p=1),
+        A.VerticalFlip(p=1),
+        A.Transpose(p=1),
+        *(A.Rotate((25, 25), border_mode=mode, fill=90, p=1) for mode in (0, 1, 2, 4)),
+        A.Affine(
+            {"x": (0.8, 0.8), "y": (1.2, 1.2)},
+            None,
+            {"x": (3, 3), "y": (-4, -4)},
+            (20, 20),
+            {"x": (10, 10), "y": (-5, -5)},
+            p=1,
+        ),
+        A.RandomBrightnessContrast((-0.3, -0.3), (0.6, 0.6), p=1),
+        A.RandomGamma((150, 150), p=1),
+        A.RGBShift((20, 20), (-30, -30), (5, 5), p=1),
+        A.ColorJitter((1, 1), (0.7, 0.7), (1, 1), (0, 0), p=1),
+        A.ToGray(p=1),
+        A.InvertImg(p=1),
+        A.Solarize((0.4, 0.4), p=1),
+        A.Posterize(3, p=1),
+        A.GaussianBlur((7, 7), (1.5, 1.5), p=1),
+        A.GaussianBlur(0, (1.5, 1.5), p=1),
+    ],
+    ids=name,
+)
+def test_albumentations_pixels(op):
+    want, got = op(image=ARRAY)["image"], fused(A.Compose([op]), antialias=False)(ARRAY).permute(1, 2, 0).numpy() * 255
+    assert got.shape == want.shape
+    assert np.abs(got - want).max() <= 1.5
+
+
+def test_albumentations_hsv():
+    op = A.HueSaturationValue((20, 20), (-40, -40), (15, 15), p=1)
+    error = np.abs(fused(op)(ARRAY).permute(1, 2, 0).numpy() * 255 - op(image=ARRAY)["image"])
+    assert error.mean() < 1  # OpenCV's 8-bit hue has steps of two degrees
+
+
+def assert_same_distribution(ours, theirs):
+    """Compare the mean, and two places, of many results."""
+    for feature in (lambda x: x.mean((1, 2, 3)), lambda x: x[:, 0, 3, 4], lambda x: x[:, 2, 12, 11]):
+        a, b = feature(ours * 255).numpy(), feature(theirs.float()).numpy()
+        # One-sided tests with a level of slack, since the source rounds to uint8.
+        assert stats.ks_2samp(a + 1.5, b, alternative="greater").pvalue > 1e-4
+        assert stats.ks_2samp(a - 1.5, b, alternative="less").pvalue > 1e-4
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        v2.RandomResizedCrop(20, (0.2, 0.9)),
+        v2.RandomCrop(50, 2, pad_if_needed=True),
+        v2.RandomHorizontalFlip(0.2),
+        v2.RandomRotation((0, 40), LINEAR),
+        v2.RandomAffine(10, (0.3, 0.1), (0.7, 1.1), 20, LINEAR),
+        v2.RandomPerspective(0.4, 0.7),
+        v2.ColorJitter(0.4, 0.4, 0.4, 0.1),
+        v2.RandomGrayscale(0.3),
+        v2.RandomErasing(0.8, value=200),
+        v2.RandomChannelPermutation(),
+        v2.GaussianNoise(0.1, 0.2),
+        v2.RandomApply([v2.RandomInvert(0.5), v2.RandomVerticalFlip(1)], 0.6),
+        v2.RandomChoice([v2.RandomInvert(1), v2.Identity()], [3, 1]),
+        v2.RandomOrder([v2.RandomInvert(1), v2.ColorJitter((0.5, 0.5))]),
+        v2.RandAugment(),
+        v2.TrivialAugmentWide(fill=128),
+        v2.AugMix(),
+    ],
+    ids=name,
+)
+def test_torchvision_distributions(op):
+    assert_same_distribution(fused(op)(IMAGE.expand(1000, -1, -1, -1)), torch.stack([op(IMAGE) for _ in range(600)]))
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        A.RandomResizedCrop((20, 20), (0.2, 0.9)),
+        A.RandomCrop(20, 20),
+        A.Sequential([A.CenterCrop(30, 30), A.RandomRotate90(p=0.7)], p=1),
+        A.Sequential([A.CenterCrop(30, 30), A.D4()], p=1),
+        A.ShiftScaleRotate(0.2, 0.3, 20, border_mode=cv2.BORDER_REFLECT_101),
+        A.RandomBrightnessContrast(0.3, 0.5),
+        A.HueSaturationValue(p=0.8),
+        A.ColorJitter(0.4, 0.4, 0.4, 0.1),
+        A.GaussNoise((0.05, 0.2), p=0.9),
+        A.GaussianBlur((3, 9), (1, 4)),
+        A.CoarseDropout((1, 6), (5, 20), (5, 20), 255, p=0.9),
+        A.ChannelShuffle(),
+        A.OneOf([A.InvertImg(p=0.3), A.VerticalFlip(p=0.1)], p=0.8),
+        A.SomeOf([A.InvertImg(p=0.5), A.VerticalFlip(p=1), A.ToGray(p=1)], 2, p=0.9),
+    ],
+    ids=name,
+)
+def test_albumentations_distributions(op):
+    compose = A.Compose([op, ToTensorV2()], seed=0)
+    theirs = torch.stack([compose(image=ARRAY)["image"] for _ in range(1000)])
+    assert_same_distribution(fused(compose, antialias=False)(IMAGE.expand(1000, -1, -1, -1)), theirs)
+
+
+STATISTICS = (0.4, 0.5, 0.6), (0.2, 0.3, 0.25)
+
+
+@pytest.mark.parametrize(
+    "compose",
+    [
+        v1.Compose([v1.Resize(32), v1.CenterCrop(28), v1.ToTensor(), v1.Normalize(*STATISTICS)]),
+        v2.Compose(
+            [
+                v2.ToImage(),
+                v2.Pad(2, 51),
+                v2.ToDtype(torch.float32, scale=True),
+                v2.Pad(2, 0.8),
+                v2.Normalize(*STATISTICS),
+            ]
+        ),
+        v1.Compose(
+            [v1.Lambda(lambda image: image.rotate(180)), v1.ToTensor(), v1.Normalize(*STATISTICS), lambda x: x * 2]
+        ),
+    ],
+)
+def test_whole_torchvision_pipelines(compose):
+    image = v2.functional.to_pil_image(IMAGE)
+    torch.testing.assert_close(
+        Pipeline.convert(compose)(image), compose(image).as_subclass(torch.Tensor), atol=1.5 / 255 / 0.2, rtol=0
+    )
+
+
+@pytest.mark.parametrize("kind", ["json", "yaml"])
+def test_a_saved_albumentations_file(tmp_path, kind):
+    compose = A.Compose([A.CenterCrop(30, 30), A.CLAHE((2, 2), p=1), A.Normalize(*STATISTICS), ToTensorV2()])
+    A.save(compose, tmp_path / f"saved.{kind}", kind)
+    pipeline = Pipeline.convert(tmp_path / f"saved.{kind}")
+    assert "CLAHE       image by image in albumentations" in pipeline.explain()
+    torch.testing.assert_close(pipeline(ARRAY), compose(image=ARRAY)["image"], atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("source", [A.Compose([A.MotionBlur(p=0.5)]), v2.Compose([v2.RandomApply([v2.JPEG((5, 60))])])])
+def test_a_foreign_op_keeps_its_chance_and_follows_the_seed(source):
+    images, state = IMAGE.expand(60, -1, -1, -1), torch.get_rng_state()
+    out = Pipeline.convert(source, seed=0)({"image": images, "mask": images[:, 0]})["image"]
+    assert 15 < (out != images / 255).flatten(1).any(1).sum() < 45
+    assert len(torch.unique(out, dim=0)) > 10
+    assert torch.equal(out, Pipeline.convert(source, seed=0)(images))
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_foreign_op_that_moves_pixels_refuses_targets():
+    with pytest.raises(ValueError, match=r"^ElasticTransform: "):
+        Pipeline.convert(A.Compose([A.ElasticTransform(p=1)]))({"image": IMAGE, "mask": IMAGE[0]})
+
+
+def test_target_settings_carry_over():
+    batch = {"image": IMAGE, "mask": IMAGE[0] * 0}
+    for source in (A.Compose([A.PadIfNeeded(60, 60, fill_mask=255)]), v2.Pad(3, {tv_tensors.Mask: 255, "others": 0})):
+        assert Pipeline.convert(source)(batch)["mask"][0, 0] == 255
+    with pytest.raises(ValueError, match="takes coco boxes"):
+        Pipeline.convert(A.Compose([A.HorizontalFlip()], A.BboxParams("coco")))
+    with pytest.raises(ValueError, match="scale=True"):
+        Pipeline.convert(v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32)]))
+
+
+def test_differences_are_noted():
+    assert "Note: LongestMaxSize rounds the other side down" in Pipeline.convert(A.LongestMaxSize(30)).explain()
+
+
+def test_kornia_containers():
+    inner = K.ImageSequential(K.RandomInvert(p=1), K.RandomVerticalFlip(p=1), random_apply=1)
+    out = fused(K.AugmentationSequential(K.CenterCrop(20), inner))(IMAGE.expand(40, -1, -1, -1))
+    crop = IMAGE[:, 12:32, 17:37] / 255
+    assert {(torch.equal(image, 1 - crop), torch.equal(image, crop.flip(1))) for image in out} == {
+        (True, False),
+        (False, True),
+    }
