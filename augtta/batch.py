@@ -87,6 +87,14 @@ class ImageBatch:
         return ImageBatch(tuple(images), np.array(rows, np.int64), first.shape[0])
 
     @staticmethod
+    def join(batches: Sequence["ImageBatch"]) -> "ImageBatch":
+        """Batches of one kind, one after the other, without a copy."""
+        layout = np.concatenate([batch.layout for batch in batches])
+        firsts = np.cumsum([0, *(len(batch.buffers) for batch in batches[:-1])])
+        layout[:, BUFFER] += np.repeat(firsts, [len(batch) for batch in batches])
+        return ImageBatch(tuple(buffer for batch in batches for buffer in batch.buffers), layout, batches[0].channels)
+
+    @staticmethod
     def empty(
         sizes: np.ndarray, channels: int, allocate: Callable[[int], Tensor], channels_last: bool = False
     ) -> "ImageBatch":

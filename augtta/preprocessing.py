@@ -1,5 +1,6 @@
 """What a model expects of its input."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -104,6 +105,7 @@ def as_size(size: int | Sequence[int], name: str = "size") -> Size:
     return int(pair[0]), int(pair[1])
 
 
+@functools.lru_cache(maxsize=64)
 def normalising(mean: tuple[float, ...], std: tuple[float, ...]) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """The gain and the bias that normalise."""
     count = max(len(mean), len(std))

@@ -181,6 +181,34 @@ def contenders(ops: Any, tv: Any, albu: Any, images: Any, device: str) -> dict[s
     return field
 
 
+def with_targets(photos: list[Tensor], device: str) -> Iterator[tuple[str, dict[str, Callable[[], Any]]]]:
+    """The presets that are for masks and for boxes, with those."""
+    arrays, on_device = [photo.permute(1, 2, 0).numpy() for photo in photos], [photo.to(device) for photo in photos]
+    boxes = [
+        torch.tensor([0.1, 0.1, 0.5, 0.6]).add(torch.rand(8, 1) * 0.4) * torch.tensor([p.shape[2], p.shape[1]] * 2)
+        for p in photos
+    ]
+    masks, labels = [photo[0] // 32 for photo in photos], torch.arange(8)
+    for name, preset, items in [
+        ("segmentation, uint8 masks", "segmentation", {"mask": masks}),
+        ("segmentation, int64 masks", "segmentation", {"mask": [mask.long() for mask in masks]}),
+        ("detection, 8 boxes", "detection", {"boxes": boxes, "box_labels": [labels] * len(photos)}),
+    ]:
+        field = {"augtta": functools.partial(augtta.Pipeline.load(preset), {"image": on_device, **items})}
+        if device == "cpu":
+            steps = [*preset_peers()[preset][1], A.Normalize(MEAN, STD)]
+            compose = A.Compose(
+                steps, A.BboxParams("pascal_voc", ["labels"], min_visibility=0.25) if "boxes" in items else None
+            )
+            extras = [
+                {"bboxes": b.numpy(), "labels": labels.numpy()} if "boxes" in items else {"mask": m.numpy()}
+                for b, m in zip(boxes, masks, strict=True)
+            ]
+            samples = [{"image": array, **extra} for array, extra in zip(arrays, extras, strict=True)]
+            field["Albumentations"] = harness.each(lambda sample, compose=compose: compose(**sample), samples)
+        yield name, field
+
+
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--sides", type=int, nargs="*", default=[32, 224, 1024])
@@ -198,9 +226,12 @@ def main() -> None:
         )
 
     def row(name: str, ops: Any, tv: Any, albu: Any, images: Any) -> list[Any]:
-        times = harness.race(contenders(ops, tv, albu, images, options.device), options.seconds, options.device)
+        return timed(name, contenders(ops, tv, albu, images, options.device), len(images))
+
+    def timed(name: str, field: dict[str, Callable[[], Any]], count: int) -> list[Any]:
+        times = harness.race(field, options.seconds, options.device)
         fastest = min((time for peer, time in times.items() if peer != "augtta"), default=None)
-        cells = [times[peer] / len(images) * 1e6 if peer in times else "" for peer in names]
+        cells = [times[peer] / count * 1e6 if peer in times else "" for peer in names]
         return [name, *cells, f"{fastest / times['augtta']:.1f}×" if fastest else ""]
 
     def presets() -> Iterator[list[Any]]:
@@ -214,6 +245,9 @@ def main() -> None:
                     else [p.to(options.device) for p in photos]
                 )
                 yield row(name, augtta.Pipeline.load(name).ops, tv, albu, images)
+        for name, field in with_targets(photos, options.device):
+            if options.only in name:
+                yield timed(name, field, len(photos))
 
     header = ["", *names, "fastest peer / augtta"]
     harness.print_table("Presets, µs an image", header, presets())

@@ -7,7 +7,7 @@ import psutil
 import torch
 from torch import Tensor
 
-from augtta.batch import BUFFER, COLUMNS, HEIGHT, WIDTH, ImageBatch, copy_pixels
+from augtta.batch import BUFFER, COLUMNS, HEIGHT, OFFSET, WIDTH, ImageBatch, copy_pixels
 from augtta.ranks import ranks_on_host
 
 _FIRST_SLAB, _LARGEST_SLAB = 2**24, 2**30
@@ -67,7 +67,7 @@ class Cache:
             interleaved = image.stride(0) < image.stride(2)
             strides = (1, width * self._channels, self._channels) if interleaved else (height * width, width, 1)
             row, self._used = (len(self._slabs) - 1, self._used, height, width, *strides), self._used + image.numel()
-        copy = self._slabs[row[BUFFER]].as_strided(image.shape, strides, row[1])
+        copy = self._slabs[row[BUFFER]].as_strided(image.shape, strides, row[OFFSET])
         copy_pixels(copy, image)
         if not self._held[index]:  # two batches in flight can want the same image
             self._layout[index] = row
@@ -81,6 +81,16 @@ class Cache:
     def publish(self, indices: list[int]) -> None:
         """Mark images as held, once their copies are complete on the device."""
         self._held[indices] = self._layout[indices, HEIGHT] * self._layout[indices, WIDTH] > 0
+
+    def stage(self, indices: np.ndarray, pinned: bool) -> ImageBatch:
+        """Held images from RAM, copied end to end into one buffer, with next to no Python for each."""
+        layout, slabs = self._layout[indices], [slab.numpy() for slab in self._slabs]
+        lengths = layout[:, HEIGHT] * layout[:, WIDTH] * self._channels
+        buffer = torch.empty(int(lengths.sum()), dtype=torch.uint8, device="cpu", pin_memory=pinned)
+        places = zip(layout[:, BUFFER].tolist(), layout[:, OFFSET].tolist(), lengths.tolist(), strict=True)
+        np.concatenate([slabs[slab][start : start + length] for slab, start, length in places], out=buffer.numpy())
+        layout[:, BUFFER], layout[:, OFFSET] = 0, np.cumsum(lengths) - lengths
+        return ImageBatch((buffer,), layout, self._channels)
 
     def get(self, indices: np.ndarray) -> ImageBatch:
         """Held images, without a copy."""

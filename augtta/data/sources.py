@@ -95,7 +95,7 @@ def _labelled(images: Any, labels: Any) -> Source:
             indices = {name: index for index, name in enumerate(names)}
             return Source(images, torch.tensor([indices[label] for label in labels]), names)
         labels = [int(label) for label in labels]
-    values = labels if isinstance(labels, Tensor) else torch.tensor(np.asarray(labels))
+    values = labels.cpu() if isinstance(labels, Tensor) else torch.tensor(np.asarray(labels))
     if values.ndim != 1 or values.is_floating_point():
         return Source(images, values)
     return Source(

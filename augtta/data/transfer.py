@@ -2,12 +2,14 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from augtta.batch import ImageBatch
+
+T = TypeVar("T")
 
 
 def map_tensors(function: Callable[[Tensor | ImageBatch], Any], value: Any) -> Any:
@@ -39,7 +41,7 @@ def send(value: Any, device: torch.device) -> Any:
     return map_tensors(one, value)
 
 
-def adopt(value: Any) -> None:
+def adopt(value: T) -> T:
     """Tell the allocator that tensors which a side stream made are now in use on the current one."""
 
     def one(item: Tensor | ImageBatch) -> None:
@@ -49,6 +51,7 @@ def adopt(value: Any) -> None:
                 buffer.record_stream(stream)
 
     map_tensors(one, value)
+    return value
 
 
 @contextlib.contextmanager

@@ -25,7 +25,7 @@ BATCH_BYTES = 2**31
 """An image above its share of this is not decoded ahead, but when the pipeline comes to it."""
 
 _GPU_THREADS = 3
-_CPU_CHUNK, _GPU_CHUNK = 8, 64
+_CPU_CHUNK, _GPU_CHUNK, _SENT_CHUNK = 8, 64, 32
 _GPU_MOST_PIXELS = 2**22  # larger ones go to the CPU, so that a file's decoder does not depend on the batch size
 
 Outcome = Tensor | ImageError | tuple[int, int]
@@ -94,17 +94,25 @@ class Workers:
         """Start on the images ``source(index)``. The returned function waits for them."""
         cache = self._cache
         held = np.zeros(len(indices), bool) if cache is None else cache.holds(indices)
-        if cache is not None and cache.device == self._device and held.all():
-            return lambda: Decoded(cache.get(indices), {})
-        on_gpu = ~held & (np.floor((indices + 1) * self._gpu_share) > np.floor(indices * self._gpu_share))
         limit, parts = BATCH_BYTES // len(indices) // self._channels, []
+        if cache is not None and held.all():
+            if cache.device == self._device:
+                return lambda: Decoded(cache.get(indices), {})
+            if cache.get(indices).sizes.prod(1).max() <= limit:
+                sent = [self.run(functools.partial(self._send_cached, own)) for own in _chunks(indices, _SENT_CHUNK)]
+                return lambda: Decoded(adopt(ImageBatch.join([future.result() for future in sent])), {})
+        on_gpu = ~held & (np.floor((indices + 1) * self._gpu_share) > np.floor(indices * self._gpu_share))
         for chosen, length, gpu in ((on_gpu, _GPU_CHUNK, True), (~held & ~on_gpu, _CPU_CHUNK, False)):
             for rows in _chunks(np.flatnonzero(chosen), length):
                 task = functools.partial(self._decode, indices[rows].tolist(), source, limit, gpu)
                 parts.append((rows, self.run(task, self._gpu if gpu else self._cpu)))
-        for rows in _chunks(np.flatnonzero(held), _GPU_CHUNK // 2):
+        for rows in _chunks(np.flatnonzero(held), _SENT_CHUNK):
             parts.append((rows, self.run(functools.partial(self._recall, indices[rows], limit))))
         return lambda: self._collect(indices, source, parts)
+
+    def _send_cached(self, indices: np.ndarray) -> ImageBatch:
+        assert self._cache is not None
+        return self._cache.stage(indices, self._device.type == "cuda").to(self._device, non_blocking=True)
 
     def _recall(self, indices: np.ndarray, limit: int) -> Sequence[Outcome]:
         assert self._cache is not None

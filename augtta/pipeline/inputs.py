@@ -118,7 +118,7 @@ class Inputs:
         makers: dict[str | None, Callable[[], Target]] = {
             "image2": lambda: Pixels(value),
             "mask": lambda: Masks(value, self._options.mask_fill, device),
-            "instance_masks": lambda: Masks(value, 0, device),
+            "instance_masks": lambda: Masks(value, 0, device, stack=False),
             "boxes": lambda: Boxes(value),
             "keypoints": lambda: Keypoints(value, self._options.flip_pairs),
         }

@@ -79,9 +79,13 @@ class Pixels:
 
 
 class Masks:
-    """Masks of any dtype. Each plane is resampled as an image of its bytes, so no label is ever rounded."""
+    """Masks of any dtype. Each plane is resampled as an image of its bytes, so no label is ever rounded.
 
-    def __init__(self, masks: Any, fill: float, device: torch.device | None) -> None:
+    With ``stack``, a list comes back as one tensor if it can, as images do.
+    """
+
+    def __init__(self, masks: Any, fill: float, device: torch.device | None, stack: bool = True) -> None:
+        self._stack = stack
         self._given = masks if isinstance(masks, Tensor) else [as_mask(mask) for mask in masks]
         parts = [self._given] if isinstance(self._given, Tensor) else self._given
         if any(mask.ndim not in (2, 3) for mask in (self._given[:1] if isinstance(self._given, Tensor) else parts)):
@@ -100,6 +104,7 @@ class Masks:
                 [part.shape[:-2].numel() for part in parts],
             )
         self._owners = np.repeat(np.arange(len(self._counts)), self._counts)
+        self._carrier = _narrowest(parts, fill)
         self._fill = self._fill_bytes(fill)
         planes = [self._as_bytes(part) for part in parts if part.numel()]
         self._planes = None
@@ -111,7 +116,7 @@ class Masks:
             )
 
     def _fill_bytes(self, fill: float) -> tuple[float, ...]:
-        value = torch.tensor([fill], dtype=torch.float64).to(self._dtype)
+        value = torch.tensor([fill], dtype=torch.float64).to(self._carrier)
         if self._dtype == torch.bool:  # has no room for an ignore index
             return (0.0,)
         if not self._dtype.is_floating_point and value.item() != fill:
@@ -119,8 +124,15 @@ class Masks:
         return tuple((value.view(torch.uint8) / 255).tolist())
 
     def _as_bytes(self, masks: Tensor) -> Tensor:
-        flat = masks.as_subclass(Tensor).detach().to(self._device, non_blocking=True).contiguous().view(-1)
-        return flat.view(torch.uint8).view(-1, *masks.shape[-2:], self._dtype.itemsize).permute(0, 3, 1, 2)
+        flat = (
+            masks.as_subclass(Tensor)
+            .detach()
+            .to(self._carrier)
+            .to(self._device, non_blocking=True)
+            .contiguous()
+            .view(-1)
+        )
+        return flat.view(torch.uint8).view(-1, *masks.shape[-2:], self._carrier.itemsize).permute(0, 3, 1, 2)
 
     def overwrite(self, masks: Tensor) -> None:
         """Take new values, of the present shape."""
@@ -138,17 +150,29 @@ class Masks:
 
     def result(self, sizes: np.ndarray) -> Any:
         def values(planes: Tensor) -> Tensor:
-            return planes.movedim(-3, -1).reshape(-1).view(self._dtype)
+            return planes.movedim(-3, -1).reshape(-1).view(self._carrier).to(self._dtype)
 
         given = self._given
-        if isinstance(given, Tensor) and self._planes is not None and self._planes.uniform:
-            return as_given(values(self._planes.tensor()).view(*given.shape[:-2], *self.sizes[0]), given)
+        alike = isinstance(given, Tensor) or (self._stack and len({mask.shape[:-2] for mask in given}) == 1)
+        if alike and self._planes is not None and self._planes.uniform:
+            stacked = values(self._planes.tensor()).view(len(given), *given[0].shape[:-2], *self.sizes[0])
+            return as_given(stacked, given if isinstance(given, Tensor) else given[0])
         planes, masks = iter(self._planes or ()), []
         for mask, count, size in zip(given, self._counts, self.sizes.tolist(), strict=True):
             own = [values(next(planes)) for _ in range(count)]
             flat = own[0] if count == 1 else torch.cat([torch.empty(0, dtype=self._dtype, device=self._device), *own])
             masks.append(as_given(flat.view(*mask.shape[:-2], *size), mask))
         return masks
+
+
+def _narrowest(masks: Sequence[Tensor], fill: float) -> torch.dtype:
+    """The fewest bytes that hold the labels. On a GPU, finding out would cost more than it saves."""
+    if masks[0].dtype in (torch.int32, torch.int64) and all(mask.is_cpu for mask in masks):
+        ends = [fill, *(int(end) for mask in masks if mask.numel() for end in mask.aminmax())]
+        for dtype in (torch.uint8, torch.int16):
+            if torch.iinfo(dtype).min <= min(ends) and max(ends) <= torch.iinfo(dtype).max:
+                return dtype
+    return masks[0].dtype
 
 
 class _Shapes:

@@ -16,6 +16,7 @@ from torchvision.datasets import ImageFolder
 import augtta
 from augtta import ImageLoader, Pipeline
 from augtta.data import deferred, workers
+from augtta.data.cache import Cache
 from augtta.data.decoding import ImageError
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -68,6 +69,26 @@ def test_batches_do_not_depend_on_threads_or_the_cache(folder, options):
     loader = make(folder, **options)
     assert_same(epochs(loader), epochs(make(folder)))
     assert loader.cached_bytes <= options.get("cache_bytes", 2**24)
+
+
+def test_staging_cached_images_for_a_transfer():
+    images, cache = (
+        [torch.full((3, 4, 5), 7).byte(), torch.arange(54).byte().view(6, 3, 3).permute(2, 0, 1)],
+        Cache(2, 3, torch.device("cpu"), 999),
+    )
+    for index, image in enumerate(images):
+        cache.put(index, image)
+    staged = augtta.ImageBatch.join([cache.stage(np.array(indices), False) for indices in ([1, 0], [1])])
+    assert_same(list(staged), [images[1], images[0], images[1]])
+
+
+@pytest.mark.parametrize("options", [{}, *CACHES[:2]], ids=str)
+def test_batches_reach_another_device(folder, options):
+    want = epochs(ImageLoader(folder, batch_size=5, device="cpu"), 2)
+    for (images, labels), (same, _) in zip(
+        epochs(ImageLoader(folder, batch_size=5, device="meta", **options), 2), want, strict=True
+    ):
+        assert (images.device.type, labels.device.type, images.sizes.tolist()) == ("meta", "meta", same.sizes.tolist())
 
 
 def test_what_is_cached_is_not_decoded_again(folder, decodes):

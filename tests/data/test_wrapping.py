@@ -89,7 +89,7 @@ def test_collating_mixed_sizes_with_their_targets(workers):
     loader = DataLoader(samples, 3, collate_fn=collate, num_workers=workers)
     ((images, labels, targets, names),) = wrap(loader, K.PadTo((5, 5)), keys=("image", "mask"))
     assert np.array_equal((images * 255).round().permute(0, 2, 3, 1), [array[:5, :5] for array in arrays])
-    assert np.array_equal(torch.stack(labels), [array[:5, :5, 0] % 5 for array in arrays])
+    assert np.array_equal(labels.numpy(), [array[:5, :5, 0] % 5 for array in arrays])
     assert ([target["labels"].tolist() for target in targets], names) == ([[0, 1], [], [0]], ["2", "0", "1"])
 
 

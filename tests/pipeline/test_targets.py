@@ -120,6 +120,12 @@ def test_masks_hold_only_their_labels_and_the_fill(dtype, backend, device):
     assert set(out.unique().tolist()) == {*labels.tolist(), False if dtype == torch.bool else 255}
 
 
+@pytest.mark.parametrize(("label", "fill"), [(3, 255), (3, -100), (300, 0), (40000, 255), (255, 70000)])
+def test_int64_labels_of_any_size(label, fill):
+    out = Pipeline(augtta.Pad((1, 0)), mask_fill=fill)({"image": torch.rand(3, 1, 1), "mask": torch.tensor([[label]])})
+    assert (out["mask"].dtype, out["mask"].tolist()) == (torch.int64, [[fill, label, fill]])
+
+
 def flip(**options):
     return Pipeline(K.RandomHorizontalFlip(p=1), **options)
 

@@ -135,8 +135,10 @@ def _pick(
         for row in range(down.outputs):
             line = advance(image, channel * channel_stride + down.places[row])
             target, row_shown = advance(planes, (channel * down.outputs + row) * width), down.shown[row]
+            ahead = down.places[min(row + 1 + 1024 // width, down.outputs - 1)] - down.places[row]
             for left in range(0, width, LANES):
                 places, first = load(across.places, left), across.places[left]
+                prefetch(line, first + ahead)  # the processor does not foresee a flip
                 if not any_of(places != lanes() + first):
                     value = load(line, first)
                 elif not any_of(places != first - lanes()):

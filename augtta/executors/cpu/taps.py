@@ -190,7 +190,7 @@ def read_tone(row: Pointer) -> tuple[float, float, float]:
 def finish(value: Vector, shown: Vector, white: float, clip: bool, tone: tuple[float, float, float]) -> Vector:
     """Turn a weighted sum of source pixels into the value that is stored."""
     # Division keeps an untouched pixel exactly what dividing the input by white gives.
-    value = value / white if tone[GAIN] == 1 else value * (1 / white)
+    value = value / white if tone[GAIN] == 1 and white != 1 else value * (1 / white)
     if tone[FILL] != 0:
         value += (1 - shown) * tone[FILL]
     if clip:

@@ -11,7 +11,7 @@ from augtta.jit.simd import Pointer, advance, pointer
 
 def convert(planes: np.ndarray, table: np.ndarray, channels: int, channels_last: bool, out: Tensor) -> None:
     """Write the images that lie in ``planes`` to the flat ``out``."""
-    if channels_last:
+    if channels_last and (channels > 1 or out.dtype == torch.float32):
         interleaved = out.numpy() if out.dtype == torch.float32 else np.empty_like(planes)
         _interleave(planes, table, channels, interleaved)
         planes = interleaved
