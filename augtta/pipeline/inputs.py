@@ -117,7 +117,7 @@ class Inputs:
         device = None if self.bundle.images is None else self.bundle.images.device
         makers: dict[str | None, Callable[[], Target]] = {
             "image2": lambda: Pixels(value),
-            "mask": lambda: Masks(value, self._options.mask_fill, device),
+            "mask": lambda: Masks(value, self._options.mask_fill, device, stack=not self.single),
             "instance_masks": lambda: Masks(value, 0, device, stack=False),
             "boxes": lambda: Boxes(value),
             "keypoints": lambda: Keypoints(value, self._options.flip_pairs),

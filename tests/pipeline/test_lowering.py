@@ -44,7 +44,8 @@ def test_the_kornia_backend_runs_kornia(monkeypatch):
 
 
 def test_the_table_has_every_lowering():
-    assert set(_LOWERINGS) - {type(op) for op in CASES} == {augtta.MixUp, augtta.CutMix}  # see test_mixing
+    ours = {kind for kind, function in _LOWERINGS.items() if function.__module__.startswith("augtta.")}
+    assert ours - {type(op) for op in CASES} == {augtta.MixUp, augtta.CutMix}  # see test_mixing
 
 
 @pytest.mark.parametrize("channels", [1, 5])
