@@ -77,6 +77,8 @@ def _stem(path: str) -> str:
 def _number(text: str) -> str:
     """A whole number as a spreadsheet may have rewritten it, in its plain form."""
     whole = re.fullmatch(r"\+?(\d{1,18})(?:[.,]0{1,2})?", text)
+    if whole is None and re.fullmatch(r"\d(\.\d+)?[eE]\+0?\d", text) and float(text).is_integer():  # NumPy's savetxt
+        return str(int(float(text)))
     return str(int(whole[1])) if whole else text
 
 
@@ -121,7 +123,7 @@ def read_labels(path: Path, files: Sequence[str], column: str | None = None) -> 
 
     table = [(line, cells + [""] * (images + 1 - len(cells))) for line, cells in _rows(text, delimiter, path)]
     start = next(index for index, (_, cells) in enumerate(table) if find(cells[images]) is not None)
-    while start and (is_image(name := table[start - 1][1][images]) or _alike(name, table[start][1][images])):
+    while start and _is_data(table[start - 1][1], table[start:], images):
         start -= 1  # not a title, but a row whose image is missing
     header = table[start - 1][1] if start else []
     labels = _label_column(path, header, table[start:], images, column)
@@ -148,10 +150,25 @@ def read_labels(path: Path, files: Sequence[str], column: str | None = None) -> 
     return found
 
 
-def _alike(first: str, second: str) -> bool:
-    """Whether two ids have one pattern, as img_7 and img_12 do."""
-    patterns = {re.sub(r"[0-9a-f-]{8,}|\d+", "#", name) for name in (first, second)}
-    return len(patterns) == 1
+def _is_data(cells: list[str], below: list[Row], images: int) -> bool:
+    """Whether a row is like those below it: by its id's pattern, as img_7 is like img_12, or by its labels."""
+    name, others = cells[images], [cell for index, cell in enumerate(cells) if cell and index != images]
+    patterns = {re.sub(r"[0-9a-f-]{8,}|\d+", "#", text) for text in (name, below[0][1][images])}
+    seen = {cell for _, row in below[:_SAMPLED_LINES] for cell in row}
+    labelled = bool(name and others) and all(cell in seen or _number(cell).isdecimal() for cell in others)
+    return not any(cells == row for _, row in below) and (is_image(name) or len(patterns) == 1 or labelled)
+
+
+def check_spelling(names: Sequence[str], path: object) -> None:
+    """Raise if two labels differ only as two people would type one word. Single letters may differ by case."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        folded = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+        if len(folded) > 1 and spellings.setdefault(folded, name) != name:
+            raise ValueError(
+                f"{path} has the labels {spellings[folded]!r} and {name!r}. "
+                "Spell them alike, or list both in classes= if they are two classes."
+            )
 
 
 def _label_column(path: Path, header: list[str], rows: list[Row], images: int, wanted: str | None) -> int:

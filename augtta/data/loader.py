@@ -3,6 +3,7 @@
 import functools
 import logging
 import operator
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -15,6 +16,7 @@ from augtta.batch import ImageBatch
 from augtta.data.ahead import ahead
 from augtta.data.cache import Cache
 from augtta.data.decoding import ImageError
+from augtta.data.label_files import check_spelling
 from augtta.data.order import Order
 from augtta.data.sources import Classes, open_source
 from augtta.data.transfer import send
@@ -107,6 +109,8 @@ class ImageLoader:
             if not valid:
                 raise ValueError(f"{name} must be {expected}, got {value!r}.")
         self.dataset = open_source(data, labels, classes, label_column)
+        if classes is None and isinstance(labels, str | os.PathLike):
+            check_spelling(self.dataset.classes, labels)
         self.pipeline, self.batch_size, self.drop_last = pipeline, batch_size, drop_last
         self.skipped: dict[str, str] = {}
         """The files that this rank has left out, each with the reason."""

@@ -92,7 +92,10 @@ def test_label_files_as_people_save_them(flat, text):
     assert source.unlisted == 1
 
 
-@pytest.mark.parametrize("text", ["001.jpg 10\n002.JPEG 2", "id,label\n1,10.0\n2,2.0", "label;id\n10,0;1\n02;2"])
+@pytest.mark.parametrize(
+    "text",
+    ["001.jpg 10\n002.JPEG 2", "id,label\n1,10.0\n2,2.0", "label;id\n10,0;1\n02;2", "001 1.0e+01\n002 2.000e+00"],
+)
 def test_numbers_are_labels_as_they_stand(flat, text):
     assert flat(text).labels.tolist() == [10, 2]
 
@@ -107,6 +110,8 @@ def test_kaggles_imagenet_solution_and_a_chosen_column(flat):
     [
         ("image,label\n003.jpg,cat\n001.jpg,cat\n", r"csv:2: '003.jpg' is not among"),
         ("id,label\n003,cat\n001,cat\n", r"csv:2: '003' is not among"),
+        ("id,label\ngone,cat\n001,cat\n", r"csv:2: 'gone' is not among"),
+        ("gone,7\n001,3\n", r"csv:1: 'gone' is not among"),
         ("001.jpg,cat\n001.jpg,dog\n", "csv:2: .*both cat and dog"),
         ("001.jpg,cat\n002.JPEG,\n", "csv:2: .*no label"),
         ("id,genus,species\n001,a,b\n", "--label-column"),
@@ -119,6 +124,14 @@ def test_kaggles_imagenet_solution_and_a_chosen_column(flat):
 def test_label_files_that_cannot_be_trusted(flat, text, message):
     with pytest.raises(ValueError, match=message):
         flat(text)
+
+
+def test_two_spellings_of_a_label_do_not_become_two_classes(flat, tmp_path):
+    flat("001,cat\n002,Cat.")
+    with pytest.raises(ValueError, match=r"'Cat\.' and 'cat'"):
+        ImageLoader(tmp_path / "flat", labels=tmp_path / "labels.csv")
+    loader = ImageLoader(tmp_path / "flat", labels=tmp_path / "labels.csv", classes=["cat", "Cat."])
+    assert loader.dataset.labels.tolist() == [0, 1]
 
 
 def test_a_data_set_by_name(data, tmp_path, monkeypatch):

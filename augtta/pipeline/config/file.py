@@ -71,7 +71,7 @@ def load(
         raise ValueError(f"{str(source)!r} is neither a file nor a preset. {documents.suggest(str(source), presets())}")
     root = documents.read(path)
     top = root.entries("a setting of a pipeline", ["version", "ops", *_OPTIONS])
-    if "version" not in top or "ops" not in top:
+    if "ops" not in top or "version" not in top or top["version"].value() is None:
         raise root.error(f"a pipeline needs `version: {VERSION}` and a list `ops:`.")
     if (version := top["version"].value()) not in (VERSION, str(VERSION)):
         raise top["version"].error(

@@ -1,0 +1,127 @@
+"""Targets that are made of coordinates: boxes and keypoints."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision import tv_tensors
+from torchvision.transforms.v2.functional import convert_bounding_box_format
+
+from augtta.pipeline.targets.bundle import as_given
+from augtta.plan import shapes
+from augtta.plan.geometry import Geometry
+
+
+class _Shapes:
+    """Per-image tensors of coordinates, held on the host as one array."""
+
+    def __init__(self, given: Any) -> None:
+        self._given = [item if isinstance(item, Tensor) else torch.tensor(np.asarray(item)) for item in given]
+        self._owners = np.empty(0, np.int64)
+
+    def _join(self, parts: Sequence[Tensor]) -> np.ndarray:
+        self._owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        return torch.cat([part.as_subclass(Tensor).detach().double() for part in parts]).cpu().numpy()
+
+    def _split(self, joined: np.ndarray) -> list[Tensor]:
+        first = self._given[0]
+        dtype = (
+            first.dtype
+            if first.dtype == torch.float64 and all(item.dtype == first.dtype for item in self._given)
+            else torch.float32
+        )
+        whole = torch.from_numpy(joined).to(dtype).to(first.device, non_blocking=True)
+        return list(whole.split(np.bincount(self._owners, minlength=len(self._given)).tolist()))
+
+
+class Boxes(_Shapes):
+    """XYXY boxes. They travel as polygons, so that they stay tight through any number of ops."""
+
+    def __init__(self, boxes: Any) -> None:
+        super().__init__(boxes)
+        if any(item.numel() and (item.ndim != 2 or item.shape[1] != 4) for item in self._given):
+            raise ValueError(f"boxes must be (N,4) for each image, got {[tuple(item.shape) for item in self._given]}")
+        xyxy = self._join([self._convert(item.reshape(-1, 4), item, to_xyxy=True) for item in self._given])
+        if not np.isfinite(xyxy).all() or (xyxy[:, 2:] < xyxy[:, :2]).any():
+            raise ValueError("boxes must be finite pixel coordinates (x1, y1, x2, y2) with x1 <= x2 and y1 <= y2")
+        if len(xyxy) and xyxy.max() <= 1 and (xyxy % 1).any():
+            raise ValueError("all boxes lie within the first pixel; give them in pixels, not as shares of the image")
+        self._polygons, self._shares = xyxy[:, [[0, 1], [2, 1], [2, 3], [0, 3]]], np.ones(len(xyxy))
+
+    @staticmethod
+    def _convert(boxes: Tensor, given: Tensor, to_xyxy: bool) -> Tensor:
+        if not isinstance(given, tv_tensors.BoundingBoxes):
+            return boxes
+        formats = (given.format, tv_tensors.BoundingBoxFormat.XYXY)
+        plain = boxes.as_subclass(Tensor)
+        return convert_bounding_box_format(
+            plain.double() if to_xyxy else plain, *(formats if to_xyxy else formats[::-1])
+        )
+
+    def move(self, geometry: Geometry, backend: str) -> None:
+        if len(self._owners):
+            self._polygons, shares = shapes.move_polygons(geometry, self._polygons, self._owners)
+            self._shares = self._shares * shares
+
+    def restore(self, geometry: Geometry, source_sizes: np.ndarray, backend: str) -> None:
+        if len(self._owners):
+            self._polygons = shapes.restore_polygons(geometry, self._polygons, self._owners)
+
+    def kept(self, min_visibility: float) -> list[np.ndarray]:
+        """For each image, flags for the boxes of which something, and at least this share, is still shown."""
+        flags = (self._shares > 1e-9) & (self._shares >= min_visibility - 1e-9)
+        return [flags[self._owners == index] for index in range(len(self._given))]
+
+    def result(self, sizes: np.ndarray) -> list[Tensor]:
+        xyxy = np.hstack([self._polygons.min(1), self._polygons.max(1)]).clip(0, np.tile(sizes[self._owners, ::-1], 2))
+        parts = zip(self._split(xyxy), self._given, sizes.tolist(), strict=True)
+        return [
+            as_given(self._convert(part, given, to_xyxy=False), given, canvas_size=tuple(size))
+            for part, given, size in parts
+        ]
+
+
+class Keypoints(_Shapes):
+    """(N,K,2) points, or (N,K,3) with a visibility that becomes 0 when a point leaves the picture."""
+
+    def __init__(self, points: Any, flip_pairs: Sequence[Sequence[int]]) -> None:
+        super().__init__(points)
+        widths = {item.shape[-1] for item in self._given if item.numel()} or {2}
+        if widths not in ({2}, {3}):
+            raise ValueError(
+                "keypoints must be (N,K,2) or (N,K,3) for each image, got "
+                f"{[tuple(item.shape) for item in self._given]}"
+            )
+        width = widths.pop()
+        self._points = self._join([item.reshape(-1, width) for item in self._given])
+        self._mirrored, self._pairs = np.zeros(len(self._given), bool), np.array(flip_pairs, np.int64).reshape(-1, 2)
+        fewest = min((item.shape[-2] for item in self._given if item.numel()), default=np.inf)
+        if self._pairs.max(initial=-1) >= fewest:
+            raise ValueError(f"flip_pairs names keypoint {self._pairs.max()}, but an object has only {fewest}")
+
+    def move(self, geometry: Geometry, backend: str) -> None:
+        self._mirrored ^= shapes.mirrors(geometry)
+        if len(self._owners):
+            moved, shown = shapes.move_points(geometry, self._points[:, None, :2], self._owners)
+            self._points = np.hstack([moved[:, 0], self._points[:, 2:] * shown])
+
+    def restore(self, geometry: Geometry, source_sizes: np.ndarray, backend: str) -> None:
+        self._mirrored ^= shapes.mirrors(geometry)
+        if len(self._owners):
+            moved = shapes.restore_points(geometry, self._points[:, None, :2], self._owners)
+            self._points = np.hstack([moved[:, 0], self._points[:, 2:]])
+
+    def result(self, sizes: np.ndarray) -> list[Tensor]:
+        results = []
+        for part, given, mirrored, size in zip(
+            self._split(self._points), self._given, self._mirrored, sizes.tolist(), strict=True
+        ):
+            points = part.view(given.shape)
+            if mirrored and len(self._pairs) and points.numel():
+                order = np.arange(points.shape[-2])
+                order[self._pairs] = self._pairs[:, ::-1]
+                points = points[..., order, :]
+            results.append(as_given(points, given, canvas_size=tuple(size)))
+        return results
