@@ -205,7 +205,7 @@ class ImageBatch:
     def pin_memory(self) -> "ImageBatch":
         """The batch in page-locked memory. DataLoader calls this under ``pin_memory=True``."""
         if self.stacked or self.packed:
-            return self._map(Tensor.pin_memory)
+            return self._map(pinned)
         return self.pack(lambda count: torch.empty(count, dtype=self.dtype, device="cpu", pin_memory=True))
 
     def float(self) -> "ImageBatch":
@@ -224,6 +224,11 @@ class ImageBatch:
 def all_equal(sizes: np.ndarray) -> bool:
     """Whether all rows are the same. Comparing bytes takes a fraction of NumPy's time at these lengths."""
     return sizes.tobytes() == sizes[0].tobytes() * len(sizes)
+
+
+def pinned(tensor: Tensor) -> Tensor:
+    """In page-locked memory. Pinning keeps strides, which fails for an expanded tensor."""
+    return (tensor.contiguous() if 0 in tensor.stride() else tensor).pin_memory()
 
 
 def copy_pixels(target: Tensor, source: Tensor) -> None:

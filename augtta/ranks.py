@@ -1,6 +1,7 @@
 """Where this process stands among those of a distributed job, and which device is its own."""
 
 import os
+import re
 
 import torch
 from torch import distributed
@@ -16,9 +17,13 @@ def world() -> tuple[int, int]:
 
 
 def ranks_on_host() -> int:
-    """How many ranks share this host. Lightning does not say, but runs one for each GPU."""
+    """How many ranks share this host. Where no launcher says, one for each GPU, or else all of them."""
     size = world()[1]
-    return min(size, int(os.environ.get("LOCAL_WORLD_SIZE", torch.cuda.device_count() or size)))
+    told = re.match(r"\d+", os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("SLURM_NTASKS_PER_NODE", ""))
+    if told and "LOCAL_WORLD_SIZE" in os.environ:
+        return min(size, int(told[0]))
+    gpus = torch.cuda.device_count()
+    return min(size, max(int(told[0]), gpus) if told else gpus if gpus > 1 else size)
 
 
 def resolve_device(device: Device) -> torch.device:
@@ -34,5 +39,7 @@ def resolve_device(device: Device) -> torch.device:
         raise ValueError(f"There is no device {chosen}: PyTorch finds {count} of that type.")
     if chosen.type != "cuda" or chosen.index is not None:
         return chosen
-    local = int(os.environ.get("LOCAL_RANK", "0")) % count if world()[1] > 1 else 0
-    return torch.device("cuda", torch.cuda.current_device() or local)
+    index = torch.cuda.current_device()
+    if index == 0 and world()[1] > 1 and not torch.cuda.memory_allocated(0):  # nobody has chosen it
+        index = int(os.environ.get("LOCAL_RANK", "0")) % count
+    return torch.device("cuda", index)

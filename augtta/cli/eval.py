@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 from augtta.cli.options import extent, floats, one_of
-from augtta.files import replacing
+from augtta.files import check_writable, replacing
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -102,6 +102,7 @@ def evaluate(
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
+    from augtta.data.folders import is_image
     from augtta.data.sources import open_source
     from augtta.evaluation.demo import demo_source
     from augtta.evaluation.session import Evaluation, Request
@@ -129,8 +130,13 @@ def evaluate(
         skip_bad,
     )
 
+    if image := next((path for path in outputs.values() if is_image(path.name)), None):
+        raise typer.BadParameter(f"{image} is named like an image; the outputs are JSON and CSV.")
+
     with _joined() as (rank, ranks), contextlib.ExitStack() as stack:
-        drafts = {name: stack.enter_context(replacing(path)) for name, path in outputs.items() if rank == 0}
+        outputs = outputs if rank == 0 else {}
+        for path in outputs.values():
+            check_writable(path)
         console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=rank > 0)
         source = demo_source() if data is None else open_source(data, labels, label_column=label_column, split="test")
         evaluation = Evaluation(source, request)
@@ -146,8 +152,8 @@ def evaluate(
             task = progress.add_task("Evaluating", total=len(source))
             report = evaluation.run(probs is not None, lambda count: progress.advance(task, count * ranks))
         _print_results(console, report)
-        for name, draft in drafts.items():
-            getattr(report, f"write_{name}")(draft)
+        for name, path in outputs.items():  # all take their places together, or none does
+            getattr(report, f"write_{name}")(stack.enter_context(replacing(path)))
     if data is None:
         console.print(
             "These few photos only show that it works. For your own, run: "

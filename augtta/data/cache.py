@@ -38,6 +38,7 @@ class Cache:
         self._layout, self._held = np.zeros((count, COLUMNS), np.int64), np.zeros(count, bool)
         self._slabs: list[Tensor] = []
         self._used, self._lock = 0, threading.Lock()
+        self._unpublished: dict[int, list[int]] = {}
         self._adopted: dict[torch.cuda.Stream, int] = {}
 
     @property
@@ -55,32 +56,39 @@ class Cache:
         return size[0] * size[1] * self._channels <= max(spare, self.budget - self.nbytes)
 
     def put(self, index: int, image: Tensor) -> Tensor | None:
-        """Copy an image in if it fits, and return the copy. It counts as held after `publish`."""
+        """Copy an image in, unless it is there or does not fit, and return the copy. `publish` makes it held."""
         _, height, width = image.shape
+        interleaved = image.stride(0) < image.stride(2)
+        strides = (1, width * self._channels, self._channels) if interleaved else (height * width, width, 1)
         with self._lock:
-            if not self.has_room((height, width)):
+            if self._layout[index, HEIGHT] or not self.has_room((height, width)):
                 return None
             if not self._slabs or self._used + image.numel() > len(self._slabs[-1]):
                 wanted = max(image.numel(), min(max(self.nbytes, _FIRST_SLAB), _LARGEST_SLAB))
                 self._slabs.append(self._allocate(min(wanted, self.budget - self.nbytes)))
                 self._used = 0
-            interleaved = image.stride(0) < image.stride(2)
-            strides = (1, width * self._channels, self._channels) if interleaved else (height * width, width, 1)
-            row, self._used = (len(self._slabs) - 1, self._used, height, width, *strides), self._used + image.numel()
-        copy = self._slabs[row[BUFFER]].as_strided(image.shape, strides, row[OFFSET])
+            self._layout[index] = len(self._slabs) - 1, self._used, height, width, *strides
+            copy = self._slabs[-1].as_strided(image.shape, strides, self._used)
+            self._used += image.numel()
         copy_pixels(copy, image)
-        if not self._held[index]:  # two batches in flight can want the same image
-            self._layout[index] = row
+        self._unpublished.setdefault(threading.get_ident(), []).append(index)
         return copy
 
     def _allocate(self, size: int) -> Tensor:
         if self.device.type == "cpu":
             return torch.from_numpy(np.empty(size, np.uint8))  # NumPy asks for huge pages
-        return torch.empty(size, dtype=torch.uint8, device=self.device)
+        slab = torch.empty(size, dtype=torch.uint8, device=self.device)
+        self._settle()  # this stream may still be using the block, and others are about to write to it
+        return slab
 
-    def publish(self, indices: list[int]) -> None:
-        """Mark images as held, once their copies are complete on the device."""
-        self._held[indices] = self._layout[indices, HEIGHT] * self._layout[indices, WIDTH] > 0
+    def _settle(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.current_stream(self.device).synchronize()
+
+    def publish(self) -> None:
+        """Wait for this thread's copies, and mark their images as held."""
+        self._settle()
+        self._held[self._unpublished.pop(threading.get_ident(), [])] = True
 
     def stage(self, indices: np.ndarray, pinned: bool) -> ImageBatch:
         """Held images from RAM, copied end to end into one buffer, with next to no Python for each."""

@@ -13,7 +13,6 @@ from torchvision import tv_tensors
 from augtta.batch import ImageBatch
 from augtta.data.transfer import rebuild
 from augtta.pipeline.roles import is_target
-from augtta.pipeline.targets import as_mask
 
 _PER_OBJECT = ("boxes", "box_labels", "keypoints", "instance_masks")
 
@@ -22,7 +21,8 @@ def collate(samples: Sequence[Any]) -> Any:
     """A DataLoader's ``collate_fn`` for images of any sizes, as tensors, PIL images, arrays or encoded bytes.
 
     A sample's image is the sample itself, its first item, or its item ``image``; these become one `ImageBatch`.
-    Other items are stacked where their shapes agree and listed where they do not.
+    Other items are stacked where their shapes agree and listed where they do not. Other PIL images are listed too,
+    since only their role says whether a palette holds colours or labels.
     """
     first = samples[0]
     if isinstance(first, Mapping):
@@ -35,17 +35,9 @@ def collate(samples: Sequence[Any]) -> Any:
 
 def _collate(items: Sequence[Any], key: Any) -> Any:
     first = items[0]
-    picture = isinstance(first, Image.Image)
-    if key == "image" and (
-        picture or getattr(first, "ndim", 0) == 3 or (isinstance(first, np.ndarray) and first.ndim == 2)
-    ):
-        images = ImageBatch.of(list(items))
+    if key == "image" and (isinstance(first, Image.Image) or getattr(first, "ndim", 0) in (2, 3)):
+        images = ImageBatch.of([item[None] if isinstance(item, Tensor) and item.ndim == 2 else item for item in items])
         return images.pack(lambda count: _allocate(count, images.dtype))
-    if picture:
-        # A palette or grey image may be a mask, whose values are labels. Colour ones wait for their role.
-        if any(item.mode not in ("1", "L", "P") and not item.mode.startswith("I") for item in items):
-            return list(items)
-        return _collate([as_mask(item) for item in items], key)
     if (
         key in _PER_OBJECT
         or first is None

@@ -1,7 +1,9 @@
 """One encoded image to pixels, as a viewer shows it."""
 
 import contextlib
+import functools
 import io
+import logging
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -101,6 +103,16 @@ def decode(file: Opened, channels: int = 3) -> Tensor:
     if len(pixels) > channels:
         return from_pillow(Image.fromarray(pixels.permute(1, 2, 0).numpy()).convert("L"))
     return pixels if len(pixels) == channels else pixels.repeat(channels, 1, 1)
+
+
+@functools.cache
+def gpu_decodes(device: torch.device) -> bool:
+    """Whether the device's JPEG decoder works at all, which a TorchCodec for another CUDA version's does not."""
+    Image.new("RGB", (16, 16)).save(probe := io.BytesIO(), "JPEG")
+    torch.cuda.synchronize(device)  # older decoders write to memory that queued kernels may still read
+    if not (works := decode_on_gpu([open_image(probe.getvalue())], 3, device)[0] is not None):
+        logging.getLogger("augtta").warning("TorchCodec cannot decode on %s, so the CPU decodes all files.", device)
+    return works
 
 
 def decode_on_gpu(files: list[Opened], channels: int, device: torch.device) -> list[Tensor | None]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -40,32 +41,38 @@ def read_text(path: Path) -> str:
 
 
 class _Finder:
-    """Finds an image by its relative path or its name, with or without the extension and leading zeros."""
+    """Finds an image by its path or its name, with or without the extension and leading zeros.
 
-    def __init__(self, files: Sequence[str]) -> None:
-        self._files = files
-        self._tables: list[dict[str, int]] = []  # made when first needed
+    A path from elsewhere must end in the image's own folder, so that the training set's table is not taken for
+    the validation set's.
+    """
 
     _SPELLINGS: tuple[Callable[[str], str], ...] = (
-        lambda path: path,
-        lambda path: _stem(path).casefold(),
+        lambda path: path.partition("/")[2],
+        lambda path: _stem(path).partition("/")[2].casefold(),
+        lambda path: "/".join(_stem(path).split("/")[-2:]).casefold(),
         lambda path: _stem(path).rpartition("/")[2].casefold(),
-        lambda path: _number(_stem(path).rpartition("/")[2]),
+        lambda path: _number(_stem(path).rpartition("/")[2]).lstrip("0"),
     )
+
+    def __init__(self, folder: str, files: Sequence[str]) -> None:
+        self._folder, self._files = folder, files
+        self._tables: list[dict[str, int]] = []  # made when first needed
 
     def _table(self, spelling: Callable[[str], str]) -> dict[str, int]:
         table: dict[str, int] = {}
         for index, file in enumerate(self._files):
-            key = spelling(unicodedata.normalize("NFC", file.replace("\\", "/")))
+            key = spelling(unicodedata.normalize("NFC", f"{self._folder}/{file}".replace("\\", "/")))
             table[key] = -1 if key in table else index
         return table
 
     def __call__(self, cell: str) -> int | None:
         """The image's index, -1 if several fit, or None."""
-        for level, spelling in enumerate(self._SPELLINGS):
+        cell = cell.replace("\\", "/").removeprefix("./")
+        for level, spelling in enumerate(self._SPELLINGS[: 3 if "/" in cell else None if cell else 0]):
             if level == len(self._tables):
                 self._tables.append(self._table(spelling))
-            if (found := self._tables[level].get(spelling(cell.replace("\\", "/")))) is not None:
+            if (found := self._tables[level].get(spelling(f"/{cell}"))) is not None:
                 return found
         return None
 
@@ -75,11 +82,15 @@ def _stem(path: str) -> str:
 
 
 def _number(text: str) -> str:
-    """A whole number as a spreadsheet may have rewritten it, in its plain form."""
-    whole = re.fullmatch(r"\+?(\d{1,18})(?:[.,]0{1,2})?", text)
-    if whole is None and re.fullmatch(r"\d(\.\d+)?[eE]\+0?\d", text) and float(text).is_integer():  # NumPy's savetxt
+    """A whole number without what a spreadsheet or NumPy added to it. Leading zeros may be part of a name."""
+    if re.fullmatch(r"-?\d(\.\d+)?[eE]\+0?\d", text) and float(text).is_integer():
         return str(int(float(text)))
-    return str(int(whole[1])) if whole else text
+    whole = re.fullmatch(r"\+?(-?\d+)(?:[.,]0{1,2})?", text)
+    return whole[1] if whole else text
+
+
+def _heading(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell).casefold()
 
 
 def _rows(text: str, delimiter: str, path: Path) -> list[Row]:
@@ -100,27 +111,33 @@ def _rows(text: str, delimiter: str, path: Path) -> list[Row]:
     return [(line, cells) for line, cells in stripped if any(cells) and not cells[0].startswith("# ")]
 
 
-def read_labels(path: Path, files: Sequence[str], column: str | None = None) -> dict[int, str]:
-    """The label of each listed image, by its index in ``files``.
+def _locate(path: Path, text: str, find: _Finder, example: str) -> tuple[str, int]:
+    """The delimiter, and the column of images.
 
-    The delimiter and the column of images are those under which the most cells name an image.
+    Where files are numbered, a column of labels or of row numbers names them too, so the header comes first.
     """
-    text, find = read_text(path), _Finder(files)
-    sample = "\n".join(text.split("\n", _SAMPLED_LINES)[:_SAMPLED_LINES])
-    scores = {}
+    sample, scores = "\n".join(text.split("\n", _SAMPLED_LINES)[:_SAMPLED_LINES]), {}
     for delimiter in ",;\t| ":
         rows = [cells for _, cells in _rows(sample, delimiter, path) if len(cells) > 1]
+        titles = list(itertools.takewhile(lambda cells: all(find(cell) is None for cell in cells), rows))
         for index in range(max(map(len, rows), default=0)):
-            column_cells = {row[index] for row in rows if index < len(row) and row[index]}
-            named = [cell for cell in column_cells if find(cell) is not None]
-            scores[delimiter, index] = len(named), sum(map(is_image, named)), delimiter != " "
-    if not scores or not max(scores.values())[0]:
+            named = [cell for cell in {row[index] for row in rows if index < len(row)} if find(cell) is not None]
+            heading = _heading(titles[-1][index]) if titles and index < len(titles[-1]) else None
+            if named:
+                likely = heading not in (*_LABEL_HEADINGS, "", "unnamed0", "index", "fold")
+                scores[delimiter, index] = likely, sum(map(is_image, named)), len(named), delimiter != " "
+    if not scores:
         raise ValueError(
-            f"{path} names none of the folder's images, such as {files[0]}. "
-            "Each line needs an image's name and its label."
+            f"{path} has no row with one of the folder's images, such as {example}, and a label. "
+            "A name with a folder in it must end in the image's own folder."
         )
-    delimiter, images = max(scores, key=scores.__getitem__)
+    return max(scores, key=scores.__getitem__)
 
+
+def read_labels(path: Path, root: Path, files: Sequence[str], column: str | None = None) -> dict[int, str]:
+    """The label of each listed image, by its index in ``files``, which are relative to ``root``."""
+    text, find = read_text(path), _Finder(root.absolute().name, files)
+    delimiter, images = _locate(path, text, find, files[0])
     table = [(line, cells + [""] * (images + 1 - len(cells))) for line, cells in _rows(text, delimiter, path)]
     start = next(index for index, (_, cells) in enumerate(table) if find(cells[images]) is not None)
     while start and _is_data(table[start - 1][1], table[start:], images):
@@ -164,7 +181,8 @@ def check_spelling(names: Sequence[str], path: object) -> None:
     spellings: dict[str, str] = {}
     for name in names:
         folded = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
-        if len(folded) > 1 and spellings.setdefault(folded, name) != name:
+        folded = folded.lstrip("0") if folded.isdecimal() else folded
+        if not (len(name) == 1 and name.isalpha()) and spellings.setdefault(folded, name) != name:
             raise ValueError(
                 f"{path} has the labels {spellings[folded]!r} and {name!r}. "
                 "Spell them alike, or list both in classes= if they are two classes."
@@ -172,9 +190,9 @@ def check_spelling(names: Sequence[str], path: object) -> None:
 
 
 def _label_column(path: Path, header: list[str], rows: list[Row], images: int, wanted: str | None) -> int:
-    headings = [re.sub(r"[\W_]", "", cell).casefold() for cell in header]
+    headings = [_heading(cell) for cell in header]
     if wanted is not None:
-        if (heading := re.sub(r"[\W_]", "", wanted).casefold()) not in headings:
+        if (heading := _heading(wanted)) not in headings:
             raise ValueError(f"{path} has no column {wanted!r}; its header is {header}.")
         return headings.index(heading)
     filled = {index for _, cells in rows for index, cell in enumerate(cells) if cell and index != images}

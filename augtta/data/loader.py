@@ -1,10 +1,11 @@
 """`ImageLoader`: from files or arrays to augmented batches on a device."""
 
+import contextlib
 import functools
 import logging
 import operator
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -26,13 +27,17 @@ from augtta.ranks import Device, resolve_device, world
 
 _log = logging.getLogger("augtta")
 
+_Read = tuple[ImageBatch | None, np.ndarray]
+
 
 @dataclass(frozen=True)
 class RawBatch:
-    """Decoded images on the device, and their indices in the data set."""
+    """Decoded images on the device, their indices in the data set, and where the loop stands."""
 
     images: ImageBatch
     indices: np.ndarray
+    epoch: int
+    step: int
 
 
 class ImageLoader:
@@ -111,6 +116,8 @@ class ImageLoader:
         self.dataset = open_source(data, labels, classes, label_column)
         if classes is None and isinstance(labels, str | os.PathLike):
             check_spelling(self.dataset.classes, labels)
+        if isinstance(self.dataset.images, Tensor) and channels == 1 != self.dataset.images.shape[1]:
+            raise ValueError("channels=1 is for files; images in memory keep their channels.")
         self.pipeline, self.batch_size, self.drop_last = pipeline, batch_size, drop_last
         self.skipped: dict[str, str] = {}
         """The files that this rank has left out, each with the reason."""
@@ -141,6 +148,8 @@ class ImageLoader:
         """The loader is its own sampler, so that ``loader.sampler.set_epoch`` works."""
         return self
 
+    batch_sampler = None  # Lightning reads it of whatever has a sampler
+
     def _place(self) -> tuple[int, int]:
         return world() if self._shard else (0, 1)
 
@@ -170,11 +179,12 @@ class ImageLoader:
         }
 
     def _shape(self) -> dict[str, int]:
-        return {"images": len(self.dataset), "batch_size": self.batch_size, "ranks": self._place()[1]}
+        order = {"shuffle": self._order.shuffle, "even": self._order.even, "ranks": self._place()[1]}
+        return {"images": len(self.dataset), "batch_size": self.batch_size, **order}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from there, with the batches that the saved loop would have got."""
-        if state.get("version") != 1 or len(state["pipeline_seeds"]) != len(self._views):
+        if state.get("version") != 1 or "step" not in state or len(state["pipeline_seeds"]) != len(self._views):
             raise ValueError(
                 f"The state is not that of an ImageLoader with {len(self._views)} pipelines, in format version 1."
             )
@@ -194,9 +204,11 @@ class ImageLoader:
             items: dict[str, Any] = {"image": batch.images}
             if labels is not None:
                 items["label"] = labels[torch.from_numpy(batch.indices)]
+            if not self._views and self._cache_kind and batch.images.pieces() is None:
+                items["image"] = batch.images.pack()  # the caller may write to it
             results = []
             for number, view in enumerate(self._views):  # each view its own step, even if the seeds are equal
-                view.set_epoch(self._epoch, (self._step - 1) * len(self._views) + number)
+                view.set_epoch(batch.epoch, batch.step * len(self._views) + number)
                 results.append(view(items))
             first = results[0] if results else items
             images = [result["image"] for result in results] if isinstance(self.pipeline, Sequence) else first["image"]
@@ -209,33 +221,37 @@ class ImageLoader:
                     send([result["label"] for result in results] if mixed else first["label"], batch.images.device),
                 )
 
-    def raw_batches(self) -> Iterator[RawBatch]:
-        """One epoch of decoded images, before any pipeline."""
+    def raw_batches(self) -> Generator[RawBatch]:
+        """One epoch of decoded images, before any pipeline. They may be the cache's own, so do not write to them."""
+        if self.drop_last and not len(self):
+            raise ValueError(f"drop_last leaves no batch of {self.batch_size} from {len(self.dataset)} images.")
         if self._step and not self._resuming:
             self._epoch, self._step = self._epoch + 1, 0
-        self._resuming, device, size = False, resolve_device(self._device), self.batch_size
-        order, images = self._order.indices(self._epoch, *self._place()), self.dataset.images
-        batches = ((step, order[step * size : (step + 1) * size]) for step in range(self._step, len(self)))
+        self._resuming, epoch = False, self._epoch
+        order = self._order.indices(epoch, *self._place())
+        steps = {
+            step: order[step * self.batch_size : (step + 1) * self.batch_size] for step in range(self._step, len(self))
+        }
+        with contextlib.closing(self._read(steps.values(), order, resolve_device(self._device))) as batches:
+            for step, (images, indices) in zip(steps, batches, strict=True):
+                self._epoch, self._step = epoch, step + 1
+                if images is not None:
+                    yield RawBatch(images, indices, epoch, step)
+
+    def _read(self, batches: Iterable[np.ndarray], order: np.ndarray, device: torch.device) -> Generator[_Read]:
+        images = self.dataset.images
         if isinstance(images, Tensor):
             if device not in self._held:
                 self._held[device] = images.to(device)
-            for step, indices in batches:
-                self._step = step + 1
-                yield RawBatch(ImageBatch.stack(self._held[device][send(torch.from_numpy(indices), device)]), indices)
+            for indices in batches:
+                yield ImageBatch.stack(self._held[device][send(torch.from_numpy(indices), device)]), indices
             return
-        with Workers(
-            device, self._channels, self._threads, self._gpu_share, self._cache(device), self._skip
-        ) as workers:
+        settings = self._channels, self._threads, self._gpu_share, self._cache(device), self._skip, self.batch_size
+        with Workers(device, *settings) as workers:
             start = functools.partial(workers.submit, source=images.__getitem__)
-            for step, indices, wait in ahead(
-                ((step, indices, start(indices)) for step, indices in batches), self._prefetch
-            ):
+            for indices, wait in ahead(((indices, start(indices)) for indices in batches), self._prefetch):
                 batch = self._readable(indices, wait())
-                if batch is None and self._order.even:
-                    batch = self._stand_in(order, start)
-                self._step = step + 1
-                if batch is not None:
-                    yield batch
+                yield self._stand_in(order, start) if batch[0] is None and self._order.even else batch
 
     def _cache(self, device: torch.device) -> Cache | None:
         if self._cache_kind == "gpu" and device.type == "cpu":
@@ -245,14 +261,10 @@ class ImageLoader:
             self._held[device] = Cache(len(self.dataset), self._channels, place, self._cache_bytes)
         return self._held.get(device)
 
-    def _readable(self, indices: np.ndarray, decoded: Decoded) -> RawBatch | None:
+    def _readable(self, indices: np.ndarray, decoded: Decoded) -> _Read:
         for error in decoded.errors.values():
             self._note(error)
-        return (
-            None
-            if decoded.images is None
-            else RawBatch(decoded.images, np.delete(indices, list(decoded.errors)) if decoded.errors else indices)
-        )
+        return decoded.images, np.delete(indices, list(decoded.errors)) if decoded.errors else indices
 
     def _note(self, error: ImageError) -> None:
         if not self._skip:
@@ -261,10 +273,10 @@ class ImageLoader:
             self.skipped[error.name] = error.reason
             _log.warning("Skipped %s: %s.", error.name, error.reason)
 
-    def _stand_in(self, order: np.ndarray, start: Callable[[np.ndarray], Callable[[], Decoded]]) -> RawBatch:
+    def _stand_in(self, order: np.ndarray, start: Callable[[np.ndarray], Callable[[], Decoded]]) -> _Read:
         """A batch in place of one whose files were all broken, so that the ranks stay in step."""
         for first in range(0, len(order), self.batch_size):
             indices = order[first : first + self.batch_size]
-            if batch := self._readable(indices, start(indices)()):
+            if (batch := self._readable(indices, start(indices)()))[0] is not None:
                 return batch
         raise ValueError(f"None of the {len(order)} images can be read.")

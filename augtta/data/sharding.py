@@ -1,26 +1,31 @@
 """A DataLoader that gives each rank its own samples."""
 
 import copy
-import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from torch.utils.data import BatchSampler, DataLoader, IterableDataset, RandomSampler, SequentialSampler
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+)
 
 from augtta.data.order import Order
+from augtta.pipeline.stream import PrivateGenerator
 
 
 class _Share:
-    """A rank's part of a sampler."""
+    """A rank's part of a sampler: each item once if it is a fixed sequence, and else as many for every rank."""
 
     def __init__(self, sampler: Any, seed: int, rank: int, ranks: int) -> None:
         self._sampler, self._place, self.epoch = sampler, (rank, ranks), 0
-        shuffle = (
-            type(sampler) is RandomSampler and not sampler.replacement and len(sampler) == len(sampler.data_source)
-        )
-        self._order = (
-            Order(len(sampler), shuffle, shuffle, seed) if shuffle or type(sampler) is SequentialSampler else None
-        )
+        plain = type(sampler) is RandomSampler and not sampler.replacement and len(sampler) == len(sampler.data_source)
+        self._pool = range(len(sampler)) if plain else sampler.indices if type(sampler) is SubsetRandomSampler else None
+        fixed = isinstance(sampler, SequentialSampler | Sequence)
+        self._order = Order(len(sampler), self._pool is not None, not fixed, seed)
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
@@ -28,16 +33,18 @@ class _Share:
             self._sampler.set_epoch(epoch)
 
     def __len__(self) -> int:
-        return self._order.length(*self._place) if self._order else len(self._sampler) // self._place[1]
+        return self._order.length(*self._place)
 
     def __iter__(self) -> Iterator[Any]:
-        if self._order:
-            return iter(self._order.indices(self.epoch, *self._place).tolist())
-        rank, ranks = self._place
-        return itertools.islice(self._sampler, rank, len(self) * ranks, ranks)
+        items = self._pool
+        if items is None:
+            with PrivateGenerator(int(self.epoch)):  # the same draws on all ranks, however they are seeded
+                items = list(self._sampler)
+        return (items[place] for place in self._order.indices(self.epoch, *self._place).tolist())
 
 
-def _knows_ranks(sampler: Any) -> bool:
+def knows_ranks(sampler: Any) -> bool:
+    """Whether a sampler already gives each rank its own samples."""
     marks = ("rank", "num_replicas", "world_size", "process_index")
     return any(hasattr(sampler, mark) for mark in marks) or "distributed" in type(sampler).__name__.lower()
 
@@ -53,7 +60,7 @@ def share(loader: Any, seed: int, rank: int, ranks: int) -> tuple[Any, Any]:
         ranks == 1
         or not isinstance(loader, DataLoader)
         or isinstance(loader.dataset, IterableDataset)
-        or any(map(_knows_ranks, (loader, batches, sampler)))
+        or any(map(knows_ranks, (loader, batches, sampler)))
     ):
         return loader, batches if hasattr(batches, "set_epoch") else sampler
     own = copy.copy(loader)

@@ -1,6 +1,7 @@
 """A data set's images and labels, wherever they lie."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -45,10 +46,12 @@ def open_source(
     data: Any, labels: Any = None, classes: Classes | None = None, label_column: str | None = None, split: str = "train"
 ) -> Source:
     """See `ImageLoader`. ``split`` is the default for a data set by name."""
+    if label_column is not None and not isinstance(labels, str | os.PathLike):
+        raise ValueError("A label column needs a label file (--labels, labels=).")
+    if isinstance(data, tuple) and len(data) == 2 and not isinstance(data[0], str | os.PathLike):
+        data, labels = data
     if isinstance(data, Source):
         source = data
-    elif isinstance(data, tuple) and len(data) == 2 and isinstance(data[0], Tensor | np.ndarray):
-        source = _in_memory(*data)
     elif isinstance(data, Tensor | np.ndarray):
         source = _in_memory(data, labels)
     elif isinstance(data, str) and not Path(data).exists() and data.lower().partition(":")[0] in NAMED:
@@ -79,7 +82,7 @@ def _on_disk(root: Path, labels: Any, column: str | None) -> Source:
         raise TypeError(
             "The labels of a folder are a file. To give them as a list, give the images as a list of paths too."
         )
-    found = sorted(read_labels(Path(labels), files, column).items())
+    found = sorted(read_labels(Path(labels), root, files, column).items())
     source = _labelled(Paths(root, (files[index] for index, _ in found)), [label for _, label in found])
     return replace(source, unlisted=len(files) - len(found))
 
@@ -91,7 +94,7 @@ def _labelled(images: Any, labels: Any) -> Source:
         raise ValueError(f"There are {len(labels)} labels for {len(images)} images.")
     if isinstance(labels[0], str):
         names = sorted(set(labels))
-        if not all(name.isdecimal() and int(name) < _MOST_NUMBERED_CLASSES for name in names):
+        if not all(re.fullmatch(r"0|-?[1-9]\d{0,5}", name) for name in names):
             indices = {name: index for index, name in enumerate(names)}
             return Source(images, torch.tensor([indices[label] for label in labels]), names)
         labels = [int(label) for label in labels]
@@ -129,6 +132,9 @@ def _with_classes(source: Source, classes: Classes) -> Source:
         names[index] = name
     if source.labels is None or not source.classes:
         return replace(source, classes=names)
+    if all(name.isdecimal() for name in indices):  # a spreadsheet may have dropped the zeros of 001
+        indices = {name.lstrip("0") or "0": index for name, index in indices.items()} | indices
+        source = replace(source, numbered=False)
     used = [source.classes[index] for index in source.labels.unique().tolist() if index >= 0]
     if missing := [name for name in used if name not in indices]:
         if source.numbered and len(source.classes) <= len(names):

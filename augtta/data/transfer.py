@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from augtta.batch import ImageBatch
+from augtta.batch import ImageBatch, pinned
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ def send(value: Any, device: torch.device) -> Any:
         if item.device == device:
             return item
         if device.type == "cuda" and item.device.type == "cpu":
-            return item.pin_memory().to(device, non_blocking=True)
+            return (pinned(item) if isinstance(item, Tensor) else item.pin_memory()).to(device, non_blocking=True)
         return item.to(device)
 
     return map_tensors(one, value)

@@ -1,6 +1,7 @@
 """Threads that decode ahead, on the CPU's cores and the GPU's JPEG decoder together."""
 
 import functools
+import itertools
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from augtta.batch import ImageBatch
 from augtta.data.cache import Cache
-from augtta.data.decoding import Encoded, ImageError, Opened, decode, decode_on_gpu, open_image
+from augtta.data.decoding import Encoded, ImageError, Opened, decode, decode_on_gpu, gpu_decodes, open_image
 from augtta.data.deferred import DeferredBatch
 from augtta.data.transfer import adopt, send, side_stream
 from augtta.ranks import ranks_on_host
@@ -26,7 +27,6 @@ BATCH_BYTES = 2**31
 
 _GPU_THREADS = 3
 _CPU_CHUNK, _GPU_CHUNK, _SENT_CHUNK = 8, 64, 32
-_GPU_MOST_PIXELS = 2**22  # larger ones go to the CPU, so that a file's decoder does not depend on the batch size
 
 Outcome = Tensor | ImageError | tuple[int, int]
 """An image, why there is none, or the size of one that was put off."""
@@ -46,6 +46,12 @@ def default_threads() -> int:
     return min(max(cores // ranks_on_host(), 1), 32)
 
 
+@functools.cache
+def _stream(device: torch.device, decoder: int | None) -> "torch.cuda.Stream | None":
+    """One for all uploads, and one for each GPU decoder. PyTorch has only 32, and would hand out others' again."""
+    return torch.cuda.Stream(device) if device.type == "cuda" else None
+
+
 class Workers:
     """Decodes batches for ``device``. Leaving the context stops the threads.
 
@@ -53,6 +59,7 @@ class Workers:
         gpu_share: the share of JPEGs for the GPU's decoder. Its pixels differ a little from the CPU's, so an
             image's index alone decides which it gets.
         thorough: whether images that are put off are first decoded once, to find the broken ones.
+        batch_size: that of a full batch, so that a short one treats its images alike.
     """
 
     def __init__(
@@ -63,9 +70,14 @@ class Workers:
         gpu_share: float = 2 / 3,
         cache: Cache | None = None,
         thorough: bool = False,
+        batch_size: int | None = None,
     ) -> None:
         self._device, self._channels, self._cache, self._thorough = device, channels, cache, thorough
-        self._gpu_share = gpu_share if device.type == "cuda" else 0.0
+        self._gpu_share, self._batch_size, self._slots = (
+            gpu_share * (device.type == "cuda"),
+            batch_size,
+            itertools.count(),
+        )
         self._cpu = ThreadPoolExecutor(threads or default_threads(), "augtta-decode")
         self._gpu = ThreadPoolExecutor(_GPU_THREADS, "augtta-decode-gpu")
         self._local, self._closed = threading.local(), False
@@ -77,14 +89,14 @@ class Workers:
         self._closed = True
         for pool in (self._cpu, self._gpu):
             # The collector may close an abandoned loop from any thread, one of these included.
-            pool.shutdown(wait=not threading.current_thread().name.startswith("augtta-decode"), cancel_futures=True)
+            pool.shutdown(wait=not hasattr(self._local, "stream"), cancel_futures=True)
 
     def run(self, work: Callable[[], T], pool: ThreadPoolExecutor | None = None) -> "Future[T]":
-        """Do ``work`` on a thread and, on CUDA, that thread's own stream. It is complete when the future is."""
+        """Do ``work`` on a thread and, on CUDA, a side stream. It is complete when the future is."""
 
         def task() -> T:
             if not hasattr(self._local, "stream"):
-                self._local.stream = torch.cuda.Stream(self._device) if self._device.type == "cuda" else None
+                self._local.stream = _stream(self._device, next(self._slots) if pool is self._gpu else None)
             with side_stream(self._local.stream):
                 return work()
 
@@ -94,17 +106,18 @@ class Workers:
         """Start on the images ``source(index)``. The returned function waits for them."""
         cache = self._cache
         held = np.zeros(len(indices), bool) if cache is None else cache.holds(indices)
-        limit, parts = BATCH_BYTES // len(indices) // self._channels, []
+        limit, parts = BATCH_BYTES // (self._batch_size or len(indices)) // self._channels, []
         if cache is not None and held.all():
             if cache.device == self._device:
                 return lambda: Decoded(cache.get(indices), {})
             if cache.get(indices).sizes.prod(1).max() <= limit:
                 sent = [self.run(functools.partial(self._send_cached, own)) for own in _chunks(indices, _SENT_CHUNK)]
                 return lambda: Decoded(adopt(ImageBatch.join([future.result() for future in sent])), {})
-        on_gpu = ~held & (np.floor((indices + 1) * self._gpu_share) > np.floor(indices * self._gpu_share))
+        share = self._gpu_share if self._gpu_share and gpu_decodes(self._device) else 0
+        on_gpu = ~held & (np.floor((indices + 1) * share) > np.floor(indices * share))
         for chosen, length, gpu in ((on_gpu, _GPU_CHUNK, True), (~held & ~on_gpu, _CPU_CHUNK, False)):
             for rows in _chunks(np.flatnonzero(chosen), length):
-                task = functools.partial(self._decode, indices[rows].tolist(), source, limit, gpu)
+                task = functools.partial(self._load, indices[rows].tolist(), source, limit, gpu)
                 parts.append((rows, self.run(task, self._gpu if gpu else self._cpu)))
         for rows in _chunks(np.flatnonzero(held), _SENT_CHUNK):
             parts.append((rows, self.run(functools.partial(self._recall, indices[rows], limit))))
@@ -123,7 +136,14 @@ class Workers:
             [image if image[0].numel() <= limit else (image.shape[1], image.shape[2]) for image in images]
         )
 
-    def _decode(self, indices: list[int], source: Callable[[int], Encoded], limit: int, gpu: bool) -> Sequence[Outcome]:
+    def _load(self, indices: list[int], source: Callable[[int], Encoded], limit: int, gpu: bool) -> Sequence[Outcome]:
+        try:
+            return self._upload(self._decode(indices, source, limit, gpu))
+        finally:
+            if self._cache is not None:
+                self._cache.publish()
+
+    def _decode(self, indices: list[int], source: Callable[[int], Encoded], limit: int, gpu: bool) -> list[Outcome]:
         outcomes: list[Any] = [None] * len(indices)
         waiting: dict[int, Opened] = {}
         for row, index in enumerate(indices):
@@ -131,7 +151,7 @@ class Workers:
                 return []
             try:
                 file = open_image(source(index), f"number {index} of the batch")
-                if gpu and file.suits_gpu and file.size[0] * file.size[1] <= _GPU_MOST_PIXELS:
+                if gpu and file.suits_gpu and file.size[0] * file.size[1] <= limit:
                     waiting[row] = file
                 else:
                     outcomes[row] = self._on_cpu(index, file, limit)
@@ -145,11 +165,6 @@ class Workers:
                 )
             except ImageError as error:
                 outcomes[row] = error
-        outcomes = self._upload(outcomes)
-        if self._cache is not None:
-            if self._local.stream is not None:
-                self._local.stream.synchronize()
-            self._cache.publish(indices)
         return outcomes
 
     def _on_cpu(self, index: int, file: Opened, limit: int) -> Outcome:

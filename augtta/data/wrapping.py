@@ -1,16 +1,20 @@
 """`wrap`: augment what an existing loader yields, on the device."""
 
+import copy
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from augtta.batch import ImageBatch
 from augtta.data.ahead import ahead
-from augtta.data.sharding import share
+from augtta.data.sharding import knows_ranks, share
 from augtta.data.transfer import adopt, map_tensors, rebuild, send
 from augtta.data.workers import Decoded, Workers
 from augtta.pipeline.core import Pipeline
@@ -43,6 +47,23 @@ def wrap(
     return Wrapped(loader, pipeline, device, (keys,) if isinstance(keys, str) else keys, shard)
 
 
+class _Ours(int):
+    """An epoch that the wrapper gave a sampler. By its identity, the same number from the user is told apart."""
+
+
+class _Relay:
+    """Stands in for a sampler, and passes ``set_epoch`` on to the wrapper."""
+
+    def __init__(self, sampler: Any, set_epoch: Callable[[int], None]) -> None:
+        self._sampler, self.set_epoch = sampler, set_epoch
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._sampler)
+
+    def __len__(self) -> int:
+        return len(self._sampler)
+
+
 class Wrapped:
     """See `wrap`. Each pass is a new epoch, and other attributes are the loader's."""
 
@@ -51,7 +72,8 @@ class Wrapped:
     ) -> None:
         self.loader, self.pipeline, self._device, self._keys, self._shard = loader, pipeline, device, keys, shard
         self._shares: dict[tuple[int, int], tuple[Any, Any]] = {}
-        self._sampler_epoch, self._resuming = 0, False
+        self._told: Any = 0
+        self._resuming, self._left_early = False, False
 
     def _own(self) -> tuple[Any, Any]:
         place = world() if self._shard else (0, 1)
@@ -67,15 +89,26 @@ class Wrapped:
     def __len__(self) -> int:
         return len(self._own()[0])
 
+    @property
+    def batch_sampler(self) -> Any:
+        """The loader's. Lightning tells the epoch only to samplers, so where none would listen, this one does."""
+        loader, sampler = self._own()
+        own = getattr(loader, "batch_sampler", None)
+        if hasattr(sampler, "epoch"):
+            return own
+        own = SimpleNamespace() if own is None else copy.copy(own)
+        own.sampler = _Relay(getattr(own, "sampler", ()), self.set_epoch)
+        return own
+
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch, for the draws, the sampler and the data set."""
         if not (self._resuming and epoch == self.pipeline.position[0]):
-            self.pipeline.set_epoch(epoch)
+            self.pipeline.set_epoch(int(epoch))
         loader, sampler = self._own()
         for part in (sampler, loader, getattr(loader, "dataset", None)):
             if part is not None and hasattr(part, "set_epoch"):
-                part.set_epoch(epoch)
-        self._sampler_epoch = epoch
+                part.set_epoch(_Ours(epoch))
+        self._told = getattr(sampler, "epoch", 0)
 
     def state_dict(self) -> dict[str, Any]:
         """The pipeline's position, and the loader's if it can give one."""
@@ -84,27 +117,40 @@ class Wrapped:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from there: within the epoch if the loader can, and else with the next."""
+        if state.get("version") != 1 or "pipeline" not in state:
+            raise ValueError("The state is not that of a wrapped loader, in format version 1.")
         self.pipeline.set_extra_state(torch.tensor(state["pipeline"]))
         self._shares.clear()
+        self._told = getattr(self._own()[1], "epoch", 0)
         if "loader" in state:
             self._own()[0].load_state_dict(state["loader"])
         self._resuming = "loader" in state
 
     def __iter__(self) -> Iterator[Any]:
         (loader, sampler), (epoch, step) = self._own(), self.pipeline.position
-        told = getattr(sampler, "epoch", self._sampler_epoch)  # through sampler.set_epoch, as Lightning does it
-        self.set_epoch(told if told != self._sampler_epoch else epoch + (step > 0 and not self._resuming))
-        self._resuming, device = False, resolve_device(self._device)
-        # A loader that saves its position must not run ahead of the loop.
-        depth = 0 if hasattr(loader, "state_dict") else 1
+        if (told := getattr(sampler, "epoch", self._told)) is not self._told:  # through sampler.set_epoch
+            self.set_epoch(told)
+        elif not (self._left_early and knows_ranks(sampler)):  # one rank's look at a batch must not put it ahead
+            self.set_epoch(epoch + (step > 0 and not self._resuming))
+        self._resuming, self._left_early, device = False, True, resolve_device(self._device)
+        batches = iter(loader)
+        first = list(itertools.islice(batches, 1))
+        # Other iterables may fill one buffer again and again, and one that saves its position must not run ahead.
+        fresh = isinstance(loader, DataLoader) and loader.num_workers > 0
+        fresh = fresh or any(_encoded(item) for batch in first for item in self._name_items(batch)[0].values())
         with Workers(device) as workers:
-            for finish in ahead((self._start(batch, workers, device) for batch in loader), depth):
+            started = (self._start(batch, workers, device) for batch in itertools.chain(iter(first), batches))
+            del first
+            for finish in ahead(started, int(fresh and not hasattr(loader, "state_dict"))):
                 yield finish()
+        self._left_early = False
 
     def _start(self, batch: Any, workers: Workers, device: torch.device) -> Callable[[], Any]:
         """Set the batch's pixels on their way. Boxes and keypoints stay on the host, where they are mapped."""
         items, keys = self._name_items(batch)
         arriving: dict[Any, Callable[[], Any]] = {}
+        if any(map(_encoded, items.values())):  # the next batch will be taken before this one is done
+            items = map_tensors(lambda item: item.clone() if isinstance(item, Tensor) else item, items)
         for key, role in assign_roles(items, keys).items():
             value = items[key]
             if role in ("image", "image2") and (files := _encoded(value)):
@@ -112,6 +158,8 @@ class Wrapped:
                     _all_decoded, workers.submit(np.arange(len(files)), files.__getitem__)
                 )
             elif role in ("image", "image2", "mask", "instance_masks"):
+                if role == "image" and getattr(value, "ndim", 4) != 4:
+                    raise ValueError(f"A batch of images must be (B,C,H,W), but item {key!r} is {tuple(value.shape)}.")
                 value = ImageBatch.of(value) if role.startswith("image") and not isinstance(value, Tensor) else value
                 arriving[key] = _start_sending(value, workers, device)
 
@@ -121,18 +169,12 @@ class Wrapped:
             out = send(self.pipeline(items | arrived, keys), device)
             if isinstance(batch, Mapping):
                 return out
-            return out[0] if items[0] is batch else rebuild(batch, list(out.values()))
+            return out[0] if _is_bare(batch) else rebuild(batch, list(out.values()))
 
         return finish
 
     def _name_items(self, batch: Any) -> tuple[dict[Any, Any], Keys | None]:
-        if isinstance(batch, Mapping):
-            items = dict(batch)
-        else:
-            bare = not isinstance(batch, list | tuple) or (
-                isinstance(batch, list) and _is_one_image(batch[0]) and all(map(_is_one_image, batch))
-            )
-            items = dict(enumerate([batch] if bare else batch))
+        items = dict(batch) if isinstance(batch, Mapping) else dict(enumerate([batch] if _is_bare(batch) else batch))
         if isinstance(self._keys, Mapping) or (self._keys is None and isinstance(batch, Mapping)):
             return items, self._keys
         if self._keys is not None and len(self._keys) > len(items):
@@ -149,8 +191,13 @@ def _sizes(images: Any) -> np.ndarray:
     return np.zeros((len(images), 2), np.int64) if _encoded(images) else ImageBatch.of(images).sizes
 
 
-def _is_one_image(item: Any) -> bool:
-    return isinstance(item, _ENCODED) or hasattr(item, "getbands") or getattr(item, "ndim", 0) == 3
+def _is_bare(batch: Any) -> bool:
+    """Whether a batch is images alone, and not a tuple of items. DataLoader makes lists of tuples."""
+    if isinstance(batch, list):
+        return all(
+            isinstance(item, _ENCODED) or hasattr(item, "getbands") or getattr(item, "ndim", 0) == 3 for item in batch
+        )
+    return not isinstance(batch, tuple)
 
 
 def _encoded(value: Any) -> list[Any] | None:

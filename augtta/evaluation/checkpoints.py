@@ -9,21 +9,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
 
 Weights = dict[str, Tensor]
 
-_CONTAINERS = (
-    "state_dict_ema",
-    "model_ema",
-    "state_dict",
-    "model_state_dict",
-    "model",
-    "net",
-)  # averaged first, as timm
-_HARMLESS = [argparse.Namespace, pathlib.PosixPath, pathlib.PurePosixPath]  # settings that scripts save alongside
+# Averaged weights come first, as in timm.
+_CONTAINERS = ("state_dict_ema", "model_ema", "ema", "ema_state_dict", "state_dict", "model_state_dict", "model", "net")
+# What scripts save alongside: their settings, and scores as NumPy's numbers.
+_HARMLESS = [argparse.Namespace, pathlib.PosixPath, pathlib.PurePosixPath, np.dtype, np.float64(0).__reduce__()[0]]
+_HARMLESS += [np.dtypes.Float64DType, np.dtypes.Float32DType, np.dtypes.Int64DType]
 
 
 def read_weights(path: str | os.PathLike[str]) -> tuple[Weights, str | None]:
@@ -70,7 +67,7 @@ def match_names(weights: Weights, wanted: Mapping[str, Any]) -> Weights:
     own = {key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)}
     # Beside the model, a Lightning module may keep a loss's class weights or a pipeline's state, but no layers.
     extra = [key for key in own if key not in wanted] + [
-        key for key, value in weights.items() if not key.startswith(prefix) and value.ndim > 1
+        key for key, value in weights.items() if not key.startswith(prefix) and value.squeeze().ndim > 1
     ]
     problems = [
         f"{what} {len(keys)} weights, such as {keys[0]}"

@@ -83,7 +83,7 @@ def _from_json(path: Path) -> list[str]:
 
 
 def _fold(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+    return str(int(name)) if name.isdecimal() else re.sub(r"[\s_-]+", " ", name).strip().casefold()
 
 
 def match_classes(names: Sequence[str], used: Sequence[int], head: Head, numbered: bool) -> tuple[dict[int, int], str]:
@@ -101,7 +101,7 @@ def match_classes(names: Sequence[str], used: Sequence[int], head: Head, numbere
     found, unmatched = _by_name(wanted, known)
     if not unmatched:
         return found, "by WordNet id" if all(re.match(r"n\d{8}", name) for name in wanted.values()) else "by name"
-    if numeric and (numbered or head.aliases) and not (head.exact and found):
+    if numeric and (numbered or head.aliases) and not (head.exact and all(name.isdecimal() for name in head.names)):
         if (highest := max(map(int, wanted.values()))) >= head.count:
             raise ValueError(
                 f"The data has the class {highest}, but the model's outputs are numbered 0 to {head.count - 1}. "

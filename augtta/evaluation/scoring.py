@@ -12,6 +12,7 @@ from torch import Tensor, distributed
 from augtta.batch import ImageBatch
 from augtta.data.loader import ImageLoader
 from augtta.ranks import world
+from augtta.tta.merging import Prediction
 from augtta.tta.wrapper import TTA
 
 _SMALLEST = 1e-30
@@ -56,7 +57,7 @@ def score(
     """
     parts: list[list[dict[str, np.ndarray]]] = [[] for _ in settings]
     seconds, clock = np.zeros(len(settings)), time.perf_counter()
-    with contextlib.closing(loader.raw_batches()) as batches:  # type: ignore[type-var]
+    with contextlib.closing(loader.raw_batches()) as batches:
         for batch in batches:
             seconds += time.perf_counter() - clock
             for number, tta in enumerate(settings):
@@ -92,13 +93,21 @@ def score(
 
 def _predict(tta: TTA, images: ImageBatch, half: bool) -> tuple[Tensor, Tensor, Tensor]:
     """Probabilities and passes on the host, and flags for the images that float16 could not do."""
-    with torch.autocast(images.device.type, torch.float16) if half else contextlib.nullcontext():
-        prediction = tta.predict(images)
+    if half:
+        with torch.autocast(images.device.type, torch.float16):
+            prediction = tta.predict(images)
+    else:
+        prediction = _in_float32(tta, images)
     probs = prediction.probs.cpu()
     redone = ~probs.isfinite().all(1) & half
     if redone.any():
-        probs[redone] = tta.predict(images.take(np.flatnonzero(redone))).probs.cpu()
+        probs[redone] = _in_float32(tta, images.take(np.flatnonzero(redone))).probs.cpu()
     return probs, prediction.views_used.cpu(), redone
+
+
+def _in_float32(tta: TTA, images: ImageBatch) -> Prediction:
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # TF32 has only float16's precision
+        return tta.predict(images)
 
 
 def _columns(probs: Tensor, labels: Tensor) -> dict[str, Tensor]:

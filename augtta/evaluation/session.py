@@ -41,6 +41,11 @@ class Evaluation:
     def __init__(self, source: Source, request: Request) -> None:
         if source.labels is None or not source.classes:
             raise ValueError("The data has no labels.")
+        if source.labels.min() < 0:
+            raise ValueError(
+                f"{source.name(int(source.labels.argmin()))} has a negative label. "
+                "Leave out the rows of unlabelled images."
+            )
         self.source, self.request, self.device = source, request, resolve_device(request.device)
         self.precision = request.precision or ("float16" if self.device.type == "cuda" else "float32")
         model = load_model(request.model, request.checkpoint).to(self.device)

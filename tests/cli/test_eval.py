@@ -163,6 +163,7 @@ def test_an_unreadable_image(augtta_command, folder, tmp_path):
         ([*OWN, "--mean", "123,116,103"], 1, "by 255"),
         (["--tta", "center,10corp"], 2, "Did you mean 10crop"),
         (["--checkpoint", "own.pt"], 2, "--model"),
+        (["--predictions", "emu/0.jpg"], 2, "named like an image"),
         (["--size", "big"], 2, "--size"),
         (["--json", "a", "--probs", "a"], 2, "a file of its own"),
         (["--labels", "a.csv", "--predictions", "a.csv"], 2, "not an input"),

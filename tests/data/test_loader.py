@@ -263,6 +263,7 @@ def test_decoding_on_the_gpu_changes_no_tensor_of_a_training_model(folder, cuda)
     ("options", "message"),
     [
         ({"batch_size": 0}, "batch_size"),
+        ({"batch_size": 99, "drop_last": True}, "leaves no batch"),
         ({"cache": "disk"}, "cache must be"),
         ({"cache": "gpu", "device": "cpu"}, "needs a GPU"),
         ({"device": "gpu"}, "not a device"),
@@ -271,3 +272,17 @@ def test_decoding_on_the_gpu_changes_no_tensor_of_a_training_model(folder, cuda)
 def test_bad_options(folder, options, message):
     with pytest.raises(ValueError, match=message):
         list(make(folder, **options))
+
+
+def test_writing_to_a_batch_does_not_change_the_cache(folder):
+    loader = ImageLoader(folder, cache="ram", batch_size=23)
+    for _ in range(2):
+        ((images, _),) = loader
+        assert images[0].any()
+        images[0].zero_()
+
+
+def test_a_look_at_one_batch_does_not_disturb_a_running_loop(folder):
+    loader = make(folder)
+    seen = [(batch, next(iter(loader)))[0] for batch in loader]
+    assert_same(seen, list(make(folder)))

@@ -81,7 +81,7 @@ def flat(tmp_path):
         "001.jpg cat\n002.JPEG   sea lion\nmy photo.png cat",
         "001.jpg\tcat\n002.JPEG\tsea lion\nmy photo.png\tcat\n",
         "\ufeffMy labels, 2024;\r\n;\r\nid;breed\r\n001;cat\r\n;\r\n002 ; sea lion\r\nmy photo;cat\r\n;\r\n",
-        'sep=,\n"label","file",\n"cat","train/001.jpg",\n"sea lion","train\\002.jpeg",\n"cat","my photo.png",\n',
+        'sep=,\n"label","file",\n"cat","/data/flat/001.jpg",\n"sea lion","flat\\002.jpeg",\n"cat","my photo.png",\n',
         ",id,width,Label\n0,1,640,cat\n1,2,480,sea lion\n2,my photo,640,cat\n",
         "image,label\r001.jpg,cat\r001.jpg,cat\rimage,label\r002.JPEG,sea lion\rmy photo.png,cat",
     ],
@@ -94,7 +94,7 @@ def test_label_files_as_people_save_them(flat, text):
 
 @pytest.mark.parametrize(
     "text",
-    ["001.jpg 10\n002.JPEG 2", "id,label\n1,10.0\n2,2.0", "label;id\n10,0;1\n02;2", "001 1.0e+01\n002 2.000e+00"],
+    ["001.jpg 10\n002.JPEG 2", "id,label\n1,10.0\n2,2.0", "label;id\n10,0;1\n2;2", "001 1.0e+01\n002 2.000e+00"],
 )
 def test_numbers_are_labels_as_they_stand(flat, text):
     assert flat(text).labels.tolist() == [10, 2]
@@ -111,12 +111,13 @@ def test_kaggles_imagenet_solution_and_a_chosen_column(flat):
         ("image,label\n003.jpg,cat\n001.jpg,cat\n", r"csv:2: '003.jpg' is not among"),
         ("id,label\n003,cat\n001,cat\n", r"csv:2: '003' is not among"),
         ("id,label\ngone,cat\n001,cat\n", r"csv:2: 'gone' is not among"),
+        ("train/001.jpg,cat\n", "own folder"),
         ("gone,7\n001,3\n", r"csv:1: 'gone' is not among"),
         ("001.jpg,cat\n001.jpg,dog\n", "csv:2: .*both cat and dog"),
         ("001.jpg,cat\n002.JPEG,\n", "csv:2: .*no label"),
         ("id,genus,species\n001,a,b\n", "--label-column"),
         ("id,label\n001,cat\n002,lion, sea\n", "csv:3: the row has more cells"),
-        ("490\n361\n", "names none of the folder's images"),
+        ("490\n361\n", "has no row with one of the folder's images"),
         ("001.jpg,caf\xe9".encode("cp1252"), "not UTF-8"),
         ("001.jpg,cat".encode("utf-16"), "not UTF-8"),
     ],
@@ -164,3 +165,21 @@ def test_named_data_sets_keep_their_axes(monkeypatch, name, kind, shape):
         [1, 0],
         ["a", "b"],
     )
+
+
+@pytest.mark.parametrize("text", [",id,label\n0,2,0\n1,1,1\n", "label,id\n0,2\n1,1\n", "2 0\n1 1\n"])
+def test_numbered_files_are_not_confused_with_labels_or_row_numbers(tmp_path, text):
+    for index in range(3):
+        write_image(tmp_path / "flat" / f"{index}.png")
+    (tmp_path / "labels.csv").write_text(text)
+    assert listing(open_source(tmp_path / "flat", tmp_path / "labels.csv")) == {"2.png": "0", "1.png": "1"}
+
+
+@pytest.mark.parametrize("text", ["001,001\n002,002", "001,1\n002,2"])
+def test_classes_named_by_numbers_match_by_name(flat, text):
+    assert flat(text, classes=["001", "002", "003"]).labels.tolist() == [0, 1]
+
+
+def test_minus_one_does_not_renumber_the_classes(flat):
+    assert flat("001,10\n002,-1").labels.tolist() == [10, -1]
+    assert open_source((["a.jpg", "b.jpg"], [10, -1])).labels.tolist() == [10, -1]

@@ -131,3 +131,57 @@ def test_everything_arrives_on_the_gpu(cuda):
     got, want = (list(augtta.wrap(loader, Pipeline.load("standard", seed=0), device)) for device in (cuda, "cpu"))
     assert all(batch["image"].is_cuda and batch["mask"][0].is_cuda and batch["label"].is_cuda for batch in got)
     torch.testing.assert_close(got, want, check_device=False, atol=1e-3, rtol=0)
+
+
+def test_an_iterable_may_reuse_its_buffer():
+    def batches(buffer):
+        for value in range(4):
+            yield buffer.fill_(value), torch.full((2,), value)
+
+    assert [(round(x.max().item() * 255), y.max().item()) for x, y in wrap(batches(noise(2, 3, 4, 4)))] == [
+        (n, n) for n in range(4)
+    ]
+
+
+@pytest.mark.parametrize("told", [False, True])
+def test_a_look_at_one_batch_does_not_put_a_rank_ahead(told):
+    dataset = TensorDataset(noise(8, 3, 4, 4), torch.arange(8))
+    ranks = [wrap(DataLoader(dataset, 2, sampler=DistributedSampler(dataset, 2, rank))) for rank in range(2)]
+    next(iter(ranks[0]))
+    for epoch in range(3):
+        for loader in ranks * told:
+            loader.sampler.set_epoch(epoch)
+        assert sorted(label for loader in ranks for _, labels in loader for label in labels.tolist()) == list(range(8))
+        assert [loader.sampler.epoch for loader in ranks] == [epoch] * 2
+
+
+def test_a_palette_image_keeps_its_colours_under_any_key():
+    red = Image.new("RGB", (4, 4), "red").convert("P")
+    ((_, images),) = wrap([collate([(0, red), (1, red)])], keys=("label", "image"))
+    assert images[:, :, 0, 0].tolist() == [[1, 0, 0]] * 2
+    with pytest.raises(ValueError, match=r"must be \(B,C,H,W\)"):
+        list(wrap([(noise(5, 8, 8), torch.arange(5))]))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_validates_and_tells_a_new_loader_its_epoch(folder):
+    lightning, sums = pytest.importorskip("lightning"), []
+
+    class Recorder(lightning.LightningModule):
+        def train_dataloader(self):
+            return wrap(DataLoader(TensorDataset(torch.zeros(2, 3, 4, 4)), 2), K.RandomGaussianNoise(p=1))
+
+        def val_dataloader(self):
+            return augtta.ImageLoader(folder, Pipeline(K.Resize((4, 4))), device="cpu")
+
+        def training_step(self, batch):
+            sums.append(batch[0].sum().item())
+
+        validation_step = training_step
+
+        def configure_optimizers(self):
+            return torch.optim.SGD([torch.zeros(1, requires_grad=True)])
+
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "num_sanity_val_steps": 0}
+    lightning.Trainer(accelerator="cpu", max_epochs=3, reload_dataloaders_every_n_epochs=1, **quiet).fit(Recorder())
+    assert (len(set(sums[::2])), len(set(sums[1::2]))) == (3, 1)

@@ -6,7 +6,7 @@ import sys
 import kornia.augmentation as K
 import torch
 from torch import distributed
-from torch.utils.data import DataLoader, DistributedSampler, TensorDataset, WeightedRandomSampler
+from torch.utils.data import DataLoader, DistributedSampler, SubsetRandomSampler, TensorDataset, WeightedRandomSampler
 
 import augtta
 
@@ -25,6 +25,8 @@ loaders = {
     "wrap train": augtta.wrap(DataLoader(dataset, 11, True), noisy()),
     "wrap test": augtta.wrap(DataLoader(dataset, 11), noisy()),
     "wrap weighted": augtta.wrap(DataLoader(dataset, 11, sampler=WeightedRandomSampler([1] * 23, 23, False)), noisy()),
+    "wrap subset train": augtta.wrap(DataLoader(dataset, 11, sampler=SubsetRandomSampler(range(23))), noisy()),
+    "wrap list test": augtta.wrap(DataLoader(dataset, 11, sampler=list(range(23))), noisy()),
     "wrap whole": augtta.wrap(DataLoader(dataset, 11), noisy(), shard=False),
     "skipping": augtta.ImageLoader([*paths[:3], "missing.jpg"], noisy(), 1, True, labels=range(4), on_error="skip"),
 }
@@ -34,7 +36,7 @@ loaders["wrap sampler"] = augtta.wrap(
 )
 seen = {}
 for name, loader in loaders.items():
-    torch.manual_seed(0)
+    torch.manual_seed(distributed.get_rank())
     passes = [list(loader) for _ in range(2)]
     seen[name] = {
         "steps": [len(loader), *map(len, passes)],

@@ -29,6 +29,7 @@ def test_a_head_of_ones_own():
     assert match([f"{number:02}" for number in range(12)], Head(12))["10"] == 10
     assert match(TWELVE, Head.named(sorted(TWELVE), exact=True))["10"] == 2
     assert match(TWELVE, Head(12), numbered=True)["10"] == 10
+    assert match(["1", "2"], Head.named(["001", "002", "003"], exact=True), numbered=True) == {"1": 0, "2": 1}
     assert match(["n03888257"], Head(1000)) == {"n03888257": 701}
 
 

@@ -1,6 +1,7 @@
 import argparse
 import os
 
+import numpy as np
 import pytest
 import safetensors.torch
 import timm
@@ -37,9 +38,9 @@ def state():
             "state_dict": prefixed("net._orig_mod.", s) | {"loss.weight": torch.ones(7)},
             "pytorch-lightning_version": "2",
         },
-        lambda s: {"model": s, "optimizer": {}},
+        lambda s: {"model": {}, "ema": s, "optimizer": {}, "best": np.float64(0.9)},
     ],
-    ids=["plain", "ddp", "compiled", "timm", "lightning", "torchvision"],
+    ids=["plain", "ddp", "compiled", "timm", "lightning", "own script"],
 )
 def test_checkpoints_as_scripts_save_them(tmp_path, state, saved):
     torch.save(saved(state), tmp_path / "own.pth.tar")
