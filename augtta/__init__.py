@@ -26,7 +26,7 @@ _EXPORTS = {
     "data.wrapping": "wrap",
     "evaluation.models": "load_model",
     "ops": "Affine AugMix CenterCropRounded Chain CutMix Cutout Erasing GaussianNoise HSVShift LensDistortion MixUp "
-    "OneOf PCALighting Pad RandAugment ScaleJitterCrop SomeOf TrivialAugment",
+    "OneOf PCALighting Pad RandAugment RandomResize ScaleJitterCrop SomeOf TrivialAugment",
     "pipeline.config": "presets register_op",
     "pipeline.core": "Pipeline",
     "pipeline.plan": "Plan",

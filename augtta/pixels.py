@@ -38,6 +38,10 @@ def as_tensor(image: Any) -> Tensor:
     if isinstance(image, Image.Image):
         return from_pillow(image)
     if isinstance(image, np.ndarray):
+        if image.ndim == 3 and image.shape[0] in (1, 3) and image.shape[2] > 16:
+            raise ValueError(
+                f"An array of shape {image.shape} looks like (C,H,W), but arrays are (H,W,C). Make it a tensor."
+            )
         return from_array(image)
     raise TypeError(f"An image must be a (C,H,W) tensor, a PIL image or an (H,W,C) array, got {type(image).__name__}.")
 

@@ -37,7 +37,13 @@ class Preprocessing:
         card = getattr(model, "pretrained_cfg", None)
         if not isinstance(card, dict) or "input_size" not in card:
             return Preprocessing()
-        height, width = card["input_size"][1:]
+        # The card does not follow timm's img_size= and in_chans=.
+        embedded = (
+            getattr(getattr(model, "patch_embed", None), "img_size", None) if card.get("fixed_input_size") else None
+        )
+        height, width = as_size(embedded or card["input_size"][1:])
+        if input_channels(model) not in (None, len(card.get("mean") or ())):
+            card = card | {"mean": None, "std": None}
         share, mode = card.get("crop_pct") or 0.875, card.get("crop_mode") or "center"
         return Preprocessing(
             (height, width),
@@ -95,6 +101,12 @@ class Preprocessing:
         )
         mean, std = (" ".join(f"{value:g}" for value in values or ()) for values in (self.mean, self.std))
         return f"size {size}, resize {resize}, {self.interpolation}, mean {mean}, std {std}"
+
+
+def input_channels(model: nn.Module) -> int | None:
+    """What the model's first convolution takes, if that can be an image's channels."""
+    first = next((module for module in model.modules() if isinstance(module, nn.Conv2d | nn.PixelUnshuffle)), None)
+    return first.in_channels if isinstance(first, nn.Conv2d) and first.in_channels <= 16 else None
 
 
 def as_size(size: int | Sequence[int], name: str = "size") -> Size:

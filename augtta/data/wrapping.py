@@ -18,7 +18,7 @@ from augtta.data.sharding import knows_ranks, share
 from augtta.data.transfer import adopt, map_tensors, rebuild, send
 from augtta.data.workers import Decoded, Workers
 from augtta.pipeline.core import Pipeline
-from augtta.pipeline.roles import Keys, assign_roles, evident_role, refuse_strays
+from augtta.pipeline.roles import Keys, assign_roles, evident_role
 from augtta.ranks import Device, resolve_device, world
 
 _ENCODED = bytes | bytearray | memoryview
@@ -181,14 +181,8 @@ class Wrapped:
             raise ValueError(f"keys= has {len(self._keys)} roles, but a batch has only {len(items)} items.")
         keys: dict[Any, str | None] = dict(zip(items, self._keys or ["image"], strict=False))
         if self._keys is None and len(items) > 1 and not evident_role(1, items[1]):
-            if getattr(items[1], "ndim", 2) > 1:
-                refuse_strays({1: items[1]}, _sizes(items[0]), None)
             keys[1] = "label"
         return items, keys
-
-
-def _sizes(images: Any) -> np.ndarray:
-    return np.zeros((len(images), 2), np.int64) if _encoded(images) else ImageBatch.of(images).sizes
 
 
 def _is_bare(batch: Any) -> bool:

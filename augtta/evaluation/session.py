@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import nn
 
 from augtta.data.loader import ImageLoader
 from augtta.data.sources import Source
@@ -13,6 +12,7 @@ from augtta.evaluation.classes import match_classes, read_classes
 from augtta.evaluation.models import head_of, load_model
 from augtta.evaluation.report import Report
 from augtta.evaluation.scoring import score
+from augtta.preprocessing import input_channels
 from augtta.ranks import Device, resolve_device
 from augtta.tta.wrapper import TTA
 
@@ -55,8 +55,7 @@ class Evaluation:
 
         probe = TTA(model, "center", **request.overrides)
         self.preprocessing = probe.preprocessing
-        first = next((module.in_channels for module in model.modules() if isinstance(module, nn.Conv2d)), None)
-        self.channels = 1 if (first or len(self.preprocessing.mean or ())) == 1 else 3
+        self.channels = 1 if (input_channels(model) or len(self.preprocessing.mean or ())) == 1 else 3
         outputs = self._count_outputs(probe)
         self.head = read_classes(request.classes, outputs) if request.classes else head_of(model, outputs)
         found, self.matched = match_classes(source.classes, source.labels.unique().tolist(), self.head, source.numbered)

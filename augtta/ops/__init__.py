@@ -3,7 +3,7 @@
 from augtta.ops.choice import Chain, OneOf, SomeOf
 from augtta.ops.colour import GaussianNoise, HSVShift, PCALighting
 from augtta.ops.erasing import Cutout, Erasing
-from augtta.ops.geometry import Affine, CenterCropRounded, Pad, ScaleJitterCrop
+from augtta.ops.geometry import Affine, CenterCropRounded, Pad, RandomResize, ScaleJitterCrop
 from augtta.ops.lens import LensDistortion
 from augtta.ops.mixing import CutMix, MixUp
 from augtta.ops.policies import AugMix, RandAugment, TrivialAugment
@@ -24,6 +24,7 @@ __all__ = [
     "PCALighting",
     "Pad",
     "RandAugment",
+    "RandomResize",
     "ScaleJitterCrop",
     "SomeOf",
     "TrivialAugment",

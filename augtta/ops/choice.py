@@ -36,6 +36,9 @@ class SomeOf(Sampled, AugmentationBase2D):
                 f"{type(self).__name__} takes ops as separate arguments, as in {type(self).__name__}(*ops)."
             )
         self.ops, self.shuffle = nn.ModuleList(ops), shuffle
+        for op in self.modules() if same_on_batch else ():  # as Kornia's containers do
+            if isinstance(op, AugmentationBase2D):
+                op.same_on_batch = True
         self.n = tuple(int(end) for end in as_range("n", n, symmetric=False))
         self.weights = (1.0,) * len(ops) if weights is None else tuple(weights)
         if len(self.weights) != len(ops) or min(self.weights, default=0) < 0:

@@ -52,6 +52,10 @@ class MatrixOp(Sampled, GeometricAugmentationBase2D):
     def apply_transform(
         self, input: Tensor, params: Params, flags: dict[str, Any], transform: Tensor | None = None
     ) -> Tensor:
+        if (params["size"] != params["size"][0]).any():
+            raise ValueError(
+                f"{type(self).__name__} drew different sizes. Outside a Pipeline it needs same_on_batch=True."
+            )
         size, scaled = params["size"][0].tolist(), params["stage"][:, stages.EDGE] == stages.RESIZE
         out = self.inverse_transform(input, flags, transform, size)
         if scaled.any():
@@ -108,6 +112,42 @@ class ScaleJitterCrop(MatrixOp):
         if self.short_side[0] < max(self.size):
             rows[(spare < 0).any(1), stages.EDGE] = stages.FILL
         return {"stage": rows, "size": draw.each(self.size)}
+
+
+class RandomResize(MatrixOp):
+    """Resize each image by its own factor, keeping its shape. A crop or a pad has to follow.
+
+    Args:
+        short_side: the range of the short side, both ends included.
+        fit: if there is no ``short_side``, the (height, width) into which the image is first fitted.
+        scale: the range of a further factor.
+        max_size: the longest that a side may become.
+    """
+
+    def __init__(
+        self,
+        short_side: int | tuple[int, int] | None = None,
+        fit: int | tuple[int, int] | None = None,
+        scale: Range = 1.0,
+        max_size: int | None = None,
+        resample: str = "bilinear",
+        same_on_batch: bool = False,
+        p: float = 1.0,
+    ) -> None:
+        super().__init__(p, same_on_batch, resample)
+        self.short_side = None if short_side is None else as_size(short_side, "short_side")
+        self.fit = None if fit is None else as_size(fit, "fit")
+        self.scale, self.max_size = as_range("scale", scale, symmetric=False), max_size
+
+    def sample(self, draw: Draw) -> Params:
+        factor = draw.uniform(self.scale)
+        if self.short_side:
+            factor *= draw.whole(*self.short_side) / draw.sizes.min(1)
+        elif self.fit:
+            factor *= (self.fit / draw.sizes).min(1)
+        factor = np.minimum(factor, (self.max_size or np.inf) / draw.sizes.max(1))
+        sizes = (draw.sizes * factor[:, None] + 1e-6).astype(np.int64).clip(1)
+        return {"stage": stages.resize(draw.sizes, sizes), "size": sizes}
 
 
 class CenterCropRounded(MatrixOp):

@@ -8,10 +8,11 @@ from torch import nn
 from augtta.ops import SomeOf
 from augtta.ops.draw import Draw
 from augtta.pipeline.foreign import Foreign
-from augtta.pipeline.library import name_of
+from augtta.pipeline.library import carries, name_of
 from augtta.pipeline.lowering import lower
 from augtta.pipeline.lowering.effects import Blend, Mix, Move, Rescale, Tint
 
+_CARRIES = {"all": "", "masks": "; carries masks, but no boxes or keypoints", "no": "; carries no targets"}
 _KINDS = {Move: "geometry", Tint: "colour", Rescale: "normalisation", Mix: "mixing", Blend: "geometry and colour"}
 
 
@@ -27,7 +28,7 @@ def explain(
 
     def how(op: nn.Module) -> str:
         if isinstance(op, Foreign):
-            return f"image by image in {op.library}"
+            return f"image by image in {op.library}{_CARRIES[carries(op)]}"
         for count in (channels, 1, 3):  # a pipeline for grey images refuses RGB ones, and the other way round
             try:
                 lowered = lower(
@@ -39,11 +40,8 @@ def explain(
             if lowered and fuse and op not in learning:
                 return "fused: " + " and ".join(dict.fromkeys(_KINDS[type(effect)] for effect in lowered.effects))
             break
-        return (
-            "runs in Kornia"
-            if any(kind.__module__.startswith("kornia") for kind in type(op).__mro__)
-            else "runs as a module"
-        )
+        kornia = any(kind.__module__.startswith("kornia") for kind in type(op).__mro__)
+        return ("runs in Kornia" if kornia else "runs as a module") + _CARRIES[carries(op)]
 
     def lines(ops: Sequence[nn.Module], indent: str) -> Iterator[tuple[str, str]]:
         for op in ops:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from augtta.batch import ImageBatch, is_single
-from augtta.pipeline.roles import TARGET_ROLES, Keys, assign_roles, refuse_strays
+from augtta.pipeline.roles import TARGET_ROLES, TARGET_TYPES, Keys, assign_roles, refuse_strays
 from augtta.pipeline.targets import Boxes, Bundle, Keypoints, Masks, Pixels, Target, as_given
 
 
@@ -51,6 +51,8 @@ class Inputs:
         any_size: bool = False,
     ) -> None:
         self._options, self._plain = options, not isinstance(batch, Mapping)
+        _check_call(batch, keys)
+        self._keys = keys or {}
         self._items: dict[Any, Any] = {"image": batch} if self._plain else dict(batch)
         self._roles: dict[Any, str | None] = {"image": "image"} if self._plain else assign_roles(batch, keys)
         self._image_keys = self._having("image")
@@ -76,15 +78,17 @@ class Inputs:
         for key in self._having("target"):
             self._flatten(key)
         for key in self._having("image2", "mask", "instance_masks", "boxes", "box_labels", "keypoints"):
+            if not hasattr(self._items[key], "__len__") or (self.single and self._items[key][0] is None):
+                raise ValueError(f"Item {key!r} is None or a number. Leave out a target that the batch does not have.")
             if len(self._items[key]) != len(self.sizes):
                 raise ValueError(f"Item {key!r} has {len(self._items[key])} entries for {len(self.sizes)} images.")
             try:
                 if self._roles[key] != "box_labels":
                     self.bundle.targets[key] = self._target(self._roles[key], self._items[key])
             except ValueError as error:
-                raise ValueError(f"Item {key!r}: {error}.") from None
+                raise ValueError(f"Item {key!r}: {str(error).rstrip('.')}.") from None
         sized = [*self.bundle.targets.items(), *zip(self._image_keys[1:], self.twins, strict=True)]
-        for key, sizes in ((key, item.sizes) for key, item in sized if hasattr(item, "sizes") and not any_size):
+        for key, sizes in ((key, item.sizes) for key, item in sized if item.sizes is not None and not any_size):
             if sizes.shape != self.sizes.shape or (sizes != self.sizes).any():
                 raise ValueError(
                     f"Item {key!r} has the sizes {sizes.tolist()[:4]}, but the images have {self.sizes.tolist()[:4]}."
@@ -97,7 +101,7 @@ class Inputs:
         for key in self._having("box_labels", "instance_masks") if boxes else ():
             if self._counts(key) != self._box_counts:
                 raise ValueError(f"Item {key!r} has {self._counts(key)} rows for {self._box_counts} boxes.")
-        refuse_strays({key: self._items[key] for key in self._having(None)}, self.sizes, self._box_counts)
+        refuse_strays({key: self._items[key] for key in self._having(None, "label")}, self.sizes, self._box_counts)
 
     def _counts(self, key: Any) -> list[int]:
         return [len(item) for item in self._items[key]]
@@ -108,17 +112,15 @@ class Inputs:
         if not isinstance(dicts, list | tuple):
             raise ValueError(f"Item {key!r} must be a list with one dict for each image.")
         for name in dicts[0]:
-            values = self._items[key, name] = [entry[name] for entry in dicts]
-            self._roles[key, name] = TARGET_ROLES.get(name) or ("box_labels" if name in ("area", "iscrowd") else None)
-            if name in ("image_id", "size", "orig_size") or not hasattr(values[0], "__len__"):
-                self._roles[key, name] = "other"
+            self._items[key, name] = [entry[name] for entry in dicts]
+            self._roles[key, name] = self._keys.get((key, name), TARGET_ROLES.get(name))
 
     def _target(self, role: str | None, value: Any) -> Target:
         device = None if self.bundle.images is None else self.bundle.images.device
         makers: dict[str | None, Callable[[], Target]] = {
             "image2": lambda: Pixels(value),
             "mask": lambda: Masks(value, self._options.mask_fill, device, stack=not self.single),
-            "instance_masks": lambda: Masks(value, 0, device, stack=False),
+            "instance_masks": lambda: Masks([_planes(item) for item in value], 0, device, stack=False),
             "boxes": lambda: Boxes(value),
             "keypoints": lambda: Keypoints(value, self._options.flip_pairs),
         }
@@ -146,6 +148,21 @@ class Inputs:
         return items | {
             key: as_given(items[key], self._items[key]) for key in self._image_keys if isinstance(items[key], Tensor)
         }
+
+
+def _check_call(batch: Any, keys: Any) -> None:
+    """Kornia and torchvision take targets as further arguments, or beside the image in a tuple."""
+    beside = isinstance(batch, list | tuple) and any(isinstance(item, TARGET_TYPES) for item in batch[:3])
+    if beside or not (keys is None or (isinstance(keys, Mapping) and isinstance(batch, Mapping))):
+        raise TypeError(
+            'Pass images and targets as one dict, as in aug({"image": images, "mask": masks}); '
+            "keys= maps its keys to roles."
+        )
+
+
+def _planes(instances: Any) -> Tensor:
+    """One image's instance masks as (N,H,W), which an array or a list of arrays is too."""
+    return instances if isinstance(instances, Tensor) else torch.tensor(np.asarray(instances))
 
 
 def _keep(rows: Any, flags: np.ndarray) -> Any:

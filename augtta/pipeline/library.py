@@ -2,8 +2,9 @@
 
 import functools
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import kornia.augmentation as K
 import numpy as np
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 from augtta.batch import ImageBatch, all_equal
 from augtta.pipeline.foreign import Foreign
 from augtta.pipeline.stream import PrivateGenerator
-from augtta.pipeline.targets import Bundle, Masks
+from augtta.pipeline.targets import Bundle, Masks, Pixels
 from augtta.plan import stages
 from augtta.plan.coordinates import from_index_matrices
 from augtta.plan.geometry import LINEAR, Geometry, compose
@@ -21,6 +22,7 @@ from augtta.plan.geometry import LINEAR, Geometry, compose
 _STATEFUL = threading.RLock()  # Kornia's and Albumentations' ops keep their last draw on themselves
 
 _STILL_PACKAGES = ("kornia.color", "kornia.enhance", "kornia.filters", "kornia.morphology")
+_LOST = "augtta cannot tell where it moves the pixels, so no mask, box or keypoint can follow it"
 _BENDING = (K.RandomThinPlateSpline, K.RandomGridDistortion, K.RandomJigsaw)
 
 
@@ -50,6 +52,23 @@ def gates_itself(op: nn.Module) -> bool:
     return not isinstance(op, K.AugmentationBase2D | Foreign)
 
 
+def carries(op: nn.Module) -> Literal["all", "masks", "no"]:
+    """Which targets can follow an op that runs in its own library."""
+    if is_still(op) or isinstance(op, K.GeometricAugmentationBase2D):
+        return "all"
+    return "masks" if isinstance(op, _BENDING) or (isinstance(op, Foreign) and op.traceable) else "no"
+
+
+def check_carries(op: nn.Module, bundle: Bundle) -> None:
+    """Raise if something in the bundle would be left behind."""
+    if bundle.labels and mixes_samples(op) and not isinstance(op, K.RandomTransplantation):
+        raise ValueError("it mixes samples but not their labels; use augtta.MixUp or augtta.CutMix")
+    if bundle.targets and carries(op) == "no" and not isinstance(op, K.RandomTransplantation):
+        raise ValueError(_LOST)
+    if carries(op) == "masks" and not all(isinstance(target, Masks | Pixels) for target in bundle.targets.values()):
+        raise ValueError("it can carry masks and images, but not boxes or keypoints")
+
+
 @dataclass(eq=False)
 class Call:
     """One call of an op on the samples that are ``on``. The seed makes it repeatable."""
@@ -65,42 +84,35 @@ class Call:
     sizes: np.ndarray = field(init=False)
 
     def apply(self, bundle: Bundle, backend: str) -> None:
-        op = self.op
-        if isinstance(op, K.RandomTransplantation):
+        if self.known is None:
+            check_carries(self.op, bundle)
+        if isinstance(self.op, K.RandomTransplantation):
             self._transplant(bundle)
             return
-        if bundle.labels and mixes_samples(op):
-            raise ValueError("it mixes samples but not their labels; use augtta.MixUp or augtta.CutMix")
         if bundle.images is not None:
-            bundle.images = self._run(bundle.images)
+            self._channels, bundle.images = bundle.images.channels, self._run(bundle.images, self._transform)
             self.sizes = bundle.images.sizes
-        if bundle.targets:
-            if isinstance(op, _BENDING) and not all(hasattr(target, "sizes") for target in bundle.targets.values()):
-                raise ValueError("it can carry masks and images, but not boxes or keypoints")
-            for geometry in self.geometries:
-                bundle.move(geometry, backend)
+        for geometry in self.geometries if bundle.targets else ():
+            bundle.move(geometry, backend)
 
     @functools.cached_property
     def geometries(self) -> list[Geometry]:
         """The op's coordinate maps."""
         if self.known is not None or is_still(self.op):
             return self.known or []
-        if isinstance(self.op, _BENDING):
-            return [self._trace()]
-        if not isinstance(self.op, K.GeometricAugmentationBase2D):
-            raise ValueError("augtta cannot tell where it moves the pixels, so no mask, box or keypoint can follow it")
+        if carries(self.op) == "no":
+            raise ValueError(_LOST)
+        return [self._trace() if carries(self.op) == "masks" else self._from_matrices()]
+
+    def _from_matrices(self) -> Geometry:
+        op: Any = self.op
         matrices = np.tile(np.eye(3), (len(self.on), 1, 1))
         for rows in self._groups():
             blank = torch.zeros(()).expand(len(rows), self._channels, *self.source_sizes[rows[0]])
             with _STATEFUL, PrivateGenerator(self.seed + int(rows[0])):
-                matrices[rows] = self.op.generate_transformation_matrix(
-                    blank, self._draw(rows, blank, {}), self.op.flags
-                ).cpu()
-        return [
-            compose(
-                self.source_sizes, [from_index_matrices(stages.FILL, self.source_sizes, matrices)], self.sizes, LINEAR
-            )
-        ]
+                matrices[rows] = op.generate_transformation_matrix(blank, self._draw(rows, blank), op.flags).cpu()
+        stage = from_index_matrices(stages.FILL, self.source_sizes, matrices)
+        return compose(self.source_sizes, [stage], self.sizes, LINEAR)
 
     def _groups(self) -> list[np.ndarray]:
         # Kornia takes one order of ColorJitter's steps a call.
@@ -110,58 +122,47 @@ class Call:
         groups = np.unique(keys, axis=0, return_inverse=True)[1]
         return [np.flatnonzero(self.on & (groups == group)) for group in np.unique(groups[self.on])]
 
-    def _run(self, images: ImageBatch) -> ImageBatch:
-        images, self._channels = images.float(), images.channels
-        given = {name: value(images.device) if callable(value) else value for name, value in self.params.items()}
+    def _run(self, images: ImageBatch, call: Callable[[np.ndarray, Tensor], Tensor | list[Tensor]]) -> ImageBatch:
+        images = images.float()
+        self.params = {name: value(images.device) if callable(value) else value for name, value in self.params.items()}
         results: dict[int, Tensor] = {}
         for rows in self._groups():
-            pixels = images.tensor() if len(rows) == len(images) else images.take(rows).tensor()
-            with (
-                _STATEFUL,
-                PrivateGenerator(self.seed + int(rows[0])),
-                torch.autocast(images.device.type, enabled=False),
-            ):
-                if isinstance(self.op, Foreign):
-                    out = self.op(pixels)
-                else:
-                    out = (
-                        self.op(pixels)
-                        if gates_itself(self.op)
-                        else self.op(pixels, params=self._draw(rows, pixels, given))
-                    )
-                    if not isinstance(out, Tensor) or out.ndim != 4 or len(out) != len(rows):
-                        raise ValueError("it must take and return one (B,C,H,W) tensor")
-                    if len(rows) == len(images):
-                        return ImageBatch.stack(out.float())
+            everyone, exact = len(rows) == len(images), torch.autocast(images.device.type, enabled=False)
+            with _STATEFUL, PrivateGenerator(self.seed + int(rows[0])), exact:
+                out = call(rows, (images if everyone else images.take(rows)).tensor())
+            if everyone and isinstance(out, Tensor):
+                return ImageBatch.stack(out.float())
             results.update(zip(rows.tolist(), out, strict=True))
         return ImageBatch.of([results[row].float() if row in results else images[row] for row in range(len(images))])
 
-    def _draw(self, rows: np.ndarray, pixels: Tensor, given: dict[str, Any]) -> dict[str, Tensor]:
+    def _transform(self, rows: np.ndarray, pixels: Tensor) -> Tensor | list[Tensor]:
+        if isinstance(self.op, Foreign):
+            return self.op(pixels)
+        out = self.op(pixels) if gates_itself(self.op) else self.op(pixels, params=self._draw(rows, pixels))
+        if not isinstance(out, Tensor) or out.ndim != 4 or len(out) != len(rows):
+            raise ValueError("it must take and return one (B,C,H,W) tensor")
+        return out
+
+    def _draw(self, rows: np.ndarray, pixels: Tensor) -> dict[str, Tensor]:
         params: dict[str, Tensor] = self.op.forward_parameters(pixels.shape)  # type: ignore[operator]
         params["batch_prob"] = torch.ones_like(params["batch_prob"])
-        for name, value in given.items():
+        for name, value in self.params.items():
             if name == "order":
                 params[name] = torch.tensor(value[rows[0]])
+            elif isinstance(value, ImageBatch):
+                params[name] = value.take(rows).tensor()
             else:
-                own = (
-                    value.take(rows).tensor()
-                    if isinstance(value, ImageBatch)
-                    else torch.tensor(value[rows], dtype=params[name].dtype)
-                )
-                params[name] = own.view(params[name].shape) if own.numel() == params[name].numel() else own
+                params[name] = torch.tensor(value[rows], dtype=params[name].dtype).view_as(params[name])
         return params
 
     def _trace(self) -> Geometry:
-        """Find the map by sending each pixel's own coordinates through the op."""
-        grids = [
-            torch.cartesian_prod(torch.ones(1), torch.arange(h) + 0.5, torch.arange(w) + 0.5).T.reshape(3, h, w).flip(0)
-            for h, w in self.source_sizes.tolist()
-        ]
-        blocks = []
-        for grid, moved in zip(grids, self._run(ImageBatch.of(grids)), strict=True):
-            blocks.append(torch.where(moved[2] > 0.5, moved[:2] / moved[2] - grid[:2], -1e6).flatten())
-        stage = stages.displace(stages.FILL, self.source_sizes, self.source_sizes)
-        return compose(self.source_sizes, [stage], self.source_sizes, LINEAR, field=torch.cat(blocks))
+        """Find the map by sending each pixel's own coordinates through the op, under the same draws."""
+        op = self.op
+        call = (lambda _, grids: op.trace(grids, self._channels)) if isinstance(op, Foreign) else self._transform
+        moved = self._run(ImageBatch.of([_grid(*size) for size in self.source_sizes.tolist()]), call)
+        blocks = [torch.where(grid[2] > 0.5, grid[:2] / grid[2] - _grid(*grid.shape[1:])[:2], -1e6) for grid in moved]
+        stage = stages.displace(stages.FILL, self.source_sizes, self.sizes)
+        return compose(self.source_sizes, [stage], self.sizes, LINEAR, field=torch.cat([b.flatten() for b in blocks]))
 
     def _transplant(self, bundle: Bundle) -> None:
         masks = next(iter(bundle.targets.values()), None)
@@ -179,3 +180,9 @@ class Call:
             images, labels = self.op(bundle.images.float().tensor(), labels, data_keys=["input", "mask"])
         bundle.images, self.sizes = ImageBatch.stack(images), self.source_sizes
         masks.overwrite(labels)
+
+
+def _grid(height: int, width: int) -> Tensor:
+    """(3,H,W): each pixel's x and y, and 1."""
+    y, x = torch.meshgrid(torch.arange(height) + 0.5, torch.arange(width) + 0.5, indexing="ij")
+    return torch.stack([x, y, torch.ones_like(x)])

@@ -176,7 +176,9 @@ class Plan:
         items = predictions if isinstance(predictions, Mapping) else {"image": predictions}
         inputs = Inputs(items, keys, self.options, self.sizes, self.single, any_size=True)
         if len(inputs.sizes) != len(self.sizes):
-            raise ValueError(f"The plan is for {len(self.sizes)} images, got {len(inputs.sizes)}.")
+            raise ValueError(
+                f"The plan is for {len(self.sizes)} images, got {len(inputs.sizes)}. A batch of maps is (B,C,h,w)."
+            )
         maps = [Pixels(images) for images in (inputs.bundle.images, *inputs.twins) if images is not None]
         undo, sizes = [], self.source_sizes
         for name, part in self.parts:

@@ -14,12 +14,17 @@ from augtta.batch import ImageBatch
 
 PIXEL_ROLES = ("image", "image2", "mask", "instance_masks")
 ROLES = (*PIXEL_ROLES, "boxes", "box_labels", "keypoints", "label", "target", "other")
-TARGET_ROLES = {"boxes": "boxes", "masks": "instance_masks", "keypoints": "keypoints", "labels": "box_labels"}
+TARGET_ROLES = {
+    **{"boxes": "boxes", "masks": "instance_masks", "keypoints": "keypoints"},
+    **dict.fromkeys(["labels", "class_labels", "scores", "area", "iscrowd"], "box_labels"),
+    **dict.fromkeys(["image_id", "size", "orig_size"], "other"),
+}
 """The keys of a "target": the dict for each image that torchvision's detection models take."""
 
 Keys = Mapping[Any, str | None]
 
 _TYPES = {tv_tensors.Mask: "mask", tv_tensors.BoundingBoxes: "boxes", tv_tensors.KeyPoints: "keypoints"}
+TARGET_TYPES = tuple(_TYPES)
 _SYNONYMS = {
     **dict.fromkeys(["img", "imgs", "images", "pixel_values"], "image"),
     **dict.fromkeys(["masks", "seg", "segmentation", "segmentation_map"], "mask"),
@@ -33,7 +38,7 @@ def assign_roles(batch: Mapping[Any, Any], keys: Keys | None) -> dict[Any, str |
     """Each key's role: as declared, else by its name, else by its torchvision type, else None."""
     keys = keys or {}
     for key, role in keys.items():
-        if key not in batch:
+        if key not in batch and not (isinstance(key, tuple) and key[0] in batch):
             raise ValueError(f"keys= names {key!r}, but the batch has only {list(batch)}.")
         if role is not None and role not in ROLES:
             raise ValueError(f"keys= gives {key!r} the role {role!r}; the roles are {', '.join(ROLES)}.")
@@ -41,10 +46,12 @@ def assign_roles(batch: Mapping[Any, Any], keys: Keys | None) -> dict[Any, str |
 
 
 def evident_role(key: Any, value: Any) -> str | None:
-    if key in ROLES and key not in ("target", "other"):
+    """The role that an item's name or type gives it."""
+    if key in ROLES and key not in ("label", "target", "other"):
         return key
     first = value[0] if isinstance(value, list | tuple) and value else value
-    return "target" if is_target(first) else _TYPES.get(type(first))
+    role = "target" if is_target(first) else _TYPES.get(type(first), "label" if key == "label" else None)
+    return "instance_masks" if (key, role) == ("masks", "mask") else role  # torchvision's name for them
 
 
 def is_target(value: Any) -> bool:
@@ -91,6 +98,8 @@ def _suspect(key: Any, value: Any, sizes: np.ndarray, box_counts: list[int] | No
 
 
 def _by_shape(items: Any, sizes: np.ndarray, box_counts: list[int] | None) -> str | None:
+    if isinstance(items[0], list | tuple) and items[0] and isinstance(items[0][0], Mapping):
+        items = items[0]
     if isinstance(items[0], Mapping):
         return _suspect(None, {key: [item] for key, item in items[0].items()}, sizes[:1], None)
     shapes = [item.size[::-1] if isinstance(item, Image.Image) else tuple(getattr(item, "shape", ())) for item in items]
@@ -98,7 +107,7 @@ def _by_shape(items: Any, sizes: np.ndarray, box_counts: list[int] | None) -> st
         return "mask"
     if all(len(shape) == 2 and shape[1] == 4 for shape in shapes):
         return "boxes"
-    if all(len(shape) == 3 and shape[2] in (2, 3) for shape in shapes):
+    if all((len(shape) == 3 and shape[2] in (2, 3)) or (len(shape) == 2 and shape[1] == 2) for shape in shapes):
         return "keypoints"
     lengths = [
         len(item) if isinstance(item, list | tuple) else shape[0] if shape else -1

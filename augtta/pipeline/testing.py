@@ -11,6 +11,18 @@ from augtta.pipeline.lowering.reading import numbers
 
 _CROP_SHARE = 0.875
 _FIXED = (K.Resize, K.CenterCrop, K.PadTo, K.Normalize, K.Denormalize, ops.CenterCropRounded)
+_FIXED_COLOUR = (K.RandomGrayscale, K.RandomInvert, K.RandomEqualize, K.RandomAutoContrast)  # when p is 1
+_FIXED_FOREIGN = (
+    "Grayscale",
+    "RGB",
+    "ToGray",
+    "ToRGB",
+    "Normalize",
+    "Resize",
+    "Equalize",
+    "MaybeToTensor",
+    "to_tensor",
+)
 _RANDOM = (K.AugmentationBase2D, K.MixAugmentationBaseV2, K.ImageSequential, K.auto.PolicyAugmentBase)
 
 
@@ -20,6 +32,16 @@ def deterministic(training: Sequence[nn.Module]) -> list[nn.Module]:
 
 
 def _counterpart(op: nn.Module) -> list[nn.Module]:
+    if hasattr(op, "for_testing"):
+        return [op.for_testing()]  # type: ignore[operator]
+    if isinstance(op, ops.RandomResize):
+        middle = op.short_side and sum(op.short_side) // 2
+        return [ops.RandomResize(middle, op.fit, 1.0, op.max_size, op.flags["resample"])]
+    if isinstance(op, ops.ScaleJitterCrop) and op.short_side[0] < min(op.size):  # a recipe for masks or boxes
+        return [
+            ops.RandomResize(fit=op.size, resample=op.flags["resample"]),
+            ops.Pad(size=op.size, fill=op.flags["fill"]),
+        ]
     if isinstance(op, ops.ScaleJitterCrop):
         return [
             K.Resize(max(op.short_side[0], *op.size), resample=op.flags["resample"], align_corners=False),
@@ -36,7 +58,8 @@ def _counterpart(op: nn.Module) -> list[nn.Module]:
         return (
             [ops.Pad(size=size, fill=fill), ops.CenterCropRounded(size)] if any(fill) else [ops.CenterCropRounded(size)]
         )
-    if getattr(op, "p", 1) * getattr(op, "p_batch", 1) < 1:
+    normalises = any(isinstance(part, K.Normalize) for part in op.modules())
+    if getattr(op, "p", 1) * getattr(op, "p_batch", 1) < 1 and not (normalises and isinstance(op, ops.SomeOf)):
         return []
     if isinstance(op, ops.Pad):
         position = "center" if op.position == "random" else op.position
@@ -44,10 +67,15 @@ def _counterpart(op: nn.Module) -> list[nn.Module]:
     if isinstance(op, ops.SomeOf):
         return _among(op)
     if isinstance(op, Foreign):
-        if op.name.startswith("Random") and op.still:
+        if op.name in _FIXED_FOREIGN:
+            return [op]
+        if (op.name.startswith("Random") and op.still) or op.name.endswith("Augment"):
             return []
-        raise ValueError(f"for_testing cannot tell whether {op.name} is random. Build the test pipeline by hand.")
-    return [op] if isinstance(op, _FIXED) or not isinstance(op, _RANDOM) else []
+        raise ValueError(
+            f"for_testing knows no counterpart of {op.name}, which runs in {op.library}. "
+            "Build the test pipeline by hand."
+        )
+    return [op] if isinstance(op, _FIXED + _FIXED_COLOUR) or not isinstance(op, _RANDOM) else []
 
 
 def _among(choice: ops.SomeOf) -> list[nn.Module]:

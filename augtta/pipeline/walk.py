@@ -11,7 +11,7 @@ from augtta.batch import all_equal
 from augtta.ops.draw import Draw
 from augtta.ops.policies import Policy
 from augtta.pipeline.builder import Builder
-from augtta.pipeline.library import Call, gates_itself, name_of
+from augtta.pipeline.library import Call, check_carries, gates_itself, name_of
 from augtta.pipeline.lowering import lower
 from augtta.pipeline.lowering.effects import Blend, Lowered, Mix, Move, Tint
 from augtta.pipeline.plan import blaming
@@ -38,6 +38,7 @@ class Walk:
     ) -> None:
         self._builder, self._rng, self._antialias, self._fuse = builder, rng, antialias, fuse
         self._learning, self._source = set(learning), builder.bundle.images if check else None
+        self._normalised = np.full(len(builder.sizes), builder.values == Values.NORMALISED)
         self.colour_op: str | None = None
         """The first op that took the source to be in [0, 1]; empty if Denormalize came before any."""
         self.uneven_since: str | None = None
@@ -60,7 +61,9 @@ class Walk:
             return
         with blaming(name):
             lowered = None if op in self._learning else lower(op, draw)
-        self._admit(name, op, lowered)
+            if lowered is None:  # whether or not a sample drew it, so that a rare op fails at once
+                check_carries(op, builder.bundle)
+        self._admit(name, op, lowered, on)
         if lowered and any(isinstance(effect, Mix) for effect in lowered.effects):
             self._mix(name, lowered, on)
         elif not on.any():
@@ -72,13 +75,14 @@ class Walk:
             self._call(name, op, lowered, on)
         if isinstance(op, K.Normalize | K.Denormalize):
             builder.values = Values.NORMALISED if isinstance(op, K.Normalize) else Values.LOOSE
+            self._normalised[on] = isinstance(op, K.Normalize)
         if builder.sizes is not draw.sizes and not all_equal(builder.sizes):
             self.uneven_since = name
 
-    def _admit(self, name: str, op: nn.Module, lowered: Lowered | None) -> None:
+    def _admit(self, name: str, op: nn.Module, lowered: Lowered | None, on: np.ndarray) -> None:
         """Check that the values are what the op takes them for."""
         builder = self._builder
-        if builder.values == Values.NORMALISED:
+        if builder.values == Values.NORMALISED and self._normalised[on].any():
             effects = lowered.effects if lowered else ()
             if isinstance(op, K.Normalize | Policy) or any(isinstance(e, Tint) and e.needs_unit for e in effects):
                 raise ValueError(

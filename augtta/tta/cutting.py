@@ -22,9 +22,9 @@ class Cuts:
     source_sizes: np.ndarray
 
     @staticmethod
-    def of(views: Sequence[View], sizes: np.ndarray) -> "Cuts":
-        """For images of (B,2) sizes."""
-        rows = np.concatenate([_rows(view, sizes) for view in views])
+    def of(views: Sequence[View], sizes: np.ndarray, prepared: bool = False) -> "Cuts":
+        """For images of (B,2) sizes. If ``prepared``, one of the model's size has had its test transform."""
+        rows = np.concatenate([_rows(view, sizes, prepared) for view in views])
         rows, counts = np.unique(rows, axis=0, return_counts=True)
         return Cuts(rows, counts / len(views), sizes)
 
@@ -55,10 +55,11 @@ class Cuts:
         return geometry.compose(source, moves, turned, filter, antialias=True)
 
 
-def _rows(view: View, sizes: np.ndarray) -> np.ndarray:
+def _rows(view: View, sizes: np.ndarray, prepared: bool) -> np.ndarray:
     rows = np.empty((len(sizes), 9), np.int64)
     rows[:, _IMAGE], rows[:, _MIRROR], rows[:, _TURNS] = np.arange(len(sizes)), view.mirror, view.turns
-    resized = rows[:, _RESIZED] = _resized(view, sizes)
+    done = (sizes == view.size).all(1, keepdims=True) & prepared & view.whole
+    resized = rows[:, _RESIZED] = np.where(done, sizes, _resized(view, sizes))
     size = rows[:, _SIZE] = resized if view.size is None else view.size
     spare, middle = resized - size, centred(resized, size)
     places = {Anchor.START: 0 * spare, Anchor.CENTRE: middle, Anchor.END: spare, Anchor.CENTRE_FROM_END: spare - middle}

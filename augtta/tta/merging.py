@@ -83,9 +83,10 @@ class Merger:
         if self._activation == "softmax":
             return scores
         logs = scores.clamp_min(torch.finfo(torch.float32).tiny).log()
-        if self._activation == "none":
-            return logs
-        return torch.where((scores >= 0).all() & ((scores.sum(1) - 1).abs() <= slack).all(), logs, scores)
+        already = (scores >= 0).all() & ((scores.sum(1) - 1).abs() <= slack).all()
+        if self._activation == "none" and not already:
+            raise ValueError('activation="none" needs probabilities that sum to 1, and the model returned others.')
+        return torch.where(already, logs, scores)
 
     def _exclusion(self, logits: Tensor) -> Tensor:
         if not self._classes or not 0 <= min(self._classes) <= max(self._classes) < logits.shape[1]:

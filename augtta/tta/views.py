@@ -32,10 +32,14 @@ class View:
     """Down and across."""
     mirror: bool = False
     turns: int = 0
+    whole: bool = False
+    """Whether it is the model's own test transform, but for its orientation."""
 
 
 def _oriented(*orientations: tuple[bool, int]) -> Callable[[Preprocessing], list[View]]:
-    return lambda p: [View(p.size, p.resize, p.squash, mirror=mirror, turns=turns) for mirror, turns in orientations]
+    return lambda p: [
+        View(p.size, p.resize, p.squash, mirror=mirror, turns=turns, whole=True) for mirror, turns in orientations
+    ]
 
 
 def _scaled(p: Preprocessing, side: int) -> Size:
@@ -45,9 +49,10 @@ def _scaled(p: Preprocessing, side: int) -> Size:
     return round(p.size[0] * side / 224), round(p.size[1] * side / 224)
 
 
-def _crops(p: Preprocessing, resize: Size, mirrored: bool) -> list[View]:
+def _crops(p: Preprocessing, resize: Size, mirrored: bool, own: bool = False) -> list[View]:
     corners = [(down, across) for down in (Anchor.START, Anchor.END) for across in (Anchor.START, Anchor.END)]
-    views = [View(p.size, resize, anchors=anchors) for anchors in [(Anchor.CENTRE, Anchor.CENTRE), *corners]]
+    squash = p.squash and resize == p.resize and own
+    views = [View(p.size, resize, squash, anchors) for anchors in [(Anchor.CENTRE, Anchor.CENTRE), *corners]]
     if mirrored:
         others = [(Anchor.CENTRE, Anchor.CENTRE_FROM_END), *corners]
         views += [replace(views[0], anchors=anchors, mirror=True) for anchors in others]
@@ -64,8 +69,8 @@ VIEW_SETS: dict[str, Callable[[Preprocessing], list[View]]] = {
     "vflip": _oriented((False, 0), (True, 2)),
     "flips": _oriented((False, 0), (True, 0), (True, 2), (False, 2)),
     "d4": _oriented(*((mirror, turns) for turns in range(4) for mirror in (False, True))),
-    "5crop": lambda p: _crops(p, _crop_resize(p), mirrored=False),
-    "10crop": lambda p: _crops(p, _crop_resize(p), mirrored=True),
+    "5crop": lambda p: _crops(p, _crop_resize(p), mirrored=False, own=True),
+    "10crop": lambda p: _crops(p, _crop_resize(p), mirrored=True, own=True),
     "multiscale": lambda p: [view for side in _MULTISCALE for view in _crops(p, _scaled(p, side), mirrored=True)],
 }
 

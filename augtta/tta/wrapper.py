@@ -34,7 +34,8 @@ class TTA(nn.Module):
         views: ``center``, ``hflip``, ``vflip``, ``flips``, ``d4``, ``5crop``, ``10crop`` or ``multiscale``.
         size, resize, interpolation, mean, std: the model's test transform. They default to what the model carries,
             and those that are needed and unknown are asked for.
-        normalized: whether the images are already normalised. Flips and turns then need no size.
+        normalized: whether the images are already normalised. ``center``, flips and turns then take an image of the
+            model's size as it is, and need no size.
         activation: ``softmax`` for logits, ``none`` for a model that returns probabilities, or ``auto`` to tell.
         merge: the mean of ``probs``, or of ``logits``.
         classes: the indices of the only classes that can occur. The others get a probability of 0.
@@ -111,7 +112,7 @@ class TTA(nn.Module):
         channels_last = any(t.ndim == 4 and not t.is_contiguous() for t in tensors)
         images, kind = send(images, device), _FILTERS[self.preprocessing.interpolation]
         cuts, merger = (
-            Cuts.of(self._views, images.sizes),
+            Cuts.of(self._views, images.sizes, self.normalized),
             Merger(len(images), self.merge, self.activation, self.classes),
         )
         with _evaluating(self.model):

@@ -5,6 +5,7 @@ import cv2
 import kornia.augmentation as K
 import numpy as np
 import pytest
+import timm
 import torch
 from albumentations.pytorch import ToTensorV2
 from scipy import stats
@@ -32,6 +33,7 @@ def fused(source, **options):
 def fixed_torchvision(t):
     return [
         t.Resize(30),
+        t.Resize(30, max_size=33),
         t.Resize((20, 70), t.InterpolationMode.BICUBIC),
         t.CenterCrop((20, 31)),
         t.CenterCrop(60),
@@ -128,6 +130,9 @@ def assert_same_distribution(ours, theirs):
     [
         v2.RandomResizedCrop(20, (0.2, 0.9)),
         v2.RandomCrop(50, 2, pad_if_needed=True),
+        v2.Compose([v2.RandomResize(20, 70), v2.CenterCrop(20)]),
+        v2.Compose([v2.RandomShortestSize([20, 40, 90], 80), v2.CenterCrop(20)]),
+        v2.Compose([v2.ScaleJitter((40, 70), (0.7, 2)), v2.CenterCrop(20)]),
         v2.RandomHorizontalFlip(0.2),
         v2.RandomRotation((0, 40), LINEAR),
         v2.RandomAffine(10, (0.3, 0.1), (0.7, 1.1), 20, LINEAR),
@@ -155,6 +160,7 @@ def test_torchvision_distributions(op):
     [
         A.RandomResizedCrop((20, 20), (0.2, 0.9)),
         A.RandomCrop(20, 20),
+        A.Sequential([A.RandomScale((-0.4, 0.9)), A.CenterCrop(20, 20)], p=1),
         A.Sequential([A.CenterCrop(30, 30), A.RandomRotate90(p=0.7)], p=1),
         A.Sequential([A.CenterCrop(30, 30), A.D4()], p=1),
         A.ShiftScaleRotate(0.2, 0.3, 20, border_mode=cv2.BORDER_REFLECT_101),
@@ -182,6 +188,8 @@ STATISTICS = (0.4, 0.5, 0.6), (0.2, 0.3, 0.25)
 @pytest.mark.parametrize(
     "compose",
     [
+        v1.Compose([v1.PILToTensor(), v1.Lambda(lambda x: x.float()), v1.Lambda(lambda x: x / 127.5 - 1)]),
+        v1.Compose([v1.Resize(32), v1.functional.to_tensor, v1.Normalize(*STATISTICS)]),
         v1.Compose([v1.Resize(32), v1.CenterCrop(28), v1.ToTensor(), v1.Normalize(*STATISTICS)]),
         v2.Compose(
             [
@@ -223,14 +231,64 @@ def test_a_foreign_op_keeps_its_chance_and_follows_the_seed(source):
     assert torch.equal(state, torch.get_rng_state())
 
 
-def test_a_foreign_op_that_moves_pixels_refuses_targets():
-    with pytest.raises(ValueError, match=r"^ElasticTransform: "):
-        Pipeline.convert(A.Compose([A.ElasticTransform(p=1)]))({"image": IMAGE, "mask": IMAGE[0]})
+@pytest.mark.parametrize(
+    "op",
+    [
+        A.ElasticTransform(60, 5, p=0.8),
+        A.GridDistortion(p=1),
+        A.Perspective(p=1),
+        v2.RandomRotation(30, expand=True),
+        v2.RandomZoomOut(p=1),
+    ],
+    ids=name,
+)
+def test_a_foreign_op_that_moves_pixels_carries_masks_only(op):
+    masks = torch.randint(1, 4, (4, 4, 4)).repeat_interleave(12, 1).repeat_interleave(12, 2)
+    images = torch.nn.functional.one_hot(masks, 4)[..., 1:].permute(0, 3, 1, 2).float()
+    pipeline = Pipeline(*Pipeline.convert(op).ops, K.CenterCrop(48), seed=0)
+    out = pipeline({"image": images, "mask": masks})
+    certainty, winner = out["image"].max(1)
+    assert not torch.equal(out["mask"], masks)
+    assert torch.equal(winner[certainty > 0.99] + 1, out["mask"][certainty > 0.99])
+    assert not out["mask"][certainty == 0].any()
+    with pytest.raises(ValueError, match=f"^{name(op)}: it can carry masks"):
+        pipeline({"image": IMAGE, "boxes": [[1, 1, 5, 5]]})
+
+
+def test_timms_training_transform():
+    pipeline = Pipeline.convert(timm.data.create_transform(32, is_training=True, auto_augment="rand-m9", re_prob=1))
+    out = pipeline([v2.functional.to_pil_image(IMAGE)] * 8)
+    assert out.shape == (8, 3, 32, 32)
+    assert out.min() < -1
+
+
+@pytest.mark.parametrize(
+    ("op", "images", "message"),
+    [
+        (v1.RandomRotation(10, expand=True), torch.randn(3, 40, 40), "far outside"),
+        (v1.FiveCrop(8), IMAGE, "must return one image"),
+        (A.CropNonEmptyMaskIfExists(8, 8), IMAGE, "failed on one image alone"),
+    ],
+)
+def test_a_foreign_op_that_cannot_run_is_named(op, images, message):
+    with pytest.raises(ValueError, match=f"^{name(op)}: .*{message}"):
+        Pipeline.convert(op)(images)
+
+
+def test_eight_bit_statistics_and_an_untouched_source():
+    normalize = A.Normalize((123.0, 116.0, 103.0), (58.0, 57.0, 57.0), max_pixel_value=1.0)
+    assert np.allclose(fused(normalize)(ARRAY).permute(1, 2, 0), normalize(image=ARRAY)["image"], atol=1e-5)
+    own = K.RandomInvert(p=1)
+    assert (Pipeline.convert(v1.RandomApply([own], 0.5)).ops[0].p, own.p) == (0.5, 1)
 
 
 def test_target_settings_carry_over():
     batch = {"image": IMAGE, "mask": IMAGE[0] * 0}
-    for source in (A.Compose([A.PadIfNeeded(60, 60, fill_mask=255)]), v2.Pad(3, {tv_tensors.Mask: 255, "others": 0})):
+    for source in (
+        A.Compose([A.PadIfNeeded(60, 60, fill_mask=255)]),
+        v2.Pad(3, {tv_tensors.Mask: 255, "others": 0}),
+        v2.Pad(3, 255),
+    ):
         assert Pipeline.convert(source)(batch)["mask"][0, 0] == 255
     with pytest.raises(ValueError, match="takes coco boxes"):
         Pipeline.convert(A.Compose([A.HorizontalFlip()], A.BboxParams("coco")))

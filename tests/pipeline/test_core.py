@@ -326,3 +326,31 @@ def test_for_testing_undoes_a_padded_crop():
     assert torch.equal(
         Pipeline(K.RandomCrop((32, 32), 4), augtta.Cutout(p=1), augtta.MixUp()).for_testing()(images), images
     )
+
+
+def test_choices_open_containers_and_refuse_other_libraries():
+    nested = Pipeline(augtta.OneOf(K.AugmentationSequential(K.RandomRotation(40.0, p=1), K.RandomInvert())))
+    assert "Kornia" not in nested.explain()
+    with pytest.raises(TypeError, match=r"Pipeline\.convert"):
+        Pipeline(augtta.OneOf(v2.RandomRotation(40)))
+    shared = augtta.OneOf(K.RandomRotation(40.0, p=1), K.ColorJitter(0.4), same_on_batch=True)
+    assert distinct(Pipeline(shared)(noise(1, 3, 9, 9).expand(8, -1, -1, -1))) == 1
+
+
+def test_each_branch_may_normalise():
+    out = Pipeline(augtta.OneOf(K.Normalize(0.5, 0.25), K.Normalize(0.0, 0.25)), seed=0)(torch.ones(20, 1, 1, 1))
+    assert out.unique().tolist() == [2, 4]
+
+
+def test_for_testing_keeps_what_is_fixed():
+    images = torch.rand(2, 3, 8, 8)
+    inner = Pipeline(K.RandomInvert(p=1), K.RandomRotation(30.0, p=1))
+    pipeline = Pipeline(inner, augtta.Chain(K.RandomHorizontalFlip(), K.Normalize(0.5, 0.5), p=0.9))
+    torch.testing.assert_close(pipeline.for_testing()(images), 1 - 2 * images)
+
+
+def test_for_testing_keeps_all_of_a_detection_image():
+    out = Pipeline.load("detection").for_testing()(
+        {"image": noise(3, 100, 320), "boxes": [[0, 0, 10, 10], [310, 90, 320, 100]]}
+    )
+    assert (out["image"].shape, out["boxes"].tolist()) == ((3, 640, 640), [[0, 220, 20, 240], [620, 400, 640, 420]])

@@ -238,6 +238,9 @@ def test_an_op_that_cannot_carry_a_target_is_named(op):
         {"depth": torch.zeros(2, 1, 10, 12)},
         {"depth": [np.zeros((10, 12, 1)), np.zeros((10, 12, 1))]},
         {"truth": [Image.new("L", (12, 10))] * 2},
+        {"label": torch.zeros(2, 10, 12)},
+        {"pose": torch.zeros(2, 17, 2)},
+        {"notes": [[{"bbox": [0, 0, 1, 1]}], []]},
         {"meta": {"seg": torch.zeros(2, 10, 12)}},
         {"objects": [torch.zeros(3, 4), torch.zeros(0, 4)]},
         {"boxes": [torch.tensor([[0, 0, 2, 2]]), []], "labels": [[3], []]},
@@ -272,6 +275,10 @@ def test_ordinary_items_pass_through():
         ({"mask": torch.zeros(2, 10, 12, dtype=torch.int8)}, "does not fit"),
         ({"boxes": torch.tensor([5.0, 5, 2, 2]).expand(2, 1, 4)}, "x1 <= x2"),
         ({"boxes": torch.tensor([0.1, 0.1, 0.5, 0.5]).expand(2, 1, 4)}, "in pixels"),
+        ({"boxes": [[[1, 2, 3, 4, "dog"]], []]}, "rows of numbers"),
+        ({"boxes": [tv_tensors.BoundingBoxes([[1, 2, 3, 4]], format="XYXY", canvas_size=(9, 9))] * 2}, "has the sizes"),
+        ({"keypoints": torch.rand(2, 1, 3, 2)}, "in pixels"),
+        ({"mask": None}, "Leave out"),
         ({"boxes": torch.zeros(2, 1, 5)}, r"\(N,4\)"),
         ({"boxes": torch.zeros(2, 1, 4), "box_labels": torch.zeros(2, 3)}, "rows for"),
         ({"keypoints": torch.zeros(2, 1, 3, 4)}, r"\(N,K,2\)"),
@@ -280,3 +287,35 @@ def test_ordinary_items_pass_through():
 def test_bad_targets(items, message):
     with pytest.raises(ValueError, match=message):
         flip(mask_fill=255)({"image": torch.rand(2, 3, 10, 12), **items})
+
+
+def test_targets_outside_a_dict_are_refused():
+    image, mask = torch.rand(3, 10, 12), tv_tensors.Mask(torch.zeros(1, 10, 12, dtype=torch.uint8))
+    for arguments in [(image, mask), (image, {"boxes": torch.zeros(1, 4)}), ((image, mask),)]:
+        with pytest.raises(TypeError, match="as one dict"):
+            flip()(*arguments)
+
+
+def test_instance_masks_as_torchvision_and_albumentations_hold_them():
+    batch = {"image": torch.rand(3, 20, 20), "boxes": [[0, 0, 2, 2], [6, 6, 9, 9]]}
+    planes = np.arange(2, dtype=np.uint8)[:, None, None].repeat(20, 1).repeat(20, 2)
+    for key, masks in [
+        ("masks", tv_tensors.Mask(planes)),
+        ("instance_masks", planes),
+        ("instance_masks", list(planes)),
+    ]:
+        assert Pipeline(K.CenterCrop(10))(batch | {key: masks})[key].tolist() == [[[1] * 10] * 10]
+
+
+def test_a_detectors_output_and_declared_entries():
+    target = {"boxes": torch.tensor([[0.0, 0, 2, 2], [6, 6, 9, 9]]), "track": torch.tensor([4, 5])}
+    batch, keys = {"image": torch.rand(3, 20, 20), "target": target}, {("target", "track"): "box_labels"}
+    out, plan = Pipeline(K.CenterCrop(10))(batch, keys, return_plan=True)
+    assert out["target"]["track"].tolist() == [5]
+    found = plan.invert({"target": {"boxes": out["target"]["boxes"], "scores": torch.ones(1)}})
+    assert found["target"]["boxes"].tolist() == [[6, 6, 9, 9]]
+
+
+def test_a_rare_op_that_cannot_carry_a_target_fails_at_once():
+    with pytest.raises(ValueError, match=r"^AvgPool2d: "):
+        Pipeline(augtta.Chain(torch.nn.AvgPool2d(1), p=1e-9))({"image": torch.rand(3, 4, 4), "mask": torch.zeros(4, 4)})

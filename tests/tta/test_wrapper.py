@@ -152,6 +152,7 @@ def test_only_some_classes():
         (Calling(), {"views": "center", "resize": None}, noise(1, 3, 40, 40), "Pass resize="),
         (Calling(), {"views": "tencrop"}, None, "10crop"),
         (Calling(), {"resize": 20}, None, "smaller than the crop"),
+        (Calling(), {"activation": "none"}, noise(1, 3, 40, 40), "sum to 1"),
         (Calling(), {"merge": "max"}, None, "merge must be"),
         (Calling(), {}, torch.randn(1, 3, 40, 40), "normalized=True"),
         (Calling(), {"normalized": True}, noise(1, 3, 40, 40), "needs floats"),
@@ -162,3 +163,22 @@ def test_only_some_classes():
 def test_what_cannot_be_known_is_asked_for(model, options, images, message):
     with pytest.raises(ValueError, match=message):
         TTA(model, **PLAIN | options)(images)
+
+
+def test_crops_follow_an_exact_resize():
+    model, image = Calling(), to_pil_image(noise(3, 50, 90))
+    TTA(model, "5crop", **PLAIN | {"resize": (40, 40)})(image)
+    want = plain_views(image.resize((40, 40), 2), "5crop", 28, 40)
+    assert torch.cdist(model.seen[0].flatten(1), want.flatten(1), p=torch.inf).amin(0).max() * 255 <= 1.5
+
+
+def test_a_normalised_image_of_the_models_size_is_not_cropped_again():
+    model, images = Calling(), torch.randn(1, 3, 28, 28)
+    TTA(model, "hflip", normalized=True, **PLAIN)(images)
+    assert torch.equal(model.seen[0], torch.cat([images, images.flip(3)]))
+
+
+def test_timms_overrides_are_followed():
+    assert TTA(timm.create_model("test_vit", img_size=64)).preprocessing.size == (64, 64)
+    with pytest.raises(ValueError, match="Pass mean=, std="):
+        TTA(timm.create_model("test_resnet", in_chans=1))

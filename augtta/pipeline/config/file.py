@@ -150,7 +150,7 @@ def _set_size(entries: list[_Entry], size: tuple[int, int], root: Node) -> None:
         return tuple(map(scaled, value)) if isinstance(value, tuple) else value and round(value * factor)
 
     for entry in _all(entries):
-        for name in entry.arguments.keys() & {"size", "short_side", "max_size", "padding"}:
+        for name in entry.arguments.keys() & {"size", "short_side", "max_size", "fit", "padding"}:
             is_final = (
                 name == "size"
                 and as_size(entry.arguments[name]) == as_size(final)

@@ -11,7 +11,14 @@ import numpy as np
 from torch import nn
 
 from augtta import documents, ops
-from augtta.pipeline.convert.conversion import Conversion, NoCounterpartError, as_one, require, with_chance
+from augtta.pipeline.convert.conversion import (
+    Conversion,
+    NoCounterpartError,
+    as_one,
+    require,
+    resize_to_any,
+    with_chance,
+)
 from augtta.pipeline.foreign import Foreign
 
 try:
@@ -80,9 +87,9 @@ def _convert(t: Any, c: Conversion, p: float) -> list[nn.Module]:
         require(name in _CONVERTERS)
         made = _CONVERTERS[name](t, c)  # type: ignore[index]
     except NoCounterpartError:
-        made = Foreign(copy.deepcopy(t), "albumentations", c.form, _still(t))
-        if name in ("Normalize", "ToFloat", "FromFloat"):
-            c.form = "uint8" if name == "FromFloat" else "float"
+        traceable = isinstance(t, A.DualTransform) and "geometric" in type(t).__module__
+        made = Foreign(copy.deepcopy(t), "albumentations", c.form, _still(t), traceable)
+        c.form = made.probe()
     return with_chance(made if isinstance(made, list) else [made], p)
 
 
@@ -135,8 +142,10 @@ def _to_tensor(t: Any, c: Conversion) -> list[nn.Module]:
 
 
 def _max_size(t: Any, c: Conversion) -> nn.Module:
-    require(isinstance(t.max_size, int))
+    require(isinstance(t.max_size, int) or (t.max_size and isinstance(t, A.SmallestMaxSize)))
     c.note(t, "rounds the other side down, not to the nearest pixel")
+    if not isinstance(t.max_size, int):
+        return resize_to_any(list(t.max_size), None, _filter(t, c))
     return K.Resize(
         t.max_size, "long" if isinstance(t, A.LongestMaxSize) else "short", _filter(t, c), align_corners=False
     )
@@ -180,7 +189,11 @@ def _affine(t: Any, c: Conversion) -> nn.Module:
 
 def _normalise(t: Any, c: Conversion) -> nn.Module:
     require(t.normalization == "standard")
-    unit, c.form = t.max_pixel_value / (1 if c.form == "float" or t.max_pixel_value == 1 else 255), "float"
+    floats = c.form == "float"
+    if not floats and t.max_pixel_value == 1 and np.max(t.mean) <= 1:
+        c.note(t, "is taken to run on floats in [0, 1], since its max_pixel_value is 1")
+        floats = True
+    unit, c.form = t.max_pixel_value / (1 if floats else 255), "float"
     mean, std = (tuple((np.ravel(values) * unit).tolist()) for values in (t.mean, t.std))
     return K.Normalize(mean, std)
 
@@ -262,6 +275,9 @@ _CONVERTERS: dict[str, Callable[[Any, Conversion], nn.Module | list[nn.Module]]]
     "NoOp": lambda t, c: [],
     "Resize": lambda t, c: K.Resize((t.height, t.width), resample=_filter(t, c), align_corners=False),
     "RandomResizedCrop": _resized_crop,
+    "RandomScale": lambda t, c: ops.RandomResize(
+        scale=(1 + t.scale_limit[0], 1 + t.scale_limit[1]), resample=_filter(t, c)
+    ),
     "PadIfNeeded": _pad_if_needed,
     "HorizontalFlip": lambda t, c: K.RandomHorizontalFlip(p=1),
     "VerticalFlip": lambda t, c: K.RandomVerticalFlip(p=1),

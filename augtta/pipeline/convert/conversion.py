@@ -1,11 +1,12 @@
 """What the converters share."""
 
+import copy
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch import nn
 
-from augtta.ops import Chain
+from augtta.ops import Chain, OneOf, RandomResize
 from augtta.pipeline.foreign import Form
 
 
@@ -44,11 +45,19 @@ def with_chance(ops: list[nn.Module], p: float) -> list[nn.Module]:
     if p == 1 or not ops:
         return ops
     if len(ops) == 1 and hasattr(ops[0], "p") and not getattr(ops[0], "same_on_batch", False):
-        vars(ops[0])["p"] *= p
-        return ops
+        rarer = copy.copy(ops[0])  # it may be the caller's own
+        vars(rarer)["p"] *= p
+        return [rarer]
     return [Chain(*ops, p=p)]
 
 
 def as_one(ops: list[nn.Module]) -> nn.Module:
     """Several ops, or none, as one."""
     return ops[0] if len(ops) == 1 else Chain(*ops)
+
+
+def resize_to_any(sides: list[int], max_size: int | None, resample: str) -> nn.Module:
+    """A resize to one of these short sides."""
+    if sides == list(range(min(sides), max(sides) + 1)):
+        return RandomResize((min(sides), max(sides)), max_size=max_size, resample=resample)
+    return OneOf(*(RandomResize(side, max_size=max_size, resample=resample) for side in sides))

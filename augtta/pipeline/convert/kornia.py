@@ -1,5 +1,6 @@
 """Kornia's containers, opened so that their ops can fuse."""
 
+import copy
 from typing import Any
 
 import kornia.augmentation as K
@@ -21,6 +22,9 @@ def unpack(op: Any) -> list[nn.Module]:
             f"A pipeline takes modules as separate arguments, as in Pipeline(*ops), got {op!r}. "
             "For a preset, call Pipeline.load."
         )
+    if isinstance(op, SomeOf):
+        op = copy.copy(op)
+        op._modules = {**op._modules, "ops": nn.ModuleList(as_one(unpack(child)) for child in op.ops)}
     if type(op) not in (K.AugmentationSequential, K.ImageSequential, nn.Sequential):
         return [op]
     children = [unpack(child) for child in op]  # type: ignore[attr-defined]

@@ -6,11 +6,20 @@ from typing import Any
 import kornia.augmentation as K
 import numpy as np
 import torch
+from PIL import Image
 from torch import nn
 from torchvision import tv_tensors
+from torchvision.transforms import ToTensor
 
 from augtta import ops
-from augtta.pipeline.convert.conversion import Conversion, NoCounterpartError, as_one, require, with_chance
+from augtta.pipeline.convert.conversion import (
+    Conversion,
+    NoCounterpartError,
+    as_one,
+    require,
+    resize_to_any,
+    with_chance,
+)
 from augtta.pipeline.convert.kornia import unpack
 from augtta.pipeline.foreign import Foreign, Form
 
@@ -31,12 +40,23 @@ _FORMS: dict[str, Form | None] = {
     "ToPILImage": "pil",
     "ToPureTensor": None,
 }
+_MOVING = (
+    "Resize",
+    "RandomResizedCrop",
+    "RandomCrop",
+    "Pad",
+    "RandomRotation",
+    "RandomAffine",
+    "RandomPerspective",
+    "RandomZoomOut",
+    "ElasticTransform",
+)
 _STILL = ("Grayscale", "RandomErasing", "JPEG", "RandomPhotometricDistort", "RGB")
 
 
 def convert_torchvision(source: Any, c: Conversion) -> None:
     """Fill ``c`` from a Compose, an nn.Sequential or a single transform."""
-    names = [_name(t) for t in _flatten(source)]
+    names = ["ToTensor" if isinstance(t, ToTensor) else _name(t) for t in _flatten(source)]  # timm has a subclass
     first = next((name for name in names if name in (*_FORMS, "ToDtype", "ConvertImageDtype", "Normalize")), None)
     c.form = "pil" if first in ("ToTensor", "PILToTensor", "ToImage") else "float" if first == "Normalize" else "uint8"
     c.ops = _convert(source, c)
@@ -45,6 +65,10 @@ def convert_torchvision(source: Any, c: Conversion) -> None:
 def _name(t: Any) -> str | None:
     """The class's name if it is torchvision's own; a subclass may mean something else."""
     return type(t).__name__ if type(t).__module__.startswith("torchvision.") else None
+
+
+def _is_v2(t: Any) -> bool:
+    return ".v2." in type(t).__module__
 
 
 def _flatten(t: Any) -> Iterator[Any]:
@@ -67,7 +91,10 @@ def _convert(source: Any, c: Conversion) -> list[nn.Module]:
                 made = _CONVERTERS[name](t, c)  # type: ignore[index]
                 converted += made if isinstance(made, list) else [made]
         except NoCounterpartError:
-            converted.append(Foreign(t, "torchvision", c.form, name in _STILL))
+            converted.append(
+                foreign := Foreign(t, "torchvision", c.form, name in _STILL, _is_v2(t) and name in _MOVING)
+            )
+            c.form = foreign.probe("pil", "float")
     return converted
 
 
@@ -91,10 +118,11 @@ def _colour(value: Any, c: Conversion) -> Any:
 
 
 def _fill(t: Any, c: Conversion) -> Any:
-    if not isinstance(t.fill, dict):
-        return _colour(t.fill, c)
-    c.set_mask_fill(t, t.fill.get(tv_tensors.Mask, t.fill.get("others")) or 0)
-    return _colour(t.fill.get(tv_tensors.Image, t.fill.get("others", 0)), c)
+    fills = t.fill if isinstance(t.fill, dict) else {"others": t.fill}
+    if _is_v2(t):  # which fills masks too
+        c.set_mask_fill(t, int(np.ravel(fills.get(tv_tensors.Mask, fills.get("others")) or 0)[0]))
+    kinds = (Image.Image, tv_tensors.Image) if c.form == "pil" else (tv_tensors.Image, torch.Tensor, Image.Image)
+    return _colour(next((fills[kind] for kind in (*kinds, "others") if kind in fills), 0), c)
 
 
 def _change_form(t: Any, c: Conversion) -> list[nn.Module]:
@@ -124,7 +152,8 @@ def _sanitise(t: Any, c: Conversion) -> list[nn.Module]:
 
 
 def _resize(t: Any, c: Conversion) -> nn.Module:
-    require(t.max_size is None or t.size is None)
+    if t.max_size and t.size:
+        return resize_to_any(np.ravel(t.size).tolist(), t.max_size, _filter(t, c))
     size = np.ravel(t.max_size if t.size is None else t.size).tolist()
     return K.Resize(
         size[0] if len(size) == 1 else tuple(size),
@@ -142,7 +171,7 @@ def _resized_crop(t: Any, c: Conversion) -> nn.Module:
 def _crop(t: Any, c: Conversion) -> list[nn.Module]:
     mode, fill, padding = _PADDING[t.padding_mode], _fill(t, c), tuple(np.ravel(t.padding or 0).tolist())
     require(min(padding) >= 0 and not (mode == "symmetric" and t.pad_if_needed))
-    if len(padding) == 4 and ".v2." in type(t).__module__:  # v2 keeps left, right, top, bottom
+    if len(padding) == 4 and _is_v2(t):  # v2 keeps left, right, top, bottom
         padding = padding[0], padding[2], padding[1], padding[3]
     crop = (
         K.RandomCrop(tuple(t.size), None, True, fill if mode == "constant" else 0, mode)
@@ -182,6 +211,11 @@ def _perspective(t: Any, c: Conversion) -> nn.Module:
     return K.RandomPerspective(t.distortion_scale, _filter(t, c), p=t.p)
 
 
+def _normalise(t: Any, c: Conversion) -> nn.Module:
+    c.form = "float"
+    return K.Normalize(tuple(np.ravel(t.mean).tolist()), tuple(np.ravel(t.std).tolist()))
+
+
 def _jitter(t: Any, c: Conversion) -> nn.Module:
     ranges: list[Any] = [tuple(r) if r else 0.0 for r in (t.brightness, t.contrast, t.saturation, t.hue)]
     return K.ColorJitter(*ranges)
@@ -218,6 +252,9 @@ _CONVERTERS: dict[str, Callable[[Any, Conversion], nn.Module | list[nn.Module]]]
     "RandomChoice": lambda t, c: ops.OneOf(*_choices(t, c), weights=t.p),
     "RandomOrder": lambda t, c: ops.SomeOf(*_choices(t, c), n=len(t.transforms), shuffle=True),
     "Resize": _resize,
+    "RandomResize": lambda t, c: resize_to_any(list(range(t.min_size, t.max_size)), None, _filter(t, c)),
+    "RandomShortestSize": lambda t, c: resize_to_any(t.min_size, t.max_size, _filter(t, c)),
+    "ScaleJitter": lambda t, c: ops.RandomResize(None, tuple(t.target_size)[::-1], t.scale_range, None, _filter(t, c)),
     "RandomResizedCrop": _resized_crop,
     "RandomCrop": _crop,
     "CenterCrop": lambda t, c: ops.CenterCropRounded(tuple(t.size)),
@@ -227,7 +264,7 @@ _CONVERTERS: dict[str, Callable[[Any, Conversion], nn.Module | list[nn.Module]]]
     "RandomRotation": _rotation,
     "RandomAffine": _affine,
     "RandomPerspective": _perspective,
-    "Normalize": lambda t, c: K.Normalize(tuple(np.ravel(t.mean).tolist()), tuple(np.ravel(t.std).tolist())),
+    "Normalize": _normalise,
     "ColorJitter": _jitter,
     "Grayscale": _grey,
     "RandomGrayscale": lambda t, c: K.RandomGrayscale(p=t.p),

@@ -27,7 +27,7 @@ def _aligns_corners(op: Any, draw: Draw) -> bool:
     return bool(op.flags["align_corners"]) and not draw.antialias and op.flags["resample"] != Resample.NEAREST
 
 
-@lowering(ops.ScaleJitterCrop, ops.CenterCropRounded, ops.Pad, ops.Affine)
+@lowering(ops.ScaleJitterCrop, ops.CenterCropRounded, ops.Pad, ops.Affine, ops.RandomResize)
 def _matrix_op(op: MatrixOp, draw: Draw) -> Lowered:
     params = op.sample(draw)
     kind = None if op.whole_pixels_only else filter_of(op, draw)

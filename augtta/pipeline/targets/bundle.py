@@ -14,6 +14,10 @@ from augtta.plan.geometry import Geometry
 class Target(Protocol):
     """Something that follows the pixels."""
 
+    @property
+    def sizes(self) -> np.ndarray | None:
+        """The sizes of the images that it was given for, if it tells them."""
+
     def move(self, geometry: Geometry, backend: str) -> None:
         """Follow one coordinate map."""
 

@@ -18,7 +18,12 @@ class _Shapes:
     """Per-image tensors of coordinates, held on the host as one array."""
 
     def __init__(self, given: Any) -> None:
-        self._given = [item if isinstance(item, Tensor) else torch.tensor(np.asarray(item)) for item in given]
+        try:
+            self._given = [item if isinstance(item, Tensor) else torch.tensor(np.asarray(item)) for item in given]
+        except (TypeError, ValueError):
+            raise ValueError("coordinates must be rows of numbers; labels go in an item of their own") from None
+        canvases = [getattr(item, "canvas_size", None) for item in self._given]
+        self.sizes = None if None in canvases else np.array(canvases)
         self._owners = np.empty(0, np.int64)
 
     def _join(self, parts: Sequence[Tensor]) -> np.ndarray:
@@ -36,6 +41,11 @@ class _Shapes:
         return list(whole.split(np.bincount(self._owners, minlength=len(self._given)).tolist()))
 
 
+def _check_pixels(coordinates: np.ndarray) -> None:
+    if coordinates.size > 2 and 0 <= coordinates.min() <= coordinates.max() <= 1 and (coordinates % 1).any():
+        raise ValueError("all of them lie within the first pixel; give them in pixels, not as shares of the image")
+
+
 class Boxes(_Shapes):
     """XYXY boxes. They travel as polygons, so that they stay tight through any number of ops."""
 
@@ -46,8 +56,7 @@ class Boxes(_Shapes):
         xyxy = self._join([self._convert(item.reshape(-1, 4), item, to_xyxy=True) for item in self._given])
         if not np.isfinite(xyxy).all() or (xyxy[:, 2:] < xyxy[:, :2]).any():
             raise ValueError("boxes must be finite pixel coordinates (x1, y1, x2, y2) with x1 <= x2 and y1 <= y2")
-        if len(xyxy) and xyxy.max() <= 1 and (xyxy % 1).any():
-            raise ValueError("all boxes lie within the first pixel; give them in pixels, not as shares of the image")
+        _check_pixels(xyxy)
         self._polygons, self._shares = xyxy[:, [[0, 1], [2, 1], [2, 3], [0, 3]]], np.ones(len(xyxy))
 
     @staticmethod
@@ -96,6 +105,7 @@ class Keypoints(_Shapes):
             )
         width = widths.pop()
         self._points = self._join([item.reshape(-1, width) for item in self._given])
+        _check_pixels(self._points[:, :2])
         self._mirrored, self._pairs = np.zeros(len(self._given), bool), np.array(flip_pairs, np.int64).reshape(-1, 2)
         fewest = min((item.shape[-2] for item in self._given if item.numel()), default=np.inf)
         if self._pairs.max(initial=-1) >= fewest:
