@@ -17,6 +17,8 @@ COLUMNS = 7
 
 MAX_ELEMENTS = 2**31 - 1
 """Kernels index within one image with 32 bits."""
+MAX_SIDE = 2**20
+"""Coordinates are float32, which there still tells eighths of a pixel apart."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -267,6 +269,10 @@ def _check(batch: ImageBatch, maps: bool) -> None:
     for _, _, height, width, channel_stride, row_stride, pixel_stride in rows.tolist():
         if not (channels and height and width):
             raise ValueError(f"An image has no pixels: its shape is {(channels, height, width)}.")
+        if max(height, width) > MAX_SIDE:
+            raise ValueError(
+                f"An image of shape {(channels, height, width)} has a side above the limit of {MAX_SIDE:,}."
+            )
         if channels > 16 and width in (1, 3, 4) and not maps:
             raise ValueError(
                 f"An image of shape {(channels, height, width)} looks like (H,W,C), but tensors are (C,H,W). "

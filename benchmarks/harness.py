@@ -31,12 +31,13 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return made
 
 
-def photos(folder: Path | None, count: int) -> list[Tensor]:
+def photos(folder: Path | None, count: int, size: list[int] | None = None) -> list[Tensor]:
     """Decoded uint8 images, as the decoder lays them out."""
     if folder is None:
-        images = [functional.resize(augtta.read_image(path), [375, 500]) for path in demo_source().images]
+        images, size = [augtta.read_image(path) for path in demo_source().images], size or [375, 500]
     else:
         images = [augtta.read_image(folder / name) for name in itertools.islice(walk(folder), count)]
+    images = [functional.resize(image, size) for image in images] if size else images
     return [
         image.permute(1, 2, 0).clone(memory_format=torch.contiguous_format).permute(2, 0, 1)
         for image in itertools.islice(itertools.cycle(images), count)

@@ -205,7 +205,13 @@ def with_targets(photos: list[Tensor], device: str) -> Iterator[tuple[str, dict[
                 for b, m in zip(boxes, masks, strict=True)
             ]
             samples = [{"image": array, **extra} for array, extra in zip(arrays, extras, strict=True)]
-            field["Albumentations"] = harness.each(lambda sample, compose=compose: compose(**sample), samples)
+            wide = "int64" in name  # Albumentations moves the mask as uint8, and widens it afterwards
+
+            def call(sample: dict[str, Any], compose: Any = compose, wide: bool = wide) -> Any:
+                out = compose(**sample)
+                return out["mask"].astype("int64") if wide else out
+
+            field["Albumentations"] = harness.each(call, samples)
         yield name, field
 
 

@@ -55,20 +55,26 @@ def peak_megabytes(call: Callable[[], Any]) -> float:
 
 
 def main() -> None:
-    options = harness.parser(__doc__).parse_args()
+    parser = harness.parser(__doc__)
+    parser.add_argument("--size", type=int, nargs=2, help="scale all photos to this height and width first")
+    options = parser.parse_args()
     gpu = options.device != "cpu"
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
     harness.print_machine(options.device)
-    images = harness.photos(options.photos, 256 if gpu else 192)
-    stacked = torch.stack([resize(image, [375, 500]) for image in images]).to(options.device)
+    height, width = options.size or (375, 500)
+    count = min(256 if gpu else 192, max(8, 2**26 // (height * width)))
+    images = harness.photos(options.photos, count, options.size)
+    stacked = torch.stack([resize(image, [height, width]) for image in images]).to(options.device)
     fields = [(on_gpu if gpu else on_cpu)(recipe, images, stacked) for recipe in peers.RECIPES]
     times = [harness.race(field, options.seconds, options.device) for field in fields]
     if gpu:
         rows = [
             [name, *(len(images) / own[name] for own in times), peak_megabytes(fields[-1][name])] for name in times[0]
         ]
-        harness.print_table("Images a second, 256 of 375×500 a call", ["", *peers.RECIPES, "heavy's peak MB"], rows)
+        harness.print_table(
+            f"Images a second, {count} of {height}×{width} a call", ["", *peers.RECIPES, "heavy's peak MB"], rows
+        )
         return
     rows = [[name, *(own[name] / len(images) * 1e6 for own in times)] for name in times[0]]
     for kind in ("antialiased", "plain"):

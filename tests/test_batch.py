@@ -37,6 +37,7 @@ def test_kinds_of_image_mix():
         (noise(2, 3, 0, 4), "no pixels"),
         (noise(2, 32, 32, 3), r"looks like \(H,W,C\)"),
         (np.zeros((3, 32, 32), np.uint8), r"looks like \(C,H,W\)"),
+        (torch.empty(1, 1, 2**20 + 1), "above the limit"),
         (noise(8, 8), r"\(C,H,W\)"),
         (noise(2, 2, 3, 8, 8), r"\(C,H,W\)"),
         ([noise(3, 8, 8), noise(4, 8, 8)], "channel count"),

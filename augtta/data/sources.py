@@ -132,12 +132,11 @@ def _with_classes(source: Source, classes: Classes) -> Source:
         names[index] = name
     if source.labels is None or not source.classes:
         return replace(source, classes=names)
-    if all(name.isdecimal() for name in indices):  # a spreadsheet may have dropped the zeros of 001
+    if numerals := all(name.isdecimal() for name in indices):  # a spreadsheet may have dropped the zeros of 001
         indices = {name.lstrip("0") or "0": index for name, index in indices.items()} | indices
-        source = replace(source, numbered=False)
     used = [source.classes[index] for index in source.labels.unique().tolist() if index >= 0]
     if missing := [name for name in used if name not in indices]:
-        if source.numbered and len(source.classes) <= len(names):
+        if source.numbered and not numerals and len(source.classes) <= len(names):
             return replace(source, classes=names)
         raise ValueError(
             f"The data has the class {missing[0]!r}, which classes does not name. {suggest(missing[0], indices)}"

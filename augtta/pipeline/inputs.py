@@ -87,7 +87,10 @@ class Inputs:
                     self.bundle.targets[key] = self._target(self._roles[key], self._items[key])
             except ValueError as error:
                 raise ValueError(f"Item {key!r}: {str(error).rstrip('.')}.") from None
-        sized = [*self.bundle.targets.items(), *zip(self._image_keys[1:], self.twins, strict=True)]
+        sized: list[tuple[Any, Any]] = [
+            *self.bundle.targets.items(),
+            *zip(self._image_keys[1:], self.twins, strict=True),
+        ]
         for key, sizes in ((key, item.sizes) for key, item in sized if item.sizes is not None and not any_size):
             if sizes.shape != self.sizes.shape or (sizes != self.sizes).any():
                 raise ValueError(

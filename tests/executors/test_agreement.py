@@ -181,3 +181,14 @@ def test_coordinates_that_are_not_finite_read_nothing_outside(backend, device):
     move = stages.stage(stages.LENS, stages.FILL, images.sizes, 4, 4, 1, 1, [np.nan, np.inf, 1e30])
     out = execute(images, Run(geometry.compose(images.sizes, [move], images.sizes, geometry.LINEAR)), backend)
     assert (out.tensor() == 0).all()
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("seed", range(12))
+def test_turning_while_shrinking_a_lot(seed, antialias, backend, device):
+    rng = np.random.default_rng(seed)
+    images = random_images(rng, device, largest=130)
+    to = np.maximum(images.sizes // 7, 1)
+    moves = [stages.resize(images.sizes, to), stages.about_centre(stages.FILL, to, 0.9, 0.3, -0.3, 0.9)]
+    kind = [geometry.LINEAR, geometry.CUBIC][seed % 2 * (backend == "numba")]  # the interpreter is slow
+    check(images, Run(geometry.compose(images.sizes, moves, to, kind, antialias, (0.5,))), backend)

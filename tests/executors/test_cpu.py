@@ -53,6 +53,7 @@ def test_kernels_read_nothing_outside_the_image(interleaved, at_end, dtype):
     for op in [
         K.Resize((30, 41), resample="bicubic"),
         K.Resize(2),
+        K.RandomAffine(20.0, scale=(0.1, 0.1), p=1),
         K.RandomHorizontalFlip(p=1),
         K.RandomRotation(90.0, p=1),
         K.PadTo((40, 40), "circular"),

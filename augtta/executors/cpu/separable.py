@@ -5,11 +5,10 @@ transposed, so the pass across is whole vectors too and nothing is ever gathered
 strip's memory ahead, since the processor does not foresee sixteen interleaved streams.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from augtta.batch import CHANNEL_STRIDE, HEIGHT, OFFSET, PIXEL_STRIDE, ROW_STRIDE, WIDTH
+from augtta.executors.cpu.rows import Axis, make_axis, starting_at, sum_rows
 from augtta.executors.cpu.scratch import floats, ints, keep, round_up
 from augtta.executors.cpu.taps import centres, count_taps, find_taps, finish, read_tone, walk
 from augtta.jit import inline, kernel
@@ -28,19 +27,8 @@ from augtta.jit.simd import (
     store,
     transpose,
 )
-from augtta.jit.vectors import read, write
+from augtta.jit.vectors import write
 from augtta.plan.geometry import NEAREST, TURNED, WARPED, WHOLE
-
-
-class _Axis(NamedTuple):
-    """The taps along one of the source's axes, for each output. A tap's entries lie ``pitch`` apart."""
-
-    places: Pointer
-    weights: Pointer
-    shown: Pointer
-    taps: int
-    pitch: int
-    outputs: int
 
 
 @kernel
@@ -69,17 +57,19 @@ def resample_separable(
         height, width, layout = out_table[sample, HEIGHT], out_table[sample, WIDTH], table[sample]
         taps_x, taps_y, pitch = count_taps(source, 0, kind), count_taps(source, 1, kind), round_up(max(height, width))
         places, weights = ints((taps_x + taps_y) * pitch), floats((taps_x + taps_y + 2) * pitch)
-        across = _axis(pointer(places), pointer(weights), 0, 0, taps_x, pitch, height if turned else width)
-        down = _axis(pointer(places), pointer(weights), taps_x, taps_x + 1, taps_y, pitch, width if turned else height)
+        across = make_axis(pointer(places), pointer(weights), 0, 0, taps_x, pitch, height if turned else width)
+        down = make_axis(
+            pointer(places), pointer(weights), taps_x, taps_x + 1, taps_y, pitch, width if turned else height
+        )
         for at in range(0, pitch, LANES):  # walking the diagonal gives both axes
             x, y, cover_x, cover_y = walk(source, stages.shape[1], kind, centres(at), centres(at), pointer(field))
-            own = _from(across, at)
+            own = starting_at(across, at)
             store(
                 own.shown,
                 0,
                 find_taps(source, 0, kind, taps_x, x, cover_x, layout[PIXEL_STRIDE], own.places, own.weights, pitch),
             )
-            own = _from(down, at)
+            own = starting_at(down, at)
             store(
                 own.shown,
                 0,
@@ -97,32 +87,11 @@ def resample_separable(
 
 
 @inline
-def _axis(
-    places: Pointer, weights: Pointer, first_place: int, first_weight: int, taps: int, pitch: int, outputs: int
-) -> _Axis:
-    own = advance(weights, first_weight * pitch)
-    return _Axis(advance(places, first_place * pitch), own, advance(own, taps * pitch), taps, pitch, outputs)
-
-
-@inline
-def _from(axis: _Axis, at: int) -> _Axis:
-    """The axis from output ``at`` on."""
-    return _Axis(
-        advance(axis.places, at),
-        advance(axis.weights, at),
-        advance(axis.shown, at),
-        axis.taps,
-        axis.pitch,
-        axis.outputs - at,
-    )
-
-
-@inline
 def _pick(
     image: Pointer,
     channel_stride: int,
-    across: _Axis,
-    down: _Axis,
+    across: Axis,
+    down: Axis,
     white: float,
     clip: bool,
     tones: np.ndarray,
@@ -154,8 +123,8 @@ def _filter(
     image: Pointer,
     channel_stride: int,
     pixel_stride: int,
-    across: _Axis,
-    down: _Axis,
+    across: Axis,
+    down: Axis,
     turned: bool,
     white: float,
     clip: bool,
@@ -178,10 +147,10 @@ def _filter(
         for top in range(0, down.outputs, LANES):
             count = min(LANES, down.outputs - top)
             for row in range(count):
-                _down(
+                sum_rows(
                     advance(image, group * channel_stride + first),
                     length,
-                    _from(down, top + row),
+                    starting_at(down, top + row),
                     advance(rows, row * row_pitch),
                 )
             for at in range(count * row_pitch, LANES * row_pitch, LANES):  # leftovers could be denormal, which is slow
@@ -196,7 +165,7 @@ def _filter(
                     read_tone(pointer(tones[channel])),
                 )
                 for left in range(0, across.outputs, LANES):
-                    _across(strip, _from(across, left), tile)
+                    _across(strip, starting_at(across, left), tile)
                     if turned:
                         for row in range(min(LANES, across.outputs - left)):
                             shown = load(down.shown, top) * across.shown[left + row]
@@ -213,7 +182,7 @@ def _filter(
 
 
 @inline
-def _extent(axis: _Axis) -> tuple[int, int]:
+def _extent(axis: Axis) -> tuple[int, int]:
     first = last = axis.places[0]
     for tap in range(axis.taps):
         for at in range(tap * axis.pitch, tap * axis.pitch + axis.outputs):
@@ -222,30 +191,7 @@ def _extent(axis: _Axis) -> tuple[int, int]:
 
 
 @inline
-def _down(image: Pointer, length: int, axis: _Axis, row: Pointer) -> None:
-    """One output row as a weighted sum of source rows, four vectors at a time while they last."""
-    places, weights, _, taps, pitch, outputs = axis
-    blocked, ahead = length - length % (4 * LANES), places[min(LANES, outputs - 1)] - places[0]
-    for at in range(0, blocked, 4 * LANES):
-        a = b = c = d = spread(0)
-        for tap in range(taps):
-            line, weight = advance(image, places[tap * pitch] + at), weights[tap * pitch]
-            prefetch(line, ahead)
-            a, b = a + load(line, 0) * weight, b + load(line, LANES) * weight
-            c, d = c + load(line, 2 * LANES) * weight, d + load(line, 3 * LANES) * weight
-        store(row, at, a)
-        store(row, at + LANES, b)
-        store(row, at + 2 * LANES, c)
-        store(row, at + 3 * LANES, d)
-    for at in range(blocked, length, LANES):
-        a = spread(0)
-        for tap in range(taps):
-            a += read(advance(image, places[tap * pitch]), at, length) * weights[tap * pitch]
-        store(row, at, a)
-
-
-@inline
-def _across(strip: Pointer, axis: _Axis, tile: Pointer) -> None:
+def _across(strip: Pointer, axis: Axis, tile: Pointer) -> None:
     """Up to sixteen output columns, each a weighted sum of the strip's columns."""
     if axis.taps == 2:  # constants let the compiler unroll the usual cases
         _columns(strip, axis, 2, tile)
@@ -258,7 +204,7 @@ def _across(strip: Pointer, axis: _Axis, tile: Pointer) -> None:
 
 
 @inline
-def _columns(strip: Pointer, axis: _Axis, taps: int, tile: Pointer) -> None:
+def _columns(strip: Pointer, axis: Axis, taps: int, tile: Pointer) -> None:
     for column in range(min(LANES, axis.outputs)):
         value = spread(0)
         for tap in range(taps):

@@ -7,13 +7,19 @@ from numba import types
 from numba.extending import overload
 
 from augtta.batch import CHANNEL_STRIDE, HEIGHT, OFFSET, PIXEL_STRIDE, ROW_STRIDE, WIDTH
-from augtta.executors.cpu.scratch import floats, ints, keep
+from augtta.executors.cpu.rows import Axis, sum_rows
+from augtta.executors.cpu.scratch import floats, ints, keep, round_up
 from augtta.executors.cpu.taps import centres, count_taps, find_taps, finish, read_tone, walk
 from augtta.jit import inline, kernel
 from augtta.jit.simd import LANES, Pointer, Vector, advance, any_of, gather, load, pointer, spread, to_floats
 from augtta.jit.vectors import write
 from augtta.plan.geometry import LINEAR, WARPED
 from augtta.plan.stages import BOTTOM, LEFT, RIGHT, TOP
+
+_WIDE = 100
+"""From how many taps a pixel on it pays to read rows and not to gather."""
+_SPARSE = 8
+"""From how many source pixels for each tap on it does not pay to pack them."""
 
 
 @kernel
@@ -39,34 +45,39 @@ def resample_warped(
         height, width = out_table[sample, HEIGHT], out_table[sample, WIDTH]
         taps_x, taps_y = count_taps(source, 0, kind), count_taps(source, 1, kind)
         places, weights = ints((taps_x + taps_y) * LANES), floats((taps_x + taps_y) * LANES)
+        stride, step_x, step_y = table[sample, CHANNEL_STRIDE], table[sample, PIXEL_STRIDE], table[sample, ROW_STRIDE]
+        sums = floats((taps_x + 1) * max(step_x, 1) + 8 * LANES)
+        tables, maps = (pointer(places), pointer(weights), pointer(sums)), (source, stages.shape[1], pointer(field))
+        area = (source[RIGHT] - source[LEFT]) * (source[BOTTOM] - source[TOP])
 
         for group in range(0, channels, 3):
-            count, stride = min(3, channels - group), table[sample, CHANNEL_STRIDE]
+            count = min(3, channels - group)
             image = advance(pointer(pixels), table[sample, OFFSET] + group * stride)
             second, third = min(1, count - 1) * stride, (count - 1) * stride
-            held, texels, step_y, step_x = _prepare(
-                image, second, third, table[sample, ROW_STRIDE], table[sample, PIXEL_STRIDE], source
-            )
             planes = advance(pointer(out), out_table[sample, OFFSET] + group * height * width)
-            maps, pixel = (source, stages.shape[1], pointer(field)), (texels, second, third, step_x, step_y)
             target = planes, count, height, width, white, clip, pointer(tones[group])
+            raw = image, image, second, third, step_x, step_y
+            if taps_x * taps_y > _WIDE or area > _SPARSE * taps_x * taps_y * height * width:
+                _warp(maps, kind, taps_x, taps_y, raw, tables, target)
+                continue
+            held, texels, packed_y, packed_x = _prepare(image, second, third, step_y, step_x, source)
+            packed = image, texels, second, third, packed_x, packed_y
             # Constants let the compiler unroll the usual cases.
             if kind == LINEAR and taps_x == taps_y == 2:
-                _warp(maps, LINEAR, 2, 2, pixel, pointer(places), pointer(weights), target)
+                _warp(maps, LINEAR, 2, 2, packed, tables, target)
             elif kind == LINEAR and taps_x == taps_y == 3:
-                _warp(maps, LINEAR, 3, 3, pixel, pointer(places), pointer(weights), target)
+                _warp(maps, LINEAR, 3, 3, packed, tables, target)
             else:
-                _warp(maps, kind, taps_x, taps_y, pixel, pointer(places), pointer(weights), target)
+                _warp(maps, kind, taps_x, taps_y, packed, tables, target)
             keep(held)
-        keep(places, weights)
+        keep(places, weights, sums)
 
 
 @inline
-def _warp(
-    maps: Any, kind: int, taps_x: int, taps_y: int, pixel: Any, places_x: Pointer, weights_x: Pointer, target: Any
-) -> None:
+def _warp(maps: Any, kind: int, taps_x: int, taps_y: int, pixel: Any, tables: Any, target: Any) -> None:
     """One group of up to three channels."""
-    (source, depth, field), (texels, second, third, step_x, step_y) = maps, pixel
+    (source, depth, field), (_, texels, second, third, step_x, step_y) = maps, pixel
+    places_x, weights_x, sums = tables
     planes, count, height, width, white, clip, tones = target
     places_y, weights_y = advance(places_x, taps_x * LANES), advance(weights_x, taps_x * LANES)
     tone_r, tone_g, tone_b = (
@@ -82,7 +93,11 @@ def _warp(
             if any_of(cover_x * cover_y > 0):
                 shown = find_taps(source, 0, kind, taps_x, x, cover_x, step_x, places_x, weights_x, LANES)
                 shown *= find_taps(source, 1, kind, taps_y, y, cover_y, step_y, places_y, weights_y, LANES)
-                for j in range(taps_y):
+                if taps_x * taps_y > _WIDE:
+                    across = Axis(places_x, weights_x, weights_x, taps_x, LANES, 1)
+                    down = Axis(places_y, weights_y, weights_y, taps_y, LANES, 1)
+                    r, g, b = _by_rows(pixel, int(source[RIGHT] - 1) * step_x, across, down, sums)
+                for j in range(0 if taps_x * taps_y > _WIDE else taps_y):
                     for i in range(taps_x):
                         weight = load(weights_y, j * LANES) * load(weights_x, i * LANES)
                         red, green, blue = _fetch(
@@ -94,6 +109,28 @@ def _warp(
                 write(advance(line, height * width), left, width, finish(g, shown, white, clip, tone_g))
             if count > 2:
                 write(advance(line, 2 * height * width), left, width, finish(b, shown, white, clip, tone_b))
+
+
+@inline
+def _by_rows(pixel: Any, last: int, across: Axis, down: Axis, sums: Pointer) -> tuple[Vector, Vector, Vector]:
+    """A wide filter, pixel by pixel, whose rows are long enough to be vectors. ``last`` is the frame's last place."""
+    image, _, second, third, step, _ = pixel
+    together, columns = third < max(step, 1), advance(sums, 3 * LANES)
+    for lane in range(LANES):
+        first, reach = across.places[lane], third if together else 0
+        length = across.places[(across.taps - 1) * LANES + lane] - first + reach + 1
+        whole = (length + 4 * LANES - 1) // (4 * LANES) * (4 * LANES) if together else round_up(length)
+        length = whole if first + whole <= last + reach else length  # whole vectors, where the row has the room
+        own = Axis(advance(down.places, lane), advance(down.weights, lane), down.shown, down.taps, LANES, 1)
+        for channel in range(3):
+            offset = (0, second, third)[channel]
+            if not (together and channel):
+                sum_rows(advance(image, first + offset), length, own, columns)
+            value, shifted = np.float32(0), advance(columns, offset * together - first)
+            for tap in range(across.taps):
+                value += shifted[across.places[tap * LANES + lane]] * across.weights[tap * LANES + lane]
+            sums[channel * LANES + lane] = value
+    return load(sums, 0), load(sums, LANES), load(sums, 2 * LANES)
 
 
 def _prepare(image: Pointer, second: int, third: int, row_stride: int, pixel_stride: int, source: Pointer) -> Any:

@@ -27,10 +27,10 @@ def unpack(op: Any) -> list[nn.Module]:
         op._modules = {**op._modules, "ops": nn.ModuleList(as_one(unpack(child)) for child in op.ops)}
     if type(op) not in (K.AugmentationSequential, K.ImageSequential, nn.Sequential):
         return [op]
-    children = [unpack(child) for child in op]  # type: ignore[attr-defined]
+    children = [unpack(child) for child in op]
     if not (counts := getattr(op, "random_apply", False)):
         return [part for child in children for part in child]
-    weights = op.random_apply_weights.tolist()  # type: ignore[operator]
+    weights = op.random_apply_weights.tolist()
     most = counts[1] - 1  # type: ignore[index]
     if most > sum(weight > 0 for weight in weights):
         return [op]  # it draws with replacement
