@@ -107,7 +107,7 @@ class Wrapped:
         loader, sampler = self._own()
         for part in (sampler, loader, getattr(loader, "dataset", None)):
             if part is not None and hasattr(part, "set_epoch"):
-                part.set_epoch(_Ours(epoch))
+                part.set_epoch(_Ours(epoch) if part is sampler else int(epoch))
         self._told = getattr(sampler, "epoch", 0)
 
     def state_dict(self) -> dict[str, Any]:
