@@ -16,8 +16,8 @@ from augtta.files import check_writable, replacing
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from augtta.evaluation.evaluating import Evaluation
     from augtta.evaluation.report import Report
-    from augtta.evaluation.session import Evaluation
 
 DEFAULT_MODEL = "resnet18.tv_in1k"
 
@@ -105,7 +105,7 @@ def evaluate(
     from augtta.data.folders import is_image
     from augtta.data.sources import open_source
     from augtta.evaluation.demo import demo_source
-    from augtta.evaluation.session import Evaluation, Request
+    from augtta.evaluation.evaluating import Evaluation, Request
     from augtta.preprocessing import INTERPOLATIONS
     from augtta.tta.merging import MERGES
     from augtta.tta.views import VIEW_SETS

@@ -1,11 +1,11 @@
 """Tables that give each image of a folder its label."""
 
 import csv
-import io
+import functools
 import itertools
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from augtta.data.folders import is_image
@@ -52,29 +52,50 @@ class _Finder:
         lambda path: _stem(path).partition("/")[2].casefold(),
         lambda path: "/".join(_stem(path).split("/")[-2:]).casefold(),
         lambda path: _stem(path).rpartition("/")[2].casefold(),
-        lambda path: _number(_stem(path).rpartition("/")[2]).lstrip("0"),
+        lambda path: "",
     )
+    """From the strictest to the loosest. The first three serve a cell with a folder in it."""
 
     def __init__(self, folder: str, files: Sequence[str]) -> None:
         self._folder, self._files = folder, files
-        self._tables: list[dict[str, int]] = []  # made when first needed
+        self._first: dict[str, int] = {}
+        self._namesakes: dict[str, list[int]] = {}
+        for index, file in enumerate(files):
+            if (first := self._first.setdefault(key := _key(_slashed(file)), index)) != index:
+                self._namesakes.setdefault(key, [first]).append(index)
+        self._tables: dict[tuple[str, int], dict[str, int]] = {}
 
-    def _table(self, spelling: Callable[[str], str]) -> dict[str, int]:
-        table: dict[str, int] = {}
-        for index, file in enumerate(self._files):
-            key = spelling(unicodedata.normalize("NFC", f"{self._folder}/{file}".replace("\\", "/")))
-            table[key] = -1 if key in table else index
+    def _table(self, key: str, level: int) -> dict[str, int]:
+        if (table := self._tables.get((key, level))) is None:
+            table = {}
+            for index in self._namesakes.get(key, [self._first[key]]):
+                spelt = self._SPELLINGS[level](f"{self._folder}/{_slashed(self._files[index])}")
+                table[spelt] = -1 if spelt in table else index
+            if key in self._namesakes:
+                self._tables[key, level] = table
         return table
 
     def __call__(self, cell: str) -> int | None:
         """The image's index, -1 if several fit, or None."""
-        cell = cell.replace("\\", "/").removeprefix("./")
-        for level, spelling in enumerate(self._SPELLINGS[: 3 if "/" in cell else None if cell else 0]):
-            if level == len(self._tables):
-                self._tables.append(self._table(spelling))
-            if (found := self._tables[level].get(spelling(f"/{cell}"))) is not None:
+        cell = _slashed(cell).removeprefix("./")
+        if not cell or (key := _key(cell)) not in self._first:
+            return None
+        if "/" not in cell and key not in self._namesakes:
+            return self._first[key]
+        for level, spelling in enumerate(self._SPELLINGS[: 3 if "/" in cell else None]):
+            if (found := self._table(key, level).get(spelling(f"/{cell}"))) is not None:
                 return found
         return None
+
+
+def _slashed(path: str) -> str:
+    return unicodedata.normalize("NFC", path.replace("\\", "/"))
+
+
+def _key(path: str) -> str:
+    """What all spellings of a file's name have in common."""
+    name = _stem(path.rpartition("/")[2])
+    return (_number(name) if name[:1].isdecimal() else name).lstrip("0").casefold()
 
 
 def _stem(path: str) -> str:
@@ -85,30 +106,35 @@ def _number(text: str) -> str:
     """A whole number without what a spreadsheet or NumPy added to it. Leading zeros may be part of a name."""
     if re.fullmatch(r"-?\d(\.\d+)?[eE]\+0?\d", text) and float(text).is_integer():
         return str(int(float(text)))
-    whole = re.fullmatch(r"\+?(-?\d+)(?:[.,]0{1,2})?", text)
+    whole = re.fullmatch(r"\+?(-?\d+)(?:[.,]0{1,2})?", unicodedata.normalize("NFKC", text))
     return whole[1] if whole else text
+
+
+_label = functools.lru_cache(maxsize=2**16)(_number)  # which also makes equal labels one string
 
 
 def _heading(cell: str) -> str:
     return re.sub(r"[\W_]", "", cell).casefold()
 
 
-def _rows(text: str, delimiter: str, path: Path) -> list[Row]:
-    if delimiter == " ":  # a file's name may hold spaces, and so may a class's
-        pairs = (re.match(r"\s*(.*?\.\w{3,4})\s+(.*)", line) for line in text.split("\n"))
-        split = [
-            list(pair.groups()) if pair and is_image(pair[1]) else line.split(None, 1)
-            for pair, line in zip(pairs, text.split("\n"), strict=True)
-        ]
-        numbered = list(enumerate(split, 1))
-    else:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        try:
-            numbered = [(reader.line_num, cells) for cells in reader]
-        except csv.Error as error:
-            raise ValueError(f"{path}:{reader.line_num}: {error}.") from None
-    stripped = ((line, [cell.strip() for cell in cells]) for line, cells in numbered)
-    return [(line, cells) for line, cells in stripped if any(cells) and not cells[0].startswith("# ")]
+def _rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
+    lines = (line[0] for line in re.finditer(r".*\n?", text))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    numbered = (
+        enumerate(map(_split_at_space, lines), 1) if delimiter == " " else ((reader.line_num, row) for row in reader)
+    )
+    try:
+        for line, raw in numbered:
+            if any(cells := [cell.strip() for cell in raw]) and not cells[0].startswith("# "):
+                yield line, cells
+    except csv.Error as error:
+        raise ValueError(f"{path}:{reader.line_num}: {error}.") from None
+
+
+def _split_at_space(line: str) -> list[str]:
+    """A file's name may hold spaces, and so may a class's."""
+    pair = re.match(r"\s*(.*?\.\w{3,4})\s+(.*)", line)
+    return list(pair.groups()) if pair and is_image(pair[1]) else line.split(None, 1)
 
 
 def _locate(path: Path, text: str, find: _Finder, example: str) -> tuple[str, int]:
@@ -138,7 +164,8 @@ def read_labels(path: Path, root: Path, files: Sequence[str], column: str | None
     """The label of each listed image, by its index in ``files``, which are relative to ``root``."""
     text, find = read_text(path), _Finder(root.absolute().name, files)
     delimiter, images = _locate(path, text, find, files[0])
-    table = [(line, cells + [""] * (images + 1 - len(cells))) for line, cells in _rows(text, delimiter, path)]
+    rows = ((line, cells + [""] * (images + 1 - len(cells))) for line, cells in _rows(text, delimiter, path))
+    table = list(itertools.islice(rows, _SAMPLED_LINES))
     start = next(index for index, (_, cells) in enumerate(table) if find(cells[images]) is not None)
     while start and _is_data(table[start - 1][1], table[start:], images):
         start -= 1  # not a title, but a row whose image is missing
@@ -146,13 +173,16 @@ def read_labels(path: Path, root: Path, files: Sequence[str], column: str | None
     labels = _label_column(path, header, table[start:], images, column)
 
     found: dict[int, str] = {}
-    for line, cells in table[start:]:
+    width = max(len(header), images + 1, labels + 1)
+    for line, cells in itertools.chain(table[start:], rows):
+        if any(cells[width:]):
+            raise _overfull(path, line)
         if cells == header:
             continue
         name, label = cells[images], cells[labels] if labels < len(cells) else ""
         if label and header[labels : labels + 1] == ["PredictionString"]:  # Kaggle's ImageNet: a class, then boxes
             label = label.split()[0]
-        image, label = find(name), _number(label)
+        image, label = find(name), _label(label)
         if image is None or image < 0:
             problem = (
                 "is not among the folder's images"
@@ -208,10 +238,14 @@ def _label_column(path: Path, header: list[str], rows: list[Row], images: int, w
         raise ValueError(f"{path} has no labels beside the images' names.")
     if max(filled) >= len(header) > 1:
         line = next(line for line, cells in rows if any(cells[len(header) :]))
-        raise ValueError(
-            f"{path}:{line}: the row has more cells than the header. Put a label that holds the delimiter in quotes."
-        )
+        raise _overfull(path, line)
     raise ValueError(
         f"{path} has several columns that could be the label. "
         "Name one in a header row as `label`, or choose with --label-column (label_column=)."
+    )
+
+
+def _overfull(path: Path, line: int) -> ValueError:
+    return ValueError(
+        f"{path}:{line}: the row has more cells than the others. Put a label that holds the delimiter in quotes."
     )

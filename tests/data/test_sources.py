@@ -8,6 +8,7 @@ import torch
 from torchvision import datasets
 
 from augtta import ImageLoader
+from augtta.data.label_files import read_labels
 from augtta.data.sources import open_source
 from tests.images import write_folder, write_image
 
@@ -94,7 +95,13 @@ def test_label_files_as_people_save_them(flat, text):
 
 @pytest.mark.parametrize(
     "text",
-    ["001.jpg 10\n002.JPEG 2", "id,label\n1,10.0\n2,2.0", "label;id\n10,0;1\n2;2", "001 1.0e+01\n002 2.000e+00"],
+    [
+        "001.jpg 10\n002.JPEG 2",
+        "id,label\n1,10.0\n2,2.0",
+        "label;id\n10,0;1\n2;2",
+        "001 \uff11\uff10\n002 2",
+        "001 1.0e+01\n002 2.000e+00",
+    ],
 )
 def test_numbers_are_labels_as_they_stand(flat, text):
     assert flat(text).labels.tolist() == [10, 2]
@@ -183,3 +190,14 @@ def test_classes_named_by_numbers_match_by_name(flat, text):
 def test_minus_one_does_not_renumber_the_classes(flat):
     assert flat("001,10\n002,-1").labels.tolist() == [10, -1]
     assert open_source((["a.jpg", "b.jpg"], [10, -1])).labels.tolist() == [10, -1]
+
+
+def test_namesakes_and_a_long_table(tmp_path):
+    files = [f"{folder}/{number}.jpg" for folder in "ab" for number in range(150)]
+    table = tmp_path / "labels.csv"
+    table.write_text(text := "".join(f"{file},{file[0]}\n" for file in files))
+    assert read_labels(table, tmp_path, files) == {index: file[0] for index, file in enumerate(files)}
+    for row, message in [("7.jpg,a", "fits several images"), ("a/7.jpg,lion,sea", "csv:301: the row has more cells")]:
+        table.write_text(text + row)
+        with pytest.raises(ValueError, match=message):
+            read_labels(table, tmp_path, files)
