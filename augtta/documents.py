@@ -87,11 +87,14 @@ class Node:
         return _Loader("").construct_object(node)
 
 
-def suggest(name: str, known: Collection[str]) -> str:
-    """A sentence with the nearest valid name, or with all of them."""
+def suggest(name: str, known: Collection[str], listing: bool = False) -> str:
+    """A sentence with the nearest valid name, and one with all of them if none is near or ``listing`` asks."""
     folded = {entry.lower(): entry for entry in known}
     near = difflib.get_close_matches(name.lower(), folded, 1, 0.5 if len(known) <= 20 else 0)
-    return f"Did you mean {folded[near[0]]}?" if near else f"Choose from {', '.join(known)}."
+    sentences = [f"Did you mean {folded[match]}?" for match in near]
+    if listing or not near:
+        sentences.append(f"Choose from {', '.join(known)}.")
+    return " ".join(sentences)
 
 
 def read(path: str | os.PathLike[str]) -> Node:

@@ -12,9 +12,7 @@ from augtta.documents import suggest
 def one_of(option: str, value: str | None, known: Collection[str]) -> None:
     """Refuse a word that is not among ``known``."""
     if value is not None and value not in known:
-        near = suggest(value, known)
-        listing = f" Choose from {', '.join(known)}." if near.endswith("?") else ""
-        raise typer.BadParameter(f"{value!r} is not known. {near}{listing}", param_hint=option)
+        raise typer.BadParameter(f"{value!r} is not known. {suggest(value, known, listing=True)}", param_hint=option)
 
 
 def floats(option: str, text: str | None) -> tuple[float, ...] | None:

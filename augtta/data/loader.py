@@ -23,6 +23,7 @@ from augtta.data.sources import Classes, open_source
 from augtta.data.transfer import send
 from augtta.data.workers import Decoded, Workers
 from augtta.pipeline.core import Pipeline
+from augtta.pipeline.stream import as_seed
 from augtta.ranks import Device, resolve_device, world
 
 _log = logging.getLogger("augtta")
@@ -121,7 +122,7 @@ class ImageLoader:
         self.pipeline, self.batch_size, self.drop_last = pipeline, batch_size, drop_last
         self.skipped: dict[str, str] = {}
         """The files that this rank has left out, each with the reason."""
-        seed = operator.index(seed) % 2**63 if seed is not None else int(torch.randint(2**62, ())) if shuffle else 0
+        seed = as_seed(seed) if shuffle or seed is not None else 0
         self._order = Order(len(self.dataset), shuffle, shuffle if even is None else even, seed)
         self._device, self._shard, self._channels, self._skip = device, shard, channels, on_error == "skip"
         self._threads, self._prefetch, self._gpu_share = threads, prefetch, gpu_share

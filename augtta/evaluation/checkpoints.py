@@ -69,12 +69,11 @@ def match_names(weights: Weights, wanted: Mapping[str, Any]) -> Weights:
     extra = [key for key in own if key not in wanted] + [
         key for key, value in weights.items() if not key.startswith(prefix) and value.squeeze().ndim > 1
     ]
-    problems = [
-        f"{what} {len(keys)} weights, such as {keys[0]}"
-        for what, keys in [("lacks", absent[prefix]), ("has no place for", extra)]
-        if keys
-    ]
+    problems = []
+    if lacking := absent[prefix]:
+        problems.append(f"it lacks {len(lacking)} weights, such as {lacking[0]}")
+    if extra:
+        problems.append(f"the model has no place for {len(extra)} weights, such as {extra[0]}")
     if problems:
-        subjects = {"lacks": "it", "has": "the model"}
-        raise ValueError(", and ".join(f"{subjects[problem.split()[0]]} {problem}" for problem in problems))
+        raise ValueError(", and ".join(problems))
     return own

@@ -23,7 +23,7 @@ from augtta.pipeline.library import name_of
 from augtta.pipeline.lowering.reading import numbers
 from augtta.pipeline.plan import Output, Plan
 from augtta.pipeline.roles import Keys
-from augtta.pipeline.stream import Stream
+from augtta.pipeline.stream import Stream, as_seed
 from augtta.pipeline.targets import Bundle
 from augtta.pipeline.testing import deterministic
 from augtta.pipeline.values import Values
@@ -73,7 +73,7 @@ class Pipeline(nn.Module):
         self.notes: tuple[str, ...] = ()
         """Where `convert` could not keep an op's meaning to the letter."""
         self._output, self._options = Output(dtype, channels_last), TargetOptions(mask_fill, min_visibility, flip_pairs)
-        self._stream = Stream(int(torch.randint(2**62, ())) if seed is None else operator.index(seed) % 2**63)
+        self._stream = Stream(as_seed(seed))
         self._checked: set[torch.device] = set()
 
         leaves = list(_leaves(self.ops))

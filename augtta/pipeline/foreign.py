@@ -34,16 +34,13 @@ class Foreign(nn.Module):
     def probe(self, *others: Form) -> Form:
         """Try the op on a grey picture, in its own form and then in ``others``. Returns the form of its result."""
         assumed = self.form
-        for self.form in (assumed, *others):
+        for form in (assumed, *others):
+            self.form = form
             with contextlib.suppress(ValueError), PrivateGenerator(0):
                 out = self._call(torch.full((3, 512, 512), 0.5))
-                return (
-                    "pil"
-                    if isinstance(out, Image.Image)
-                    else "uint8"
-                    if "uint8" in str(getattr(out, "dtype", ""))
-                    else "float"
-                )
+                if isinstance(out, Image.Image):
+                    return "pil"
+                return "uint8" if "uint8" in str(getattr(out, "dtype", "")) else "float"
         self.form = assumed  # it may need other channels or sizes
         return assumed
 

@@ -1,5 +1,6 @@
 """Where a pipeline's randomness comes from. The global generator is never reseeded or swapped."""
 
+import operator
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,6 +32,11 @@ class Stream:
         worker = get_worker_info()
         key = [self.seed, self.epoch, world()[0], step, 0 if worker is None else worker.seed + 1]
         return np.random.Generator(np.random.PCG64(np.array(key, np.uint64).view(np.uint32)))
+
+
+def as_seed(seed: int | None) -> int:
+    """A seed that fits int64. None takes one from ``torch.manual_seed``."""
+    return int(torch.randint(2**62, ())) if seed is None else operator.index(seed) % 2**63
 
 
 _RANDOM = frozenset(

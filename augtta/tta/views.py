@@ -78,8 +78,5 @@ VIEW_SETS: dict[str, Callable[[Preprocessing], list[View]]] = {
 def check_name(name: str) -> str:
     """Raise unless ``name`` is a set of views."""
     if name not in VIEW_SETS:
-        near = suggest(str(name), VIEW_SETS)
-        raise ValueError(
-            f"{name!r} is not a set of views. {near}" + f" There are {', '.join(VIEW_SETS)}." * near.endswith("?")
-        )
+        raise ValueError(f"{name!r} is not a set of views. {suggest(str(name), VIEW_SETS, listing=True)}")
     return name

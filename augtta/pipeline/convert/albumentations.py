@@ -17,6 +17,7 @@ from augtta.pipeline.convert.conversion import (
     as_one,
     require,
     resize_to_any,
+    resized_crop,
     with_chance,
 )
 from augtta.pipeline.foreign import Foreign
@@ -151,11 +152,6 @@ def _max_size(t: Any, c: Conversion) -> nn.Module:
     )
 
 
-def _resized_crop(t: Any, c: Conversion) -> nn.Module:
-    c.note(t, "places its fallback crop, for very long images, at random and not in the centre")
-    return K.RandomResizedCrop(tuple(t.size), tuple(t.scale), tuple(t.ratio), _filter(t, c), align_corners=False)
-
-
 def _crop(t: Any, c: Conversion) -> list[nn.Module]:
     size = t.height, t.width
     crop = K.RandomCrop(size) if isinstance(t, A.RandomCrop) else K.CenterCrop(size)
@@ -274,7 +270,7 @@ _CONVERTERS: dict[str, Callable[[Any, Conversion], nn.Module | list[nn.Module]]]
     ),
     "NoOp": lambda t, c: [],
     "Resize": lambda t, c: K.Resize((t.height, t.width), resample=_filter(t, c), align_corners=False),
-    "RandomResizedCrop": _resized_crop,
+    "RandomResizedCrop": lambda t, c: resized_crop(t, c, _filter(t, c)),
     "RandomScale": lambda t, c: ops.RandomResize(
         scale=(1 + t.scale_limit[0], 1 + t.scale_limit[1]), resample=_filter(t, c)
     ),

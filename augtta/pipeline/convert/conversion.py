@@ -4,6 +4,7 @@ import copy
 from dataclasses import dataclass, field
 from typing import Any
 
+import kornia.augmentation as K
 from torch import nn
 
 from augtta.ops import Chain, OneOf, RandomResize
@@ -61,3 +62,9 @@ def resize_to_any(sides: list[int], max_size: int | None, resample: str) -> nn.M
     if sides == list(range(min(sides), max(sides) + 1)):
         return RandomResize((min(sides), max(sides)), max_size=max_size, resample=resample)
     return OneOf(*(RandomResize(side, max_size=max_size, resample=resample) for side in sides))
+
+
+def resized_crop(t: Any, c: Conversion, resample: str) -> nn.Module:
+    """RandomResizedCrop, which has the same arguments and meaning in torchvision and Albumentations."""
+    c.note(t, "places its fallback crop, for very long images, at random and not in the centre")
+    return K.RandomResizedCrop(tuple(t.size), tuple(t.scale), tuple(t.ratio), resample, align_corners=False)

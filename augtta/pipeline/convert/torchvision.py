@@ -18,6 +18,7 @@ from augtta.pipeline.convert.conversion import (
     as_one,
     require,
     resize_to_any,
+    resized_crop,
     with_chance,
 )
 from augtta.pipeline.convert.kornia import unpack
@@ -163,11 +164,6 @@ def _resize(t: Any, c: Conversion) -> nn.Module:
     )
 
 
-def _resized_crop(t: Any, c: Conversion) -> nn.Module:
-    c.note(t, "places its fallback crop, for very long images, at random and not in the centre")
-    return K.RandomResizedCrop(tuple(t.size), tuple(t.scale), tuple(t.ratio), _filter(t, c), align_corners=False)
-
-
 def _crop(t: Any, c: Conversion) -> list[nn.Module]:
     mode, fill, padding = _PADDING[t.padding_mode], _fill(t, c), tuple(np.ravel(t.padding or 0).tolist())
     require(min(padding) >= 0 and not (mode == "symmetric" and t.pad_if_needed))
@@ -255,7 +251,7 @@ _CONVERTERS: dict[str, Callable[[Any, Conversion], nn.Module | list[nn.Module]]]
     "RandomResize": lambda t, c: resize_to_any(list(range(t.min_size, t.max_size)), None, _filter(t, c)),
     "RandomShortestSize": lambda t, c: resize_to_any(t.min_size, t.max_size, _filter(t, c)),
     "ScaleJitter": lambda t, c: ops.RandomResize(None, tuple(t.target_size)[::-1], t.scale_range, None, _filter(t, c)),
-    "RandomResizedCrop": _resized_crop,
+    "RandomResizedCrop": lambda t, c: resized_crop(t, c, _filter(t, c)),
     "RandomCrop": _crop,
     "CenterCrop": lambda t, c: ops.CenterCropRounded(tuple(t.size)),
     "Pad": _pad,
