@@ -15,6 +15,24 @@ if TYPE_CHECKING:
     from augtta.pipeline.config import register_op as register_op
     from augtta.pipeline.core import Pipeline as Pipeline
     from augtta.pipeline.plan import Plan as Plan
+    from augtta.preprocessing import set_preprocessing as set_preprocessing
+    from augtta.regularize.batchnorm import SampledBatchNorm as SampledBatchNorm
+    from augtta.regularize.batchnorm import recalibrate_batchnorm as recalibrate_batchnorm
+    from augtta.regularize.depth import set_stochastic_depth as set_stochastic_depth
+    from augtta.regularize.dropconnect import DropConnect as DropConnect
+    from augtta.regularize.ema import EMA as EMA
+    from augtta.regularize.ensemble import Ensemble as Ensemble
+    from augtta.regularize.keeper import CheckpointKeeper as CheckpointKeeper
+    from augtta.regularize.noise import noise_sources as noise_sources
+    from augtta.regularize.penalties import max_norm as max_norm
+    from augtta.regularize.penalties import penalty as penalty
+    from augtta.regularize.penalties import proximal_l1 as proximal_l1
+    from augtta.regularize.soups import greedy_soup as greedy_soup
+    from augtta.regularize.soups import uniform_soup as uniform_soup
+    from augtta.regularize.sources import register_noise as register_noise
+    from augtta.regularize.sources import set_dropout as set_dropout
+    from augtta.tta.policy import Policy as Policy
+    from augtta.tta.views import Views as Views
     from augtta.tta.wrapper import TTA as TTA
 
 # Names load on first use, so that `augtta --help` does not wait for PyTorch.
@@ -30,6 +48,19 @@ _EXPORTS = {
     "pipeline.config": "presets register_op",
     "pipeline.core": "Pipeline",
     "pipeline.plan": "Plan",
+    "preprocessing": "set_preprocessing",
+    "regularize.batchnorm": "SampledBatchNorm recalibrate_batchnorm",
+    "regularize.depth": "set_stochastic_depth",
+    "regularize.dropconnect": "DropConnect",
+    "regularize.ema": "EMA",
+    "regularize.ensemble": "Ensemble",
+    "regularize.keeper": "CheckpointKeeper",
+    "regularize.noise": "noise_sources",
+    "regularize.penalties": "max_norm penalty proximal_l1",
+    "regularize.soups": "greedy_soup uniform_soup",
+    "regularize.sources": "register_noise set_dropout",
+    "tta.policy": "Policy",
+    "tta.views": "Views",
     "tta.wrapper": "TTA",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

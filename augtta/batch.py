@@ -58,7 +58,7 @@ class ImageBatch:
     @staticmethod
     def stack(images: Tensor) -> "ImageBatch":
         """View a (B,C,H,W) tensor as a batch, unchecked."""
-        if type(images) is not Tensor and not isinstance(images, torch.nn.Parameter):
+        if type(images) not in (Tensor, torch.nn.Parameter) and not torch.compiler.is_exporting():
             images = images.as_subclass(Tensor)
         count, channels, height, width = images.shape
         step, *strides = images.stride()
@@ -169,7 +169,11 @@ class ImageBatch:
 
     def take(self, rows: np.ndarray) -> "ImageBatch":
         """The images at ``rows``, which may repeat, without a copy."""
-        return ImageBatch(self.buffers, self.layout[rows], self.channels)
+        layout = self.layout[rows]
+        if not 0 < 2 * len(layout) < len(self.buffers):
+            return ImageBatch(self.buffers, layout, self.channels)
+        used, layout[:, BUFFER] = np.unique(layout[:, BUFFER], return_inverse=True)  # each buffer costs a lookup later
+        return ImageBatch(tuple(self.buffers[index] for index in used), layout, self.channels)
 
     def expand(self, channels: int) -> "ImageBatch":
         """Grey images repeated over ``channels``, without a copy."""

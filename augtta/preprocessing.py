@@ -4,9 +4,12 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from torch import nn
+
+from augtta.wrappers import unwrap
 
 Size = tuple[int, int]
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest")
@@ -27,11 +30,7 @@ class Preprocessing:
     @staticmethod
     def of(model: nn.Module) -> "Preprocessing":
         """What the model carries: augtta's ``preprocessing`` attribute, or timm's ``pretrained_cfg``."""
-        model = (
-            getattr(model, "module", model)
-            if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel)
-            else model
-        )
+        model = unwrap(model)
         if isinstance(own := getattr(model, "preprocessing", None), Preprocessing):
             return own
         card = getattr(model, "pretrained_cfg", None)
@@ -101,6 +100,15 @@ class Preprocessing:
         )
         mean, std = (" ".join(f"{value:g}" for value in values or ()) for values in (self.mean, self.std))
         return f"size {size}, resize {resize}, {self.interpolation}, mean {mean}, std {std}"
+
+
+def set_preprocessing(model: nn.Module, **values: Any) -> nn.Module:
+    """Have the model carry ``size``, ``resize``, ``interpolation``, ``mean`` and ``std``, and return it.
+
+    `TTA` and `Pipeline.load` then take them from there, also for each member of an `Ensemble`.
+    """
+    vars(unwrap(model))["preprocessing"] = Preprocessing.of(model).override(**values)
+    return model
 
 
 def input_channels(model: nn.Module) -> int | None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from augtta.cli.options import extent, one_of
+from augtta.cli.options import extent, one_of, view_set
 from augtta.files import replacing
 
 
@@ -23,7 +23,9 @@ def preview(
     boxes: Annotated[
         list[Path] | None, Option(metavar="FILE", help="Boxes in YOLO's format; repeat it for each image.")
     ] = None,
-    tta: Annotated[str | None, Option(help="Draw this set of test views in place of samples.")] = None,
+    tta: Annotated[
+        str | None, Option(help="Draw this set of test views, or a policy file's, in place of samples.")
+    ] = None,
     size: Annotated[
         str | None, Option(metavar="N", help="The output's size. [default: the pipeline's, or 224]")
     ] = None,
@@ -37,9 +39,9 @@ def preview(
     from augtta.evaluation.preview import draw_grid, read_tile, sample_rows, view_rows
     from augtta.pipeline.core import Pipeline
     from augtta.preprocessing import Preprocessing
-    from augtta.tta.views import VIEW_SETS
+    from augtta.tta.policy import Policy
 
-    one_of("--tta", tta, VIEW_SETS)
+    tta = None if tta is None else view_set(tta)
     config = None if is_image(arguments[0]) else arguments[0]
     images = [Path(argument) for argument in arguments[config is not None :]]
     if not images or not (config or tta):
@@ -59,7 +61,7 @@ def preview(
         if tta:
             own = tuple(pipeline(sources[0].image).shape[1:]) if pipeline else side or 224
             draw_grid(
-                view_rows(tta, Preprocessing((224, 224), (256, 256)).override(size=own), sources),
+                view_rows(Policy.of(tta), Preprocessing((224, 224), (256, 256)).override(size=own), sources),
                 f"Test views: {tta}",
                 draft,
             )

@@ -37,6 +37,11 @@ class Source:
     def __len__(self) -> int:
         return len(self.images)
 
+    def take(self, indices: np.ndarray) -> "Source":
+        """Some of the images."""
+        images = self.images[indices] if isinstance(self.images, Tensor) else [self.images[own] for own in indices]
+        return replace(self, images=images, labels=None if self.labels is None else self.labels[indices])
+
     def name(self, index: int) -> str:
         """What messages and reports call an image."""
         return str(index) if isinstance(self.images, Tensor) else self.images[index]

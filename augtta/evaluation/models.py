@@ -14,8 +14,8 @@ import torchvision
 from huggingface_hub import hf_hub_download
 from torch import nn
 
+from augtta.checkpoints import Weights, check_shapes, match_names, read_weights
 from augtta.documents import suggest
-from augtta.evaluation.checkpoints import Weights, match_names, read_weights
 from augtta.evaluation.classes import Head, imagenet_head
 from augtta.preprocessing import Preprocessing
 
@@ -40,10 +40,7 @@ def load_model(name: str, checkpoint: str | os.PathLike[str] | None = None) -> n
         weights = match_names(weights, model.state_dict())
         if changes := _infer_shape(weights, model):
             model = _make(name, factory, pretrained=False, **changes)
-        for key, value in model.state_dict().items():
-            if key in weights and weights[key].shape != value.shape:
-                raise ValueError(f"its {key} is {tuple(weights[key].shape)}, but the model's is {tuple(value.shape)}")
-        model.load_state_dict(weights)
+        model.load_state_dict(check_shapes(weights, model.state_dict()))
     except ValueError as error:
         other = f" If it was trained with torchvision, name it torchvision:{name}." * (
             name in torchvision.models.list_models()

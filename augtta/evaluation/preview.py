@@ -26,8 +26,9 @@ from augtta.pixels import to_unit
 from augtta.plan.geometry import LINEAR
 from augtta.plan.run import Run
 from augtta.preprocessing import Preprocessing
-from augtta.tta.cutting import Cuts
-from augtta.tta.views import VIEW_SETS, Anchor, View
+from augtta.tta.cutting import Cuts, picture_rows
+from augtta.tta.policy import Policy
+from augtta.tta.views import Anchor, View, views_of
 
 MAX_TILES = 600
 _COLUMNS = 11
@@ -109,13 +110,16 @@ def sample_rows(pipeline: Pipeline, sources: Sequence[Tile], count: int) -> list
     return rows
 
 
-def view_rows(name: str, preprocessing: Preprocessing, sources: Sequence[Tile]) -> list[list[Tile]]:
+def view_rows(policy: Policy, preprocessing: Preprocessing, sources: Sequence[Tile]) -> list[list[Tile]]:
     """For each source, itself and its test views."""
-    views, rows = VIEW_SETS[name](preprocessing), []
+    views, rows = [view for part in policy.views for view in views_of(part, preprocessing, spatial=False)], []
+    if any(view.draw >= 0 for view in views):
+        raise ValueError("random:N is a pipeline's draws. To see those, give the pipeline in place of --tta.")
     _check_count(len(sources) * (len(views) + 1))
     for source in sources:
         images = ImageBatch.of(source.image)
-        pictures = (execute(images, Run(Cuts.of([view], images.sizes).geometry(LINEAR)))[0] for view in views)
+        cuts = Cuts(picture_rows(views, images.sizes, prepared=False)[0], images.sizes)
+        pictures = execute(images.take(cuts.images), Run(cuts.geometry(LINEAR)))
         rows.append([source, *(Tile(_describe(view), picture) for view, picture in zip(views, pictures, strict=True))])
     return rows
 
@@ -128,7 +132,10 @@ def _check_count(tiles: int) -> None:
 def _describe(view: View) -> str:
     down, across = view.anchors
     corner = f"{'top' if down == Anchor.START else 'bottom'} {'left' if across == Anchor.START else 'right'}"
-    words = ["centre" if down == Anchor.CENTRE else corner, f"at {min(view.resize)}" if view.resize else ""]
+    words = [
+        "whole" if view.size is None else "centre" if down == Anchor.CENTRE else corner,
+        f"at {min(view.resize)}" if view.resize else "",
+    ]
     return " ".join(words) + "\nmirrored" * view.mirror + f"\nturned {90 * view.turns}°" * bool(view.turns)
 
 

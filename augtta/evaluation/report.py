@@ -1,6 +1,7 @@
-"""An evaluation's results, and the files that hold them."""
+"""An evaluation's results, and the JSON and CSV files that hold them."""
 
 import csv
+import functools
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,60 +9,112 @@ from pathlib import Path
 from typing import Any
 
 from augtta.data.sources import Source
-from augtta.evaluation.scoring import Scores
+from augtta.evaluation import metrics
+from augtta.evaluation.scoring import Scored
 
 VERSION = 1
+
+TABLE = {
+    "top-1": "{top1:.1f}",
+    "top-5": "{top5:.1f}",
+    "95% interval": "{top1_interval[0]:.1f}–{top1_interval[1]:.1f}",
+    "log loss": "{log_loss:.3f}",
+    "ECE": "{calibration_error:.1f}",
+    "cost": "{cost:.3g}",
+    "images/s": "{images_per_second:,.1f}",
+}
+"""The headings of the table of settings, and the forms of their cells."""
 
 
 @dataclass(frozen=True)
 class Report:
     """The results of all settings on one data set."""
 
-    results: Sequence[Scores]
-    skipped: dict[str, str]
+    scored: Scored
     source: Source
     class_names: Sequence[str]
+    member_names: Sequence[str]
     about: dict[str, Any]
 
     @property
     def images(self) -> int:
         """How many were scored."""
-        return len(self.results[0].columns["index"])
+        return len(self.scored.results[0].columns["index"])
+
+    @functools.cached_property
+    def summaries(self) -> list[dict[str, Any]]:
+        """Each setting's figures."""
+        return [metrics.summary(scores, self.scored.results) for scores in self.scored.results]
+
+    def findings(self) -> Iterator[str]:
+        """What the table does not say, in sentences."""
+        for own in self.summaries[1:]:
+            yield metrics.verdict(own, self.summaries[0], len(self.summaries) - 1)
+        for own in self.summaries:
+            if "same_class_as_all_views" in own:
+                yield f"{own['tta']}: the same class as all views for {own['same_class_as_all_views']:.2f}% of images."
+            if own["redone_in_float32"]:
+                count, precision = own["redone_in_float32"], self.about["precision"]
+                yield f"{own['tta']}: {count} images overflowed {precision} and were redone in float32."
+        if "members" in (first := self.summaries[0]):
+            yield f"Under {first['tta']}, two members disagree on {first['disagreement']:.1f}% of images."
+            for name, own in zip(self.member_names, first["members"], strict=True):
+                yield f"{name}: top-1 {own['top1']:.1f}, differs from another member on {own['disagreement']:.1f}%."
+
+    def caveats(self) -> Iterator[str]:
+        """Which images are missing."""
+        if self.scored.partial:
+            yield f"PARTIAL: interrupted after {self.images} of {len(self.source)} images, taken in random order."
+        if self.scored.skipped:
+            yield f"Skipped {len(self.scored.skipped)} unreadable files; the results are for the other {self.images}."
 
     def write_json(self, path: Path) -> None:
         """The summary."""
-        skipped = [{"path": name, "reason": reason} for name, reason in self.skipped.items()]
-        results = [scores.summary() for scores in self.results]
-        summary = {"version": VERSION, "images": self.images, **self.about, "results": results, "skipped": skipped}
+        skipped = [{"path": name, "reason": reason} for name, reason in self.scored.skipped.items()]
+        start = {"version": VERSION, "images": self.images, "partial": self.scored.partial}
+        summary = {**start, **self.about, "results": self.summaries, "skipped": skipped}
         path.write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
 
     def write_predictions(self, path: Path) -> None:
         """A row for each setting and image."""
-        names = [_as_text(name) for name in self.class_names]
-        rows = (
-            [*start, label, names[label], guess, names[guess], f"{confidence:.6g}"]
-            for start, (label, guess, confidence) in self._rows("label", "prediction", "confidence")
-        )
-        _write_csv(path, ["path", "tta", "label", "label_name", "prediction", "prediction_name", "confidence"], rows)
+        self._write_csv(path, self.predictions())
+
+    def predictions(self) -> Iterator[list[Any]]:
+        """The header and the rows of `write_predictions`."""
+        names, columns = [_as_text(name) for name in self.class_names], self.scored.results[0].columns
+        labels, uncertainty = ["label"] * ("label" in columns), ["entropy", "mutual_information", "views_used"]
+        places = ["", *(f"_{place}" for place in range(2, columns["top"].shape[1] + 1))]
+        guesses = [f"{word}{place}{end}" for place in places for word, end in _GUESS]
+        yield ["path", "tta", *(["label", "label_name"] if labels else []), *guesses[:3], *uncertainty, *guesses[3:]]
+        for start, (top, probs, *rest) in self._rows("top", "top_probs", *uncertainty, *labels):
+            cells = [cell for own, prob in zip(top, probs, strict=True) for cell in (own, names[own], f"{prob:.6g}")]
+            truth = [rest[3], names[rest[3]]] if labels else []
+            yield [*start, *truth, *cells[:3], *(f"{value:.6g}" for value in rest[:3]), *cells[3:]]
 
     def write_probs(self, path: Path) -> None:
         """The same rows, with a column for each class, headed by its index and its name."""
-        rows = ([*start, *(f"{value:.7g}" for value in probs.tolist())] for start, (probs,) in self._rows("probs"))
-        _write_csv(path, ["path", "tta", *(f"{index} {name}" for index, name in enumerate(self.class_names))], rows)
+
+        def rows() -> Iterator[list[str]]:
+            yield ["path", "tta", *(f"{index} {name}" for index, name in enumerate(self.class_names))]
+            yield from ([*start, *(f"{value:.7g}" for value in own.tolist())] for start, (own,) in self._rows("probs"))
+
+        self._write_csv(path, rows())
 
     def _rows(self, *columns: str) -> Iterator[tuple[list[str], list[Any]]]:
-        for scores in self.results:
+        for scores in self.scored.results:
             for index, *values in zip(*(scores.columns[name] for name in ("index", *columns)), strict=True):
-                yield [_as_text(self.source.name(index)), scores.tta], values
+                yield [_as_text(self.source.name(index)), _as_text(scores.tta)], values
+
+    def _write_csv(self, path: Path, rows: Iterable[list[Any]]) -> None:
+        if self.scored.partial:
+            rows = ([*row, "true" if number else "partial"] for number, row in enumerate(rows))
+        with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+            csv.writer(file).writerows(rows)
+
+
+_GUESS = (("prediction", ""), ("prediction", "_name"), ("confidence", ""))
 
 
 def _as_text(cell: str) -> str:
     """Keep a spreadsheet from running a name as a formula."""
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
-
-
-def _write_csv(path: Path, header: list[str], rows: Iterable[list[Any]]) -> None:
-    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        writer = csv.writer(file)
-        writer.writerow(header)
-        writer.writerows(rows)

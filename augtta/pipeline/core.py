@@ -3,7 +3,7 @@
 import copy
 import operator
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import kornia.augmentation as K
@@ -82,6 +82,7 @@ class Pipeline(nn.Module):
             op for op in leaves if [*op.parameters(), *(() if isinstance(op, kornia) else op.buffers())]
         )
         normalize = next((op for op in leaves if isinstance(op, K.Normalize)), None)
+        self.normalizes = normalize is not None
         self._rgb = normalize is not None and len(numbers(normalize.flags["mean"])) == 3
         self._prelude = (
             (K.Denormalize(normalize.flags["mean"], normalize.flags["std"]),) if normalized and normalize else ()
@@ -137,6 +138,15 @@ class Pipeline(nn.Module):
         """
         if torch.compiler.is_compiling():  # the draws are NumPy's, and the kernels are compiled already
             return torch.compiler.disable(self.forward)(batch, keys, return_plan)
+        return self._augment(batch, keys, return_plan, self._stream.advance)
+
+    def draw(self, batch: Any, key: Sequence[int]) -> Any:
+        """As a call, but the draws depend on the integers ``key`` alone, and the pipeline's position stays."""
+        return self._augment(batch, None, False, lambda: np.random.default_rng(key))
+
+    def _augment(
+        self, batch: Any, keys: Keys | None, return_plan: bool, generator: Callable[[], np.random.Generator]
+    ) -> Any:
         inputs = Inputs(batch, keys, self._options)
         bundle, images = inputs.bundle, inputs.bundle.images
         assert images is not None
@@ -151,7 +161,7 @@ class Pipeline(nn.Module):
         fuse, device = self.backend != "kornia", images.device
         antialias, backend = self.antialias and fuse, self.backend if fuse else "auto"
         builder = Builder(bundle, np.asfortranarray(images.sizes), images.channels, device, values, antialias, backend)
-        walk = Walk(builder, self._stream.advance(), antialias, fuse, self.stateful, device not in self._checked)
+        walk = Walk(builder, generator(), antialias, fuse, self.stateful, device not in self._checked)
         everyone = np.ones(len(images), bool)
         for op in self._prelude + self.ops:
             walk.visit(op, everyone)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from augtta.batch import ImageBatch, is_single
+from augtta.flip_pairs import check_pairs
 from augtta.pipeline.roles import TARGET_ROLES, TARGET_TYPES, Keys, assign_roles, refuse_strays
 from augtta.pipeline.targets import Boxes, Bundle, Keypoints, Masks, Pixels, Target, as_given
 
@@ -25,13 +26,7 @@ class TargetOptions:
     def __post_init__(self) -> None:
         if not 0 <= self.min_visibility <= 1:
             raise ValueError(f"min_visibility is a share from 0 to 1, got {self.min_visibility!r}.")
-        named = list(itertools.chain(*self.flip_pairs))
-        if (
-            any(len(pair) != 2 for pair in self.flip_pairs)
-            or len(set(named)) != len(named)
-            or min(named, default=0) < 0
-        ):
-            raise ValueError(f"flip_pairs must be pairs of distinct keypoint indices, got {self.flip_pairs!r}.")
+        check_pairs(self.flip_pairs)
 
 
 class Inputs:

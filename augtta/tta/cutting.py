@@ -1,6 +1,6 @@
 """From views and image sizes to the distinct pictures that the model has to see."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,62 +9,86 @@ from augtta.plan import geometry, stages
 from augtta.plan.sizes import centred, with_short_side
 from augtta.tta.views import Anchor, View
 
-_IMAGE, _RESIZED, _CORNER, _SIZE, _MIRROR, _TURNS = 0, slice(1, 3), slice(3, 5), slice(5, 7), 7, 8
+# The columns of a picture's row.
+IMAGE, RESIZED, CORNER, SIZE, MIRROR, TURNS = 0, slice(1, 3), slice(3, 5), slice(5, 7), 7, 8
+DRAW, SAMPLE = 9, 10  # of the pipeline, or −1; of the model's noise
+MEMBER, ZOOM, SHAPE = 11, 12, slice(13, 15)  # of the ensemble; in thousandths; after turning and padding
+_COLUMNS = 15
+
+MAX_PIXELS = 2**26
+"""Of one picture."""
 
 
 @dataclass(frozen=True, eq=False)
 class Cuts:
-    """Pictures, each one view of one image, ordered by image."""
+    """Pictures, each one view of one image."""
 
     rows: np.ndarray
-    weights: np.ndarray
-    """Each picture's share of its image's views. Views that coincide are one picture."""
     source_sizes: np.ndarray
 
-    @staticmethod
-    def of(views: Sequence[View], sizes: np.ndarray, prepared: bool = False) -> "Cuts":
-        """For images of (B,2) sizes. If ``prepared``, one of the model's size has had its test transform."""
-        rows = np.concatenate([_rows(view, sizes, prepared) for view in views])
-        rows, counts = np.unique(rows, axis=0, return_counts=True)
-        return Cuts(rows, counts / len(views), sizes)
+    def __len__(self) -> int:
+        return len(self.rows)
 
     @property
     def images(self) -> np.ndarray:
         """Each picture's image."""
-        return self.rows[:, _IMAGE]
+        return self.rows[:, IMAGE]
 
-    def chunks(self, limit: int | None, pixels: int) -> Iterator["Cuts"]:
-        """Batches of one size each, of ``limit`` pictures at most, or else of about ``pixels`` pixels."""
-        sizes = np.where(self.rows[:, _TURNS, None] % 2, self.rows[:, _SIZE][:, ::-1], self.rows[:, _SIZE])
-        for size in np.unique(sizes, axis=0):
-            chosen = np.flatnonzero((sizes == size).all(1))
-            length = limit or max(pixels // int(size.prod()), 1)
-            for start in range(0, len(chosen), length):
-                part = chosen[start : start + length]
-                yield Cuts(self.rows[part], self.weights[part], self.source_sizes)
+    def take(self, which: np.ndarray) -> "Cuts":
+        return Cuts(self.rows[which], self.source_sizes)
 
     def geometry(self, filter: int) -> geometry.Geometry:
         """The maps from the source pixels."""
-        source, size = self.source_sizes[self.images], self.rows[:, _SIZE]
+        source, size, resized = self.source_sizes[self.images], self.rows[:, SIZE], self.rows[:, RESIZED]
         mirror = stages.mirror(size)
-        mirror[:, stages.KIND] *= self.rows[:, _MIRROR]
-        turn, turned = stages.quarter_turns(size, self.rows[:, _TURNS])
-        top, left = self.rows[:, _CORNER].T
-        resized = self.rows[:, _RESIZED]
+        mirror[:, stages.KIND] *= self.rows[:, MIRROR]
+        turn, turned = stages.quarter_turns(size, self.rows[:, TURNS])
+        top, left = self.rows[:, CORNER].T
         moves = [stages.resize(source, resized), stages.crop(resized, left, top), mirror, turn]
-        return geometry.compose(source, moves, turned, filter, antialias=True)
+        if (turned != self.rows[:, SHAPE]).any():  # last, so that no flip moves the padding
+            moves.append(stages.crop(turned, 0, 0, stages.BORDER))
+        return geometry.compose(source, moves, self.rows[:, SHAPE], filter, antialias=True)
 
 
-def _rows(view: View, sizes: np.ndarray, prepared: bool) -> np.ndarray:
-    rows = np.empty((len(sizes), 9), np.int64)
-    rows[:, _IMAGE], rows[:, _MIRROR], rows[:, _TURNS] = np.arange(len(sizes)), view.mirror, view.turns
-    done = (sizes == view.size).all(1, keepdims=True) & prepared & view.whole
-    resized = rows[:, _RESIZED] = np.where(done, sizes, _resized(view, sizes))
-    size = rows[:, _SIZE] = resized if view.size is None else view.size
-    spare, middle = resized - size, centred(resized, size)
+def picture_rows(views: Sequence[View], sizes: np.ndarray, prepared: bool) -> np.ndarray:
+    """(B,V,columns) for images of (B,2) sizes. If ``prepared``, one of the model's size has had its test transform."""
+    rows = np.zeros((len(sizes), len(views), _COLUMNS), np.int64)
+    rows[..., IMAGE] = np.arange(len(sizes))[:, None]
+    rows[..., [MIRROR, TURNS, DRAW, ZOOM]] = [(v.mirror, v.turns, v.draw, round(1000 * v.zoom)) for v in views]
+    frames: dict[tuple, tuple[np.ndarray, np.ndarray]] = {}
+    for index, view in enumerate(views):
+        if (key := (view.size, view.resize, view.squash, view.own, view.zoom, view.share, view.draw < 0)) not in frames:
+            frames[key] = _frame(view, sizes, prepared)
+        rows[:, index, RESIZED], rows[:, index, SIZE] = frames[key]
+    spare, middle = rows[..., RESIZED] - rows[..., SIZE], centred(rows[..., RESIZED], rows[..., SIZE])
     places = {Anchor.START: 0 * spare, Anchor.CENTRE: middle, Anchor.END: spare, Anchor.CENTRE_FROM_END: spare - middle}
-    rows[:, _CORNER] = np.array([places[anchor][:, axis] for axis, anchor in enumerate(view.anchors)]).T
+    rows[..., CORNER] = np.choose(np.array([view.anchors for view in views]), [places[anchor] for anchor in Anchor])
+    rows[..., SHAPE] = turned(rows[..., SIZE], rows[..., TURNS])
     return rows
+
+
+def turned(sizes: np.ndarray, turns: np.ndarray) -> np.ndarray:
+    """(...,2) sizes after (...) quarter turns."""
+    return np.where(turns[..., None] % 2, sizes[..., ::-1], sizes)
+
+
+def distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows in order, and each row's place among them; ``np.unique`` takes several times as long."""
+    order = np.lexsort(rows.T[::-1])
+    first = np.ones(len(rows), bool)
+    first[1:] = (rows[order[1:]] != rows[order[:-1]]).any(1)
+    places = np.empty(len(rows), np.int64)
+    places[order] = first.cumsum() - 1
+    return rows[order[first]], places
+
+
+def _frame(view: View, sizes: np.ndarray, prepared: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The sizes of the resized images, and of their crops."""
+    if view.draw >= 0:
+        return np.array(view.size), np.array(view.size)
+    done = (sizes == view.size).all(1, keepdims=True) & prepared & view.own
+    resized = np.where(done, sizes, np.rint(_resized(view, sizes) * view.zoom).clip(1).astype(np.int64))
+    return resized, np.ceil(resized * view.share).astype(np.int64) if view.size is None else np.array(view.size)
 
 
 def _resized(view: View, sizes: np.ndarray) -> np.ndarray:

@@ -1,115 +1,99 @@
-"""Merging a model's outputs over views, as they come, in float32."""
+"""Merging in float32. Each merge is a weighted mean of terms, so it can be taken piece by piece. Classes are axis 1."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-MERGES = ("probs", "logits")
-ACTIVATIONS = ("auto", "softmax", "none")
+_TIE_BREAK = 1e-4
+"""The share of the mean probabilities in a vote."""
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """What the views say of each image."""
+    """What the views say of each image. In a per-pixel task all but the counts are maps."""
 
     probs: Tensor
     """(B,K) merged probabilities."""
     views_used: Tensor
     """(B,) passes through the model. Views that coincide take one."""
     entropy: Tensor
-    """(B,) of the mean over views of their probabilities, in nats."""
+    """(B,) of the mean over views of their probabilities, in nats; (B,K) for labels that are independent."""
     mutual_information: Tensor
-    """(B,) the part of the entropy that comes from the views' disagreement."""
+    """The part of the entropy that comes from disagreement among views, samples and members."""
+    cost: Tensor | None = None
+    """(B,) the pixels that the model saw, in passes at its own size."""
+    member_probs: Tensor | None = None
+    """(B,M,K) for an ensemble: each member's own merged probabilities."""
 
 
-def _entries(output: Any) -> tuple[dict[Any, Any], Any]:
-    """A model's outputs by key, and the key of the class scores."""
-    if hasattr(output, "logits"):
-        return {None: output.logits}, None
-    if isinstance(output, Mapping) and output:
-        return dict(output), next((key for key in ("logits", "out") if key in output), next(iter(output)))
-    return (dict(enumerate(output)), 0) if isinstance(output, tuple | list) and output else ({None: output}, None)
+@dataclass(frozen=True)
+class Estimate:
+    """The same for outputs that are not probabilities."""
+
+    mean: Tensor
+    std: Tensor
+    """Over the views, samples and members."""
+    views_used: Tensor
+    cost: Tensor | None = None
 
 
-class Merger:
-    """Running weighted sums for ``count`` images. Outputs other than the class scores get a plain mean."""
+@dataclass(frozen=True)
+class Merge:
+    """How one task's outputs are merged."""
 
-    def __init__(self, count: int, merge: str, activation: str, classes: Sequence[int] | None = None) -> None:
-        self._count, self._merge, self._activation, self._classes = count, merge, activation, classes
-        self._sums: dict[Any, Tensor] = {}
-        self._form: Any = None
+    link: str
+    """``softmax`` or ``sigmoid`` for logits, ``unit`` for vectors that count by their direction, or ``none``."""
+    method: str = "probs"
+    temperature: float = 1.0
 
-    def add(self, output: Any, images: Tensor, weights: Tensor) -> None:
-        """Take the model's output for pictures of the ``images`` with these weights."""
-        entries, scores = _entries(output)
-        self._form = type(output), list(entries), scores
-        logits = self._logits(entries.pop(scores), len(images))
-        if self._classes is not None:
-            logits = logits + self._exclusion(logits)
-        probs = logits.softmax(1)
-        terms = {"probs": probs, "entropy": torch.special.entr(probs).sum(1)} | (
-            {"logits": logits} if self._merge == "logits" else {}
-        )
-        for key, value in entries.items():
-            if value is not None:
-                if not isinstance(value, Tensor) or value.shape[:1] != images.shape:
-                    raise ValueError(
-                        f"The model's output {key!r} is not a tensor with a row for each image, so it cannot be merged."
-                    )
-                terms["other", key] = value.float()  # type: ignore[index]
-        for key, value in terms.items():
-            if key not in self._sums:
-                self._sums[key] = value.new_zeros(self._count, *value.shape[1:])
-            # index_add_ would sum in no fixed order on CUDA.
-            weighted = value * weights.to(value.device).view(-1, *[1] * (value.ndim - 1))
-            self._sums[key].index_put_((images.to(value.device),), weighted, accumulate=True)
+    def terms(self, x: Tensor, uncertain: bool) -> dict[Any, Tensor]:
+        """What is averaged. ``uncertain`` adds what `finish` needs to tell the uncertainty."""
+        if self.link in ("none", "unit"):
+            x = functional.normalize(x, dim=-1) if self.link == "unit" else x
+            # The variance is a small difference of large numbers.
+            wide = x.double() if uncertain and x.device.type != "mps" else x
+            return {"value": wide} | ({"square": wide.square()} if uncertain else {})
+        x = x if self.temperature == 1 else x / self.temperature
+        if self.method == "logits" or self.method == "learned":
+            terms = {"value": x}
+        elif self.method == "geometric":
+            terms = {"value": x.log_softmax(1) if self.link == "softmax" else functional.logsigmoid(x)}
+        elif self.method == "vote":
+            votes = torch.zeros_like(x).scatter(1, x.argmax(1, keepdim=True), 1) if self.link == "softmax" else x > 0
+            terms = {"value": votes.float().lerp(self._probs(x), _TIE_BREAK)}
+        else:
+            terms = {"value": self._probs(x)}
+        if uncertain:
+            probs = terms["value"] if self.method == "probs" else self._probs(x)
+            terms |= {"entropy": self._entropy(probs)} | ({} if self.method == "probs" else {"probs": probs})
+        return terms
 
-    def _logits(self, scores: Any, count: int) -> Tensor:
-        if not isinstance(scores, Tensor) or scores.ndim < 1 or len(scores) != count or scores.shape[2:].numel() != 1:
-            given = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
-            raise ValueError(f"The model must return (B,K) class scores; for {count} pictures it gave {given}.")
-        slack, scores = (
-            max(1e-4, torch.finfo(scores.dtype).eps) if scores.is_floating_point() else 0,
-            scores.float().reshape(count, -1),
-        )
-        if scores.shape[1] == 1:
-            raise ValueError(
-                "The model has one output, and a softmax over one class is always 1. "
-                "Have it return two scores, such as (0, logit)."
-            )
-        if self._activation == "softmax":
-            return scores
-        logs = scores.clamp_min(torch.finfo(torch.float32).tiny).log()
-        already = (scores >= 0).all() & ((scores.sum(1) - 1).abs() <= slack).all()
-        if self._activation == "none" and not already:
-            raise ValueError('activation="none" needs probabilities that sum to 1, and the model returned others.')
-        return torch.where(already, logs, scores)
+    def value(self, mean: Tensor) -> Tensor:
+        """The result, from the mean of the term ``value``."""
+        if self.link in ("none", "unit"):
+            return (functional.normalize(mean, dim=-1) if self.link == "unit" else mean).float()
+        if self.method in ("probs", "vote"):
+            return mean
+        return mean.exp() if (self.method, self.link) == ("geometric", "sigmoid") else self._probs(mean)
 
-    def _exclusion(self, logits: Tensor) -> Tensor:
-        if not self._classes or not 0 <= min(self._classes) <= max(self._classes) < logits.shape[1]:
-            raise ValueError(f"classes must be some of the model's outputs, 0 to {logits.shape[1] - 1}.")
-        shift = torch.full(logits.shape[1:], -torch.inf, device="cpu")
-        shift[list(self._classes)] = 0
-        return shift.to(logits.device, non_blocking=True)
+    def finish(self, means: Mapping[Any, Tensor]) -> dict[str, Tensor]:
+        """The fields of a `Prediction` or an `Estimate` that the terms give."""
+        if self.link in ("none", "unit"):
+            variance = (means["square"] - means["value"].square()).clamp_min(0)
+            return {"mean": self.value(means["value"]), "std": variance.sqrt().float()}
+        entropy = self._entropy(means.get("probs", means["value"]).clamp(0, 1))
+        information = (entropy - means["entropy"]).clamp_min(0)
+        if self.link == "softmax":
+            entropy, information = entropy[:, 0], information[:, 0]
+        return {"probs": self.value(means["value"]), "entropy": entropy, "mutual_information": information}
 
-    def probs(self) -> Tensor:
-        """(B,K) merged probabilities."""
-        return self._sums["logits"].softmax(1) if self._merge == "logits" else self._sums["probs"]
+    def _probs(self, logits: Tensor) -> Tensor:
+        return logits.softmax(1) if self.link == "softmax" else logits.sigmoid()
 
-    def prediction(self, views_used: Tensor) -> Prediction:
-        """The probabilities with their uncertainty."""
-        entropy = torch.special.entr(self._sums["probs"]).sum(1)
-        return Prediction(self.probs(), views_used, entropy, (entropy - self._sums["entropy"]).clamp_min(0))
-
-    def output(self) -> Any:
-        """In the form of the model's output, with probabilities in place of the class scores."""
-        kind, keys, scores = self._form
-        merged = {key: self.probs() if key == scores else self._sums.get(("other", key)) for key in keys}
-        if scores is None:
-            return merged[None]
-        if issubclass(kind, Mapping):
-            return merged
-        return kind(*merged.values()) if hasattr(kind, "_fields") else kind(merged.values())
+    def _entropy(self, probs: Tensor) -> Tensor:
+        own = torch.special.entr(probs)
+        return own.sum(1, keepdim=True) if self.link == "softmax" else own + torch.special.entr(1 - probs)

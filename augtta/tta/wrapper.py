@@ -1,52 +1,73 @@
-"""`TTA`: a classifier averaged over views of each image."""
+"""`TTA`: a model averaged over views of each image, over its own noise, and over an ensemble."""
 
-import contextlib
-import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from augtta.batch import ImageBatch, is_single
-from augtta.data.transfer import map_tensors, send
-from augtta.executors import BACKENDS, execute
-from augtta.pipeline.values import check_unit
-from augtta.plan import geometry
-from augtta.plan.run import Run
-from augtta.preprocessing import Preprocessing, normalising
-from augtta.tta.cutting import Cuts
-from augtta.tta.merging import ACTIVATIONS, MERGES, Merger, Prediction
-from augtta.tta.views import VIEW_SETS, check_name
+from augtta.executors import BACKENDS
+from augtta.outputs import Outputs
+from augtta.pipeline.core import Pipeline
+from augtta.pipeline.stream import as_seed
+from augtta.preprocessing import as_size
+from augtta.regularize.ensemble import members_of
+from augtta.tta import fitting, stopping
+from augtta.tta.members import Member
+from augtta.tta.merging import Estimate, Prediction
+from augtta.tta.passes import PRECISIONS, Passes
+from augtta.tta.policy import Policy, is_policy_file
+from augtta.tta.setting import Setting
+from augtta.tta.streaming import Stream
+from augtta.tta.tasks import SPATIAL, Task
+from augtta.tta.views import Views
 
-_FILTERS = {"nearest": geometry.NEAREST, "bilinear": geometry.LINEAR, "bicubic": geometry.CUBIC}
-_CPU_PIXELS, _GPU_PIXELS = 16 * 224**2, 256 * 224**2
+MAX_SAMPLES = 100_000
 
 
 class TTA(nn.Module):
-    """Runs ``model`` on views of each image and merges the results into probabilities.
+    """Runs ``model`` on views of each image, undoes the views, and merges the results.
 
     It takes raw images, in any form that a `Pipeline` does. The model is borrowed: it runs in ``eval()`` mode and
     without gradients, and is left as it was.
 
     Args:
-        views: ``center``, ``hflip``, ``vflip``, ``flips``, ``d4``, ``5crop``, ``10crop`` or ``multiscale``.
+        model: any module, or an `Ensemble`.
+        views: a name such as ``hflip``, ``10crop``, ``center@288`` or ``random:8``; a `Views`; a list of those; or a
+            `Policy` or its file. The default is ``10crop``, and in spatial tasks ``hflip``.
         size, resize, interpolation, mean, std: the model's test transform. They default to what the model carries,
-            and those that are needed and unknown are asked for.
+            and those that are needed and unknown are asked for. Spatial tasks default to the image's own size.
         normalized: whether the images are already normalised. ``center``, flips and turns then take an image of the
             model's size as it is, and need no size.
-        activation: ``softmax`` for logits, ``none`` for a model that returns probabilities, or ``auto`` to tell.
-        merge: the mean of ``probs``, or of ``logits``.
+        task: ``classification``, ``multilabel``, ``regression``, ``embedding``, or a spatial one: ``segmentation``
+            for any per-pixel output, ``heatmaps``, ``keypoints`` or ``detection``.
+        activation: ``softmax`` or ``sigmoid`` for logits, ``none`` to take the outputs as they are, or ``auto``.
+        merge: the mean of ``probs`` or ``logits``, their ``geometric`` mean, a ``vote``, or weights that `fit` has
+            ``learned``. For detection, ``wbf`` or ``nms``.
         classes: the indices of the only classes that can occur. The others get a probability of 0.
+        adaptive: whether an image stops once more views are unlikely to change its class; or the threshold for that.
+        noise_samples: how often each view runs with the model's dropout and other noise on.
+        seed: of that noise and of ``random:N``; None takes one from ``torch.manual_seed``.
+        pipeline: what ``random:N`` draws from: a `Pipeline`, or a preset or config, which is adapted to the model.
+        window, overlap: the size of sliding windows, and the least share by which neighbours overlap.
+        pad_to: in spatial tasks, pad each view at its bottom and right to a multiple of this.
+        flip_pairs: (left, right) indices of keypoints or channels, which a mirror swaps.
+        coordinates: whether a model gives keypoints in ``pixels``, or ``relative`` to the view's sides.
+        iou, min_score: the overlap above which boxes are one object, and the score below which they are dropped.
         batch_size: the most pictures in one pass. The default is 256 of 224×224 on a GPU and 16 on a CPU, and in
-            proportion for other sizes.
+            proportion for other sizes. It shrinks if the GPU's memory runs out.
+        precision: ``float16`` or ``bfloat16`` for autocast, or ``float32``. None follows the caller.
+        compile: whether to run the model through ``torch.compile``, with one graph for all batch sizes.
     """
 
     def __init__(
         self,
         model: nn.Module,
-        views: str = "10crop",
+        views: str | os.PathLike[str] | Views | Sequence[str | Views] | Policy | None = None,
         *,
         size: int | Sequence[int] | None = None,
         resize: int | Sequence[int] | None = None,
@@ -54,107 +75,197 @@ class TTA(nn.Module):
         mean: float | Sequence[float] | None = None,
         std: float | Sequence[float] | None = None,
         normalized: bool = False,
+        task: str = "classification",
         activation: str = "auto",
-        merge: str = "probs",
+        merge: str | None = None,
         classes: Sequence[int] | None = None,
+        adaptive: bool | float | None = None,
+        noise_samples: int | None = None,
+        seed: int | None = 0,
+        pipeline: Pipeline | str | os.PathLike[str] = "resnet",
+        window: int | Sequence[int] | None = None,
+        overlap: float = 0.25,
+        pad_to: int = 1,
+        flip_pairs: Sequence[Sequence[int]] | None = None,
+        coordinates: str | None = None,
+        iou: float = 0.55,
+        min_score: float = 0.01,
         batch_size: int | None = None,
+        precision: str | torch.dtype | None = None,
+        compile: bool = False,
         backend: str = "auto",
     ) -> None:
         super().__init__()
         if not isinstance(model, nn.Module):
             raise TypeError(
-                f"model must be an nn.Module, got {type(model).__name__}. For a name, call augtta.load_model."
+                f"model must be an nn.Module, got {type(model).__name__}. For a name, call augtta.load_model; for "
+                "several models, augtta.Ensemble."
             )
-        for name, value, known in [
-            ("activation", activation, ACTIVATIONS),
-            ("merge", merge, MERGES),
-            ("backend", backend, BACKENDS),
+        precision = None if precision is None else str(precision).removeprefix("torch.")
+        fusion, merge = (merge or "wbf", None) if task == "detection" else ("wbf", merge)
+        for name, value, valid, expected in [
+            ("backend", backend, backend in BACKENDS, f"one of {', '.join(BACKENDS)}"),
+            ("precision", precision, precision in (None, *PRECISIONS), f"one of {', '.join(PRECISIONS)}"),
+            ("merge", fusion, fusion in ("wbf", "nms"), "wbf or nms in this task"),
+            ("batch_size", batch_size, batch_size is None or batch_size >= 1, "1 or more"),
+            (
+                "noise_samples",
+                noise_samples,
+                noise_samples is None or noise_samples in range(1, MAX_SAMPLES + 1),
+                f"from 1 to {MAX_SAMPLES:,}",
+            ),
         ]:
-            if value not in known:
-                raise ValueError(f"{name} must be one of {', '.join(known)}, got {value!r}.")
-        if batch_size is not None and batch_size < 1:
-            raise ValueError(f"batch_size must be 1 or more, got {batch_size}.")
-        self.model, self.name, self.normalized = model, check_name(views), normalized
-        self.activation, self.merge, self.batch_size, self.backend = activation, merge, batch_size, backend
-        self.classes = None if classes is None else tuple(classes)
-        self.preprocessing = p = Preprocessing.of(model).override(size, resize, interpolation, mean, std)
-        missing = [name for name in ("size", "mean", "std") if getattr(p, name) is None and not normalized]
-        if missing:
-            raise ValueError(
-                f"{type(model).__name__} does not say what input it expects. "
-                f"Pass {', '.join(f'{name}=' for name in missing)} "
-                f"(--{', --'.join(missing)}). For a model that takes [0, 1], mean is 0 and std is 1."
-            )
-        self._views = VIEW_SETS[views](p)
-        self._gain, self._bias = ((1.0,), (0.0,)) if normalized else normalising(p.mean or (), p.std or ())
-        self._checked: set[torch.device] = set()
+            if not valid:
+                raise ValueError(f"{name} must be {expected}, got {value!r}.")
+        self.model, self.noise_samples = model, noise_samples
+        views = ("hflip" if task in SPATIAL else "10crop") if views is None else views
+        self.name = str(views) if isinstance(views, str) or is_policy_file(views) else "custom"
+        self.task = Task(
+            task,
+            activation,
+            None if classes is None else tuple(map(int, classes)),
+            None if window is None else as_size(window, "window"),
+            overlap,
+            pad_to,
+            flip_pairs,
+            coordinates,
+            fusion,
+            iou,
+            min_score,
+        )
+        overrides = {"size": size, "resize": resize, "interpolation": interpolation, "mean": mean, "std": std}
+        members = [Member.of(own, share, overrides, normalized, self.task.spatial) for own, share in members_of(model)]
+        self.preprocessing = members[0].preprocessing
+        sample = noise_samples is not None
+        self.passes = Passes(
+            members, normalized, backend, batch_size, precision, compile, sample, as_seed(seed), pipeline
+        )
+        self.policy = Policy.of(views).changed(merge, adaptive)
+
+    @property
+    def policy(self) -> Policy:
+        """The views, weights, merge, temperature and exit threshold in force. It can be saved, and replaced."""
+        return self.setting.policy
+
+    @policy.setter
+    def policy(self, policy: Policy) -> None:
+        self.setting = self.setting_for(policy)
+
+    def setting_for(self, policy: Policy) -> Setting:
+        """A policy, checked against the task and worked out for the model."""
+        self.task.merge(policy)
+        return Setting.of(policy, self.passes.members, self.task.spatial, self.noise_samples)
+
+    def start(self, settings: Sequence[Setting], uncertain: bool = True) -> Stream:
+        """A run of settings that share the views which they have in common."""
+        if any(own.policy.merge == "learned" and own.policy.weights is None for own in settings):
+            raise ValueError('merge="learned" has no weights yet. Call fit(images, labels), or run augtta tune.')
+        return Stream(self.passes, self.task, settings, uncertain)
+
+    @property
+    def noise_sources(self) -> dict[str, str]:
+        """The names and classes of the modules that sampling has made random; empty before the first call."""
+        members = self.passes.members
+        return {
+            f"members.{index}.{name}".rstrip(".") if len(members) > 1 else name: kind
+            for index, member in enumerate(members)
+            for name, kind in (member.noise.sources if member.noise else {}).items()
+        }
 
     def forward(self, images: Any) -> Any:
-        """(B,K) float32 probabilities, or (K,) for one image, on the model's device.
+        """The merged output in float32, on the model's device: for a classifier, (B,K) probabilities.
 
+        One image gives a result without the batch axis. Maps have each image's own size, in a list if those differ.
         If the model returns a tuple or a dict, so does this, with the other outputs averaged.
         """
-        output = self._run(images)[0].output()
-        return map_tensors(lambda value: value[0], output) if is_single(images) else output
+        if torch.compiler.is_exporting():
+            self._check_export(images)
+        elif torch.compiler.is_compiling():  # the plans are NumPy's; compile=True compiles the model
+            return torch.compiler.disable(self.forward)(images)
+        values, form = self._one(images, uncertain=False)
+        return form.rebuild(values)
 
-    def predict(self, images: Any) -> Prediction:
-        """The probabilities with their uncertainty."""
-        merger, cuts = self._run(images)
-        prediction = merger.prediction(send(torch.from_numpy(np.bincount(cuts.images)), merger.probs().device))
-        return Prediction(*(value[0] for value in vars(prediction).values())) if is_single(images) else prediction
+    def predict(self, images: Any) -> Any:
+        """A `Prediction` with the probabilities and their uncertainty, or for other outputs an `Estimate`."""
+        return as_prediction(self._one(images, uncertain=True)[0])
 
-    @torch.no_grad()
-    def _run(self, given: Any) -> tuple[Merger, Cuts]:
-        tensors = [t for t in itertools.chain(self.model.parameters(), self.model.buffers()) if t.is_floating_point()]
-        images = self._admit(ImageBatch.of(given))
-        device, dtype = (tensors[0].device, tensors[0].dtype) if tensors else (images.device, torch.float32)
-        # Only a model that was converted is known to take channels-last input.
-        channels_last = any(t.ndim == 4 and not t.is_contiguous() for t in tensors)
-        images, kind = send(images, device), _FILTERS[self.preprocessing.interpolation]
-        cuts, merger = (
-            Cuts.of(self._views, images.sizes, self.normalized),
-            Merger(len(images), self.merge, self.activation, self.classes),
-        )
-        with _evaluating(self.model):
-            for chunk in cuts.chunks(self.batch_size, _CPU_PIXELS if device.type == "cpu" else _GPU_PIXELS):
-                clip = kind == geometry.CUBIC and not self.normalized
-                run = Run(chunk.geometry(kind), None, self._gain, self._bias, clip, dtype, channels_last)
-                pictures = execute(images.take(chunk.images), run, self.backend).tensor()
-                owners, weights = send(
-                    [torch.tensor(chunk.images), torch.tensor(chunk.weights, dtype=torch.float32)], device
+    def stream(self, batches: Iterable[Any], predict: bool = False) -> Iterator[Any]:
+        """The result for each batch in turn, with the model's batches kept full across them.
+
+        A batch that comes with more, as ``(images, labels)`` does, gives ``(result, labels)``.
+        """
+        for (values,), form, rest in self.start([self.setting], predict).results(map(_split, batches)):
+            result = as_prediction(values) if predict else form.rebuild(values)
+            yield result if rest is None else (result, *rest)
+
+    def calibrate(self, images: Any, disagreement: float = 0.005, confidence: float = 0.95) -> float:
+        """Turn early exit on, with a threshold set from unlabelled images or a loader of them. Returns the threshold.
+
+        With probability ``confidence`` over the choice of these images, at most a share ``disagreement`` of new images
+        from the same source get another class than all views would give them. The defaults take 598 images or more.
+        """
+        stopping.images_needed(disagreement, confidence)
+        merge, weights = self.task.merge(replace(self.policy, threshold=0)), self.setting.weights
+        found = [stopping.critical(*stopping.trace(logits, weights, merge)).cpu() for logits, _ in self._logits(images)]
+        threshold = stopping.safe_threshold(torch.cat([torch.empty(0), *found]), disagreement, confidence)
+        self.policy = replace(self.policy, threshold=threshold)
+        return threshold
+
+    def fit(self, images: Any, labels: Any = None) -> Self:
+        """Learn the views' weights and a temperature, from images and their labels or from a loader of both."""
+        tables, found, held = [], [], 0
+        for logits, rest in self._logits(images):
+            tables.append(logits)
+            found += [torch.as_tensor(rest[0]).cpu()] if rest else []
+            if (held := held + logits.numel()) > fitting.MAX_VALUES:
+                raise ValueError(
+                    f"A fit holds at most {fitting.MAX_VALUES:,} logits. A few thousand images are enough."
                 )
-                merger.add(self.model(pictures), owners, weights)
-        return merger, cuts
+        if labels is None and not found:
+            raise ValueError("fit needs labels: pass them, or a loader that yields (images, labels).")
+        truth = torch.cat(found) if labels is None else torch.as_tensor(labels)
+        self.policy = fitting.fit(
+            self.policy, torch.cat(tables), truth, self.setting.order, self.setting.weights.sum(0)
+        )
+        return self
 
-    def _admit(self, images: ImageBatch) -> ImageBatch:
-        if self.normalized:
-            if not images.dtype.is_floating_point:
-                raise ValueError(f"normalized=True needs floats, but the images are {images.dtype}.")
-            return images
-        if images.dtype.is_floating_point and images.device not in self._checked:
-            check_unit(images, "TTA")
-            if images.device.type != "cpu":
-                self._checked.add(images.device)  # looking again would wait for the GPU in every step
-        if (images.channels, len(self._gain)) == (1, 3):
-            return images.expand(3)
-        if len(self._gain) not in (1, images.channels):
-            raise ValueError(f"mean and std are for {len(self._gain)} channels, but the images have {images.channels}.")
-        return images
+    def _logits(self, images: Any) -> Iterator[tuple[Tensor, Any]]:
+        """For some images at a time, the (B,S,M,K) logits of all steps; and once a batch, its other items."""
+        if self.task.name != "classification":
+            raise ValueError("Calibrating and fitting are for classification.")
+        whole = is_single(images) or (_is_batch(images) and not (isinstance(images, list) and _split(images[0])[1]))
+        exact = replace(self.setting, policy=self.policy.changed("probs", adaptive=False))
+        for job, rest, last in self.start([exact]).jobs(map(_split, [images] if whole else images)):
+            yield job.logits(), rest if last else None
+
+    def _check_export(self, images: Any) -> None:
+        random = self.setting.noisy or any(view.draw >= 0 for view in self.setting.views[0])
+        if random or self.policy.threshold is not None or self.task.name == "detection" or self.task.coordinates:
+            raise ValueError("Early exit, noise, random views, boxes and coordinates cannot be exported.")
+        if not (isinstance(images, Tensor) and images.ndim == 4 and all(type(side) is int for side in images.shape)):
+            raise ValueError("Export takes a (B,C,H,W) tensor of a fixed shape.")
+
+    def _one(self, images: Any, uncertain: bool) -> tuple[dict[Any, Any], Outputs]:
+        values, form = self.start([self.setting], uncertain).one(images)
+        return {key: value[0] for key, value in values.items()} if is_single(images) else values, form
 
     def extra_repr(self) -> str:
-        return f"{self.name}, {self.preprocessing}"
+        return f"{self.name}, {self.task.name}, {self.preprocessing}"
 
 
-@contextlib.contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
-    modes = [(module, module.training) for module in model.modules()]
-    if not any(training for _, training in modes):
-        yield
-        return
-    try:
-        model.eval()
-        yield
-    finally:
-        for module, training in modes:  # parents first, and through train(), which some modules hook
-            if module.training != training:
-                module.train(training)
+def as_prediction(values: Mapping[str, Any]) -> Prediction | Estimate:
+    """The fields of a result, as the class that has them."""
+    return Prediction(**values) if "probs" in values else Estimate(**values)
+
+
+def _is_batch(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return bool(value) and is_single(value[0])
+    return isinstance(value, ImageBatch) or (isinstance(value, Tensor | np.ndarray) and value.ndim == 4)
+
+
+def _split(batch: Any) -> tuple[Any, Sequence[Any] | None]:
+    """A batch's images, and whatever came with them."""
+    if isinstance(batch, Mapping) and "image" in batch:
+        return batch["image"], [batch]
+    return (batch[0], batch[1:]) if isinstance(batch, list | tuple) and batch and _is_batch(batch[0]) else (batch, None)

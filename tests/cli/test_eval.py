@@ -1,4 +1,3 @@
-import csv
 import json
 import math
 import shutil
@@ -7,35 +6,9 @@ import pytest
 import timm
 import torch
 
+from tests.cli.conftest import INPUT, OWN, rows
 from tests.cli.models import brightest
-from tests.images import run_python, write_folder, write_image
-
-OWN = [
-    "--model",
-    "tests.cli.models:brightest",
-    "--size",
-    "28",
-    "--resize",
-    "32",
-    "--mean",
-    "0",
-    "0",
-    "0",
-    "--std",
-    "1,1,1",
-]
-
-
-@pytest.fixture
-def folder(tmp_path):
-    root = write_folder(tmp_path / "val", {"=cat": 4, "dog [b]": 3, "emu": 2})
-    write_image(root / "emu" / "wrong.jpg", channel=0)
-    return root
-
-
-def rows(path):
-    with path.open(encoding="utf-8") as file:
-        return list(csv.DictReader(file))
+from tests.images import run_python, write_image
 
 
 def test_table_and_files(augtta_command, folder, tmp_path):
@@ -129,7 +102,7 @@ def test_a_flat_folder_with_labels(augtta_command, tmp_path):
 
 def test_overflow_in_float16_is_redone(augtta_command, folder):
     printed = augtta_command(
-        "eval", folder, *OWN, "--model", "tests.cli.models:overflowing", "--precision", "float16", "--tta", "center"
+        "eval", folder, *INPUT, "--model", "tests.cli.models:overflowing", "--precision", "float16", "--tta", "center"
     )
     assert "center 90.0" in printed
     assert "5 images overflowed float16" in printed
@@ -164,6 +137,12 @@ def test_an_unreadable_image(augtta_command, folder, tmp_path):
         (["--tta", "center,10corp"], 2, "Did you mean 10crop"),
         (["--checkpoint", "own.pt"], 2, "--model"),
         (["--predictions", "emu/0.jpg"], 2, "named like an image"),
+        (["--model", "a", "--model", "b", "--checkpoint", "c"], 2, "one for each"),
+        (["--tta", "center@big"], 2, "center@288"),
+        ([*OWN, "--tta", "missing.yaml"], 1, "missing.yaml: No such file"),
+        ([*OWN, "--merge", "learned"], 1, "augtta tune"),
+        ([*OWN, "--noise-samples", "4"], 1, "drew no random number"),
+        (["--tta", "p.yaml", "--json", "p.yaml"], 2, "not an input"),
         (["--size", "big"], 2, "--size"),
         (["--json", "a", "--probs", "a"], 2, "a file of its own"),
         (["--labels", "a.csv", "--predictions", "a.csv"], 2, "not an input"),

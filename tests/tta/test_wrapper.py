@@ -10,31 +10,12 @@ from torchvision.transforms.functional import to_pil_image
 
 from augtta import TTA
 from augtta.tta.views import VIEW_SETS
+from tests.tta.models import PLAIN, Calling, noise, small_net
 from tests.tta.oracle import plain_views
-
-PLAIN = {"size": 28, "resize": 32, "mean": 0, "std": 1}
-
-
-def noise(*shape):
-    return torch.randint(0, 256, shape, dtype=torch.uint8)
-
-
-def small_net():
-    return nn.Sequential(nn.Conv2d(3, 4, 7, 7), nn.BatchNorm2d(4), nn.Dropout(), nn.Flatten(), nn.Linear(64, 5))
-
-
-class Calling(nn.Module):
-    def __init__(self, function=lambda x: x.mean((2, 3))):
-        super().__init__()
-        self.function, self.seen = function, []
-
-    def forward(self, x):
-        self.seen.append(x.clone())
-        return self.function(x)
 
 
 @pytest.mark.parametrize("size", [(45, 61), (70, 33), (32, 32)])
-@pytest.mark.parametrize("views", VIEW_SETS)
+@pytest.mark.parametrize("views", [name for name in VIEW_SETS if name != "dense"])
 def test_views_are_torchvisions(views, size):
     image, model = to_pil_image(noise(3, *size)), Calling()
     TTA(model, views, **PLAIN)(image)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchvision import tv_tensors
 from torchvision.transforms.v2.functional import convert_bounding_box_format
 
+from augtta.flip_pairs import swapped
 from augtta.pipeline.targets.bundle import as_given
 from augtta.plan import shapes
 from augtta.plan.geometry import Geometry
@@ -106,10 +107,10 @@ class Keypoints(_Shapes):
         width = widths.pop()
         self._points = self._join([item.reshape(-1, width) for item in self._given])
         _check_pixels(self._points[:, :2])
-        self._mirrored, self._pairs = np.zeros(len(self._given), bool), np.array(flip_pairs, np.int64).reshape(-1, 2)
-        fewest = min((item.shape[-2] for item in self._given if item.numel()), default=np.inf)
-        if self._pairs.max(initial=-1) >= fewest:
-            raise ValueError(f"flip_pairs names keypoint {self._pairs.max()}, but an object has only {fewest}")
+        self._mirrored = np.zeros(len(self._given), bool)
+        self._orders = {
+            count: swapped(flip_pairs, count) for count in {own.shape[-2] for own in self._given if own.numel()}
+        }
 
     def move(self, geometry: Geometry, backend: str) -> None:
         self._mirrored ^= shapes.mirrors(geometry)
@@ -129,9 +130,7 @@ class Keypoints(_Shapes):
             self._split(self._points), self._given, self._mirrored, sizes.tolist(), strict=True
         ):
             points = part.view(given.shape)
-            if mirrored and len(self._pairs) and points.numel():
-                order = np.arange(points.shape[-2])
-                order[self._pairs] = self._pairs[:, ::-1]
-                points = points[..., order, :]
+            if mirrored and points.numel():
+                points = points[..., self._orders[points.shape[-2]], :]
             results.append(as_given(points, given, canvas_size=tuple(size)))
         return results

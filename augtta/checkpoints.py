@@ -77,3 +77,11 @@ def match_names(weights: Weights, wanted: Mapping[str, Any]) -> Weights:
     if problems:
         raise ValueError(", and ".join(problems))
     return own
+
+
+def check_shapes(weights: Weights, wanted: Mapping[str, Any]) -> Weights:
+    """Raise unless the weights have the shapes of the model's."""
+    for key, value in wanted.items():
+        if key in weights and weights[key].shape != value.shape:
+            raise ValueError(f"its {key} is {tuple(weights[key].shape)}, but the model's is {tuple(value.shape)}")
+    return weights

@@ -1,0 +1,58 @@
+"""``augtta predict``."""
+
+import csv
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from augtta.cli.shared import ModelOptions, ViewOptions, check_outputs, grouped, joined
+
+
+@grouped
+def predict(
+    data: Annotated[list[str], Argument(help="A folder, which is searched at any depth, or image files.")],
+    *,
+    out: Annotated[
+        Path | None,
+        Option("--out", "--predictions", metavar="FILE", help="Write the CSV here, and not to standard output."),
+    ] = None,
+    probs: Annotated[Path | None, Option(metavar="FILE", help="Write every class's probability as CSV.")] = None,
+    top_k: Annotated[int, Option(min=1, help="How many classes to list for each image.")] = 5,
+    tta: Annotated[str, Option(help="A set of views or a policy file, as for eval.")] = "10crop",
+    views: ViewOptions,
+    model: ModelOptions,
+) -> None:
+    """Label images, with the likeliest classes, their confidence and the uncertainty."""
+    request, names = model.request(pipeline=views.pipeline), views.names(tta)
+    if len(names) > 1:
+        raise typer.BadParameter("give one setting. To compare several, use augtta eval.", param_hint="--tta")
+    if len(data) > 1 and (folder := next((name for name in data if Path(name).is_dir()), None)):
+        raise typer.BadParameter(f"give one folder, or only files; {folder} is a folder.", param_hint="DATA")
+    inputs = [*data, model.classes, views.pipeline, *(model.checkpoint or ()), *names]
+    outputs = check_outputs({"predictions": out, "probs": probs}, inputs)
+
+    from augtta.cli import printing
+    from augtta.data.sources import open_source
+    from augtta.evaluation.report import Report
+    from augtta.evaluation.scoring import score
+    from augtta.evaluation.subject import Subject
+
+    with joined():
+        source = open_source(data if len(data) > 1 or Path(data[0]).is_file() else data[0], labels=False, split="test")
+        subject, notes = Subject(request), printing.console(stderr=True)
+        settings = views.settings(subject, names)
+        printing.print_subject(notes, subject)
+        if not subject.head.aliases:
+            notes.print("The model's classes have no names, so they are numbered. Name them with --classes.")
+        with printing.progress("Predicting", len(source)) as advance:
+            scored = score(subject, settings, source, None, top_k, probs is not None, advance)
+        report = Report(scored, source, subject.head.names, subject.names, subject.about())
+        if out is None and not notes.quiet:
+            csv.writer(sys.stdout, lineterminator="\n").writerows(report.predictions())
+        for caveat in report.caveats():
+            notes.print(caveat)
+        printing.write_outputs(report, outputs)
+        notes.print(f"Labelled {report.images} images" + (f" in {out}." if out else "."))

@@ -1,0 +1,116 @@
+"""A report as one self-contained HTML page."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from torch import Tensor
+from torchvision.transforms.v2.functional import to_pil_image
+
+from augtta.data.decoding import read_image
+from augtta.evaluation import metrics
+from augtta.evaluation.report import TABLE, Report
+from augtta.evaluation.scoring import Scores
+from augtta.pixels import to_unit
+
+_THUMBNAILS, _CLASSES, _SIDE = 24, 10, 160
+
+
+def write_page(report: Report, path: Path) -> None:
+    """Every name in it is escaped, and it loads nothing from elsewhere."""
+    template = Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
+    with matplotlib.rc_context({"text.parse_math": False}):
+        charts = {"Accuracy against cost": _cost_chart(report), "Reliability": _reliability_chart(report)}
+    text = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
+        report=report,
+        table=TABLE,
+        charts=charts,
+        comparisons=[_comparison(report, scores) for scores in report.scored.results[1:]],
+    )
+    path.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def _address(kind: str, data: io.BytesIO) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
+
+
+def _axes() -> Axes:
+    axes = Figure(figsize=(6.4, 4.8), layout="constrained").subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    return axes
+
+
+def _finished(axes: Axes, lines: list[Any], report: Report) -> str:
+    names = [own["tta"].encode(errors="replace").decode()[-32:] for own in report.summaries]
+    axes.figure.legend(lines, names, loc="outside lower center", ncols=3, frameon=False, fontsize="small")
+    axes.figure.savefig(data := io.BytesIO(), format="svg", metadata={"Date": None})  # type: ignore[union-attr]
+    return _address("svg+xml", data)
+
+
+def _cost_chart(report: Report) -> str:
+    axes, lines = _axes(), []
+    for own in report.summaries:
+        reach = np.abs(np.array(own["top1_interval"]) - own["top1"])[:, None]
+        lines.append(
+            axes.errorbar(own["cost"], own["top1"], reach, fmt="D" if own["adaptive"] else "o", elinewidth=0.8)
+        )
+    axes.set(xscale="log", xlabel="cost (passes an image)", ylabel="top-1 (%), with its 95% interval")
+    axes.xaxis.set(major_locator=ticker.LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter="")
+    return _finished(axes, lines, report)
+
+
+def _reliability_chart(report: Report) -> str:
+    axes, lines = _axes(), []
+    axes.axline((0, 0), slope=1, color="grey", linestyle="dashed", linewidth=1)
+    for scores in report.scored.results:
+        counts, confidence, accuracy = metrics.reliability(scores)
+        lines += axes.plot(confidence, accuracy, linewidth=1)
+        axes.scatter(confidence, accuracy, 4 + 200 * counts / counts.sum())
+    axes.set(
+        xlabel="confidence (a dot's area shows its share of images)",
+        ylabel="accuracy",
+        xlim=(0, 1.03),
+        ylim=(-0.03, 1.03),
+    )
+    return _finished(axes, lines, report)
+
+
+def _comparison(report: Report, scores: Scores) -> dict[str, Any]:
+    first, names, labels = report.scored.results[0], report.class_names, scores.columns["label"]
+    flags = metrics.changes(scores, first)
+    images, fixed, broken = (np.bincount(labels[own], minlength=len(names)) for own in (slice(None), *flags))
+    changed = sorted(np.flatnonzero(fixed + broken).tolist(), key=lambda own: broken[own] - fixed[own])
+    classes = [(names[own], images[own], fixed[own], broken[own]) for own in changed]
+
+    def card(row: int) -> dict[str, str]:
+        index, before, after = scores.columns["index"][row], first.columns["top"][row, 0], scores.columns["top"][row, 0]
+        picture = _thumbnail(report.source.images[index])
+        return {"picture": picture, "file": report.source.name(index), "before": names[before], "after": names[after]}
+
+    galleries = [
+        (title, len(rows), [card(row) for row in rows[:: -(-len(rows) // _THUMBNAILS)]])
+        for title, own in zip(("Fixed", "Broken"), flags, strict=True)
+        if len(rows := np.flatnonzero(own))
+    ]
+    extremes = classes[:_CLASSES] + classes[_CLASSES:][-_CLASSES:]
+    return {"name": scores.tta, "classes": classes, "extremes": extremes, "galleries": galleries}
+
+
+def _thumbnail(image: str | Tensor) -> str:
+    try:
+        pixels = image if isinstance(image, Tensor) else read_image(image)
+    except (OSError, ValueError):  # gone since it was scored, which must not cost the whole report
+        return ""
+    step = max(max(pixels.shape) // (4 * _SIDE), 1)
+    picture = to_pil_image(to_unit(pixels[: 3 if len(pixels) >= 3 else 1, ::step, ::step].cpu()))
+    picture.thumbnail((_SIDE, _SIDE))
+    picture.save(data := io.BytesIO(), "JPEG", quality=80)
+    return _address("jpeg", data)

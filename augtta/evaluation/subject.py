@@ -1,0 +1,121 @@
+"""The model under test, from names and paths to a `TTA` that is known to run."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+
+from augtta.data.loader import ImageLoader
+from augtta.data.sources import Source
+from augtta.evaluation.classes import Head, read_classes
+from augtta.evaluation.models import head_of, load_model
+from augtta.preprocessing import input_channels
+from augtta.ranks import Device, resolve_device
+from augtta.regularize.ensemble import Ensemble
+from augtta.tta.policy import MERGES, Policy
+from augtta.tta.setting import Setting
+from augtta.tta.wrapper import TTA
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to run; see ``augtta eval --help``."""
+
+    members: Sequence[tuple[str, str | None]]
+    """Models by name, each with its checkpoint if it has one."""
+    classes: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    """Arguments of `TTA`."""
+    device: Device = None
+    precision: str | None = None
+    skip_bad: bool = False
+
+
+def split_name(name: str) -> tuple[str, list[str]]:
+    """``10crop+adaptive+logits`` as the views and the words after them."""
+    views = re.sub(rf"(\+({'|'.join(['adaptive', *MERGES])}))+$", "", name, flags=re.IGNORECASE)
+    return views, name[len(views) :].lower().split("+")[1:]
+
+
+class Subject:
+    """A classifier, or an ensemble of them, on its device."""
+
+    def __init__(self, request: Request) -> None:
+        self.request, self.device = request, resolve_device(request.device)
+        self.precision = request.precision or ("float16" if self.device.type == "cuda" else "float32")
+        models = [self._load(*member) for member in request.members]
+        self.names = [
+            name + f" with {checkpoint}" * bool(checkpoint) + f" (its entry {entry})" * bool(entry)
+            for (name, checkpoint), model in zip(request.members, models, strict=True)
+            for entry in [vars(model).get("weights_entry")]
+        ]
+        model = models[0] if len(models) == 1 else Ensemble(models)
+        self.tta = TTA(model, "center", precision=self.precision, **request.options)
+        self.preprocessings = [member.preprocessing for member in self.tta.passes.members]
+        wanted = {input_channels(own) or len(p.mean or ()) for own, p in zip(models, self.preprocessings, strict=True)}
+        if 1 in wanted and len(wanted) > 1:
+            raise ValueError("Some of the members take grey images and others colour ones.")
+        self.channels = 1 if wanted == {1} else 3
+        outputs = self.try_out(self.tta.setting)
+        self.head = read_classes(request.classes, outputs) if request.classes else self._head(models, outputs)
+
+    def _load(self, name: str, checkpoint: str | None) -> nn.Module:
+        model = load_model(name, checkpoint).to(self.device)
+        if "head_classes" in vars(model) and ":" not in name.removeprefix("torchvision:"):
+            model.to(memory_format=torch.channels_last)
+        return model
+
+    def _head(self, models: Sequence[nn.Module], outputs: int) -> Head:
+        named = [head for model in models if (head := head_of(model, outputs)).aliases]
+        if any(head.names != named[0].names for head in named):
+            raise ValueError("The members name their classes differently, so their outputs cannot be averaged.")
+        return named[0] if named else Head(outputs)
+
+    def try_out(self, setting: Setting) -> int:
+        """Run a setting on one image, which also takes compilation out of the timing. Returns the number of classes."""
+        p = self.preprocessings[0]
+        assert p.size is not None
+        image = torch.zeros(1, self.channels, *p.size, dtype=torch.uint8)
+        try:
+            return self.tta.start([setting]).one(image)[0]["probs"].shape[1]
+        except (RuntimeError, AssertionError, TypeError) as error:
+            cause = str(error).partition("\n")[0]
+            raise ValueError(f"The model fails on an image of {self.channels} channels and {p}: {cause}") from error
+
+    def setting(self, name: str, merge: str | None = None, adaptive: bool | None = None) -> Setting:
+        """From an entry of ``--tta``, whose own words come before ``merge`` and ``adaptive``."""
+        views, words = split_name(name)
+        merge = next((word for word in words if word in MERGES), merge)
+        return self.tta.setting_for(Policy.of(views).changed(merge, "adaptive" in words or adaptive))
+
+    def loader(self, source: Source, shard: bool = True) -> ImageLoader:
+        """The images in a shuffled order, so that those of an interrupted run are a fair sample."""
+        return ImageLoader(
+            source,
+            batch_size=16 if self.device.type == "cpu" and not isinstance(source.images, torch.Tensor) else 256,
+            shuffle=True,
+            seed=0,
+            even=False,
+            shard=shard,
+            device=self.device,
+            on_error="skip" if self.request.skip_bad else "raise",
+            channels=self.channels,
+        )
+
+    def about(self) -> dict[str, Any]:
+        """The settings in force, for a report. ``model`` and the next two keys are the first member's."""
+        members = [
+            {"model": name, "checkpoint": checkpoint, "preprocessing": vars(p)}
+            for (name, checkpoint), p in zip(self.request.members, self.preprocessings, strict=True)
+        ]
+        return {
+            **members[0],
+            **({"members": members} if len(members) > 1 else {}),
+            "device": str(self.device),
+            "precision": self.precision,
+            "noise_samples": self.tta.noise_samples,
+            "seed": self.tta.passes.seed,
+        }

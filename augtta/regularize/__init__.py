@@ -1,0 +1,1 @@
+"""Noise in the model, and ways to average it out: dropout and its kin, ensembles, weight averages, penalties."""

@@ -1,0 +1,124 @@
+"""BatchNorm's statistics: measured anew, or sampled from training batches."""
+
+import copy
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.overrides import TorchFunctionMode
+
+from augtta.regularize.borrowing import evaluating, placement
+from augtta.regularize.sources import register_noise
+from augtta.wrappers import Wrapper, unwrap
+
+
+def batchnorms(model: nn.Module) -> list[Any]:
+    """The layers that keep running statistics."""
+    return [layer for layer in model.modules() if isinstance(layer, _BatchNorm) and layer.track_running_stats]
+
+
+def _inputs(model: nn.Module, loader: Iterable[Any], batches: int | None) -> Iterator[Tensor]:
+    (device, dtype), seen = placement(model), 0
+    for batch in itertools.islice(loader, batches):
+        x = batch[0] if isinstance(batch, list | tuple) else batch
+        x = x.get("image", x.get("pixel_values")) if isinstance(x, Mapping) else x
+        if not (isinstance(x, Tensor) and x.is_floating_point()):
+            raise ValueError(
+                "The loader must yield what the model takes: normalised float batches. Give it a pipeline."
+            )
+        if len(x) > 1:  # one row has no variance
+            seen += 1
+            yield x.to(device, dtype)
+    if not seen:
+        raise ValueError("The loader gave no batch of two or more. If it is an iterator, it may be used up.")
+
+
+def _measure(model: nn.Module, x: Tensor, momentum: float) -> None:
+    """Move the running statistics towards the batch's, with dropout off as it is in testing."""
+    values = {"training": True, "momentum": momentum}
+    with torch.no_grad(), evaluating(model, [(layer, *pair) for layer in batchnorms(model) for pair in values.items()]):
+        model(x)
+
+
+def recalibrate_batchnorm(model: nn.Module, loader: Iterable[Any], batches: int | None = None) -> None:
+    """Replace BatchNorm's running statistics by the mean of those of shuffled batches, weighted by their sizes.
+
+    Unlike ``torch.optim.swa_utils.update_bn``, it leaves dropout off, and changes nothing if it fails.
+    ``batches`` limits how many are read.
+    """
+    model = unwrap(model)
+    buffers = [buffer for layer in batchnorms(model) for buffer in layer.buffers()]
+    if not buffers:
+        return
+    saved, seen = [buffer.clone() for buffer in buffers], 0
+    try:
+        for x in _inputs(model, loader, batches):
+            seen += len(x)
+            _measure(model, x, len(x) / seen)
+        if not all(buffer.isfinite().all() for buffer in buffers):
+            raise ValueError("The statistics are not finite; look for NaN in the batches.")
+    except BaseException:
+        for buffer, value in zip(buffers, saved, strict=True):
+            buffer.copy_(value)
+        raise
+
+
+class SampledBatchNorm(Wrapper):
+    """A model for which `TTA` can sample BatchNorm's noise (Teye et al., 2018).
+
+    It records the statistics of ``batches`` training batches. Each sample uses those of one batch, in all layers.
+    Otherwise it is the model itself, whose own statistics never change.
+    """
+
+    means: Tensor
+    variances: Tensor
+
+    def __init__(self, model: nn.Module, loader: Iterable[Any], batches: int = 64) -> None:
+        super().__init__(model)
+        twin = copy.deepcopy(unwrap(model))
+        if not (layers := batchnorms(twin)):
+            raise ValueError(f"{type(model).__name__} has no BatchNorm with running statistics.")
+        means, variances = [], []
+        for x in _inputs(twin, loader, batches):
+            _measure(twin, x, 1)
+            means.append(torch.cat([layer.running_mean for layer in layers]))
+            variances.append(torch.cat([layer.running_var for layer in layers]))
+        self.register_buffer("means", torch.stack(means))
+        self.register_buffer("variances", torch.stack(variances))
+        self.sampling = False
+
+    def forward(self, x: Tensor) -> Any:
+        if not self.sampling:
+            return self.module(x)
+        chosen = (torch.rand(len(x), device=x.device) * len(self.means)).long().clamp_max(len(self.means) - 1)
+        layers = batchnorms(self.module)
+        means, variances = (
+            values[chosen].split([layer.num_features for layer in layers], 1) for values in (self.means, self.variances)
+        )
+        with _RowStatistics({id(own.running_mean): pair for own, *pair in zip(layers, means, variances, strict=True)}):
+            return self.module(x)
+
+
+register_noise(SampledBatchNorm, sampling={"sampling": True})
+
+
+class _RowStatistics(TorchFunctionMode):
+    """Normalises each row with a (B,C) mean and variance of its own, found by the layer's running mean."""
+
+    def __init__(self, statistics: dict[int, list[Tensor]]) -> None:
+        super().__init__()
+        self._statistics = statistics
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict[str, Any] | None = None) -> Any:
+        kwargs = kwargs or {}
+        if func is not functional.batch_norm or id(args[1]) not in self._statistics:
+            return func(*args, **kwargs)
+        x, (mean, variance) = args[0], self._statistics[id(args[1])]
+        gain = (variance + kwargs["eps"]).rsqrt() * (1 if kwargs["weight"] is None else kwargs["weight"])
+        bias = (0 if kwargs["bias"] is None else kwargs["bias"]) - mean * gain
+        gain, bias = (t.repeat_interleave(len(x) // len(t), 0)[(..., *[None] * (x.ndim - 2))] for t in (gain, bias))
+        return torch.addcmul(bias, x, gain).to(x.dtype)

@@ -1,0 +1,46 @@
+"""Using someone's model, and leaving it as it was."""
+
+import contextlib
+import itertools
+import threading
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+Change = tuple[Any, str, Any]
+"""An object, one of its attributes, and a value for it."""
+
+_LOCKS: weakref.WeakKeyDictionary[nn.Module, threading.RLock] = weakref.WeakKeyDictionary()
+
+
+@contextlib.contextmanager
+def evaluating(model: nn.Module, changes: Iterable[Change] = ()) -> Iterator[None]:
+    """``eval()`` mode, then the changes. Threads take turns, unless there is nothing to change."""
+    changes = list(changes)
+    with contextlib.ExitStack() as undo:
+        undo.enter_context(_LOCKS.setdefault(model, threading.RLock()))
+        modes = [(module, module.training) for module in model.modules()]
+        if any(training for _, training in modes):
+            undo.callback(_restore, modes)
+            model.eval()
+        elif not changes:
+            undo.close()
+        for owner, name, value in changes:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
+
+
+def _restore(modes: list[tuple[nn.Module, bool]]) -> None:
+    for module, training in modes:  # parents first, and through train(), which some modules hook
+        if module.training != training:
+            module.train(training)
+
+
+def placement(model: nn.Module) -> tuple[torch.device | None, torch.dtype]:
+    """The device and dtype of the model's first floats; no device if it has none."""
+    first = next((t for t in itertools.chain(model.parameters(), model.buffers()) if t.is_floating_point()), None)
+    return (None, torch.float32) if first is None else (first.device, first.dtype)

@@ -1,0 +1,82 @@
+"""Several models as one, and choosing among them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from augtta.outputs import Outputs, as_logits
+from augtta.preprocessing import Preprocessing
+
+
+class Ensemble(nn.Module):
+    """Models with the same outputs, whose predictions are averaged with ``weights``.
+
+    Give it to `TTA`, which cuts each member's views at that member's size and normalisation, for any task. Called by
+    itself, it takes a batch that is ready for all members, and gives their mean class probabilities.
+    """
+
+    def __init__(self, members: Iterable[nn.Module], weights: Sequence[float] | None = None) -> None:
+        super().__init__()
+        members = list(members)
+        weights = [1.0] * len(members) if weights is None else list(map(float, weights))
+        if not members or len(weights) != len(members) or not all(0 < weight < math.inf for weight in weights):
+            raise ValueError(
+                f"Expected one or more members and a weight above 0 for each, got {len(members)} and {weights}."
+            )
+        pairs = [
+            (model, share * weight / sum(weights))
+            for member, weight in zip(members, weights, strict=True)
+            for model, share in members_of(member)
+        ]
+        self.members, self.weights = nn.ModuleList(model for model, _ in pairs), tuple(share for _, share in pairs)
+
+    @staticmethod
+    def top_k(members: Sequence[nn.Module], scores: Sequence[float], k: int) -> "Ensemble":
+        """The ``k`` members with the highest scores, such as their accuracies in cross-validation."""
+        if len(scores) != len(members) or not 1 <= k <= len(members) or any(map(math.isnan, scores)):
+            raise ValueError(f"Expected a score for each of the {len(members)} members, and a k from 1 to that number.")
+        return Ensemble(members[index] for index in sorted(range(len(members)), key=lambda index: -scores[index])[:k])
+
+    @staticmethod
+    def greedy(members: Sequence[nn.Module], predictions: Sequence[Tensor], labels: Tensor) -> "Ensemble":
+        """Start from the best member, and add the one that lowers the log loss most, until none does.
+
+        ``predictions`` are each member's (N,K) probabilities or logits for images that none of them was trained on.
+        """
+        labels = torch.as_tensor(labels).cpu().long()
+        if len(predictions) != len(members) or any(p.ndim != 2 or p.shape[:1] != labels.shape for p in predictions):
+            raise ValueError(f"Expected (N,K) predictions from each of the {len(members)} members, and (N,) labels.")
+        likelihoods = torch.stack(
+            [as_logits(p.detach().cpu()).softmax(1).gather(1, labels[:, None])[:, 0] for p in predictions]
+        )
+        chosen: list[int] = []
+        lowest = math.inf
+        while len(chosen) < len(members):
+            means = (likelihoods[chosen].sum(0) + likelihoods) / (len(chosen) + 1)
+            losses = -means.clamp_min(1e-30).log().mean(1).nan_to_num(-math.inf)
+            losses[chosen] = math.inf
+            if not losses.min() < lowest:
+                break
+            lowest = float(losses.min())
+            chosen.append(int(losses.argmin()))
+        return Ensemble(members[index] for index in chosen)
+
+    def forward(self, x: Any) -> Tensor:
+        needs = {(p.size, p.mean, p.std) for p in map(Preprocessing.of, self.members) if p.mean}
+        if len(needs) > 1:
+            raise ValueError(
+                'The members differ in input size or normalisation. Give raw images to TTA(ensemble, "center").'
+            )
+        probs = [as_logits(Outputs.of(member(x)).scores).softmax(1) for member in self.members]
+        if probs[0].shape[1] == 1:
+            raise ValueError('A softmax over one class is always 1. Use TTA(ensemble, "center", task=...).')
+        return torch.stack([own * weight for own, weight in zip(probs, self.weights, strict=True)]).sum(0)
+
+
+def members_of(model: nn.Module) -> list[tuple[nn.Module, float]]:
+    """An ensemble's models with their shares, or else the model itself."""
+    model = inner if isinstance(inner := getattr(model, "_orig_mod", None), Ensemble) else model
+    return list(zip(model.members, model.weights, strict=True)) if isinstance(model, Ensemble) else [(model, 1.0)]

@@ -1,0 +1,113 @@
+"""Finding a model's noise, and running the model with that noise on and nothing else changed."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
+
+from augtta.regularize.borrowing import Change, evaluating
+from augtta.regularize.draws import Draws
+from augtta.regularize.sources import kind_of
+
+_NAMES = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
+_FUNCTIONS = {getattr(functional, name) for name in _NAMES}
+_NAMES_IN_TORCH = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
+_OPERATORS = {getattr(torch, name + in_place) for name in _NAMES_IN_TORCH for in_place in ("", "_")}
+_ATTENTION = functional.scaled_dot_product_attention, functional.multi_head_attention_forward
+
+
+class _Dropping(TorchFunctionMode):
+    """Turns on every call of a dropout function. ``on_idle`` hears of those that were handed a rate of 0."""
+
+    def __init__(self, on_idle: Callable[[], object] = lambda: None) -> None:
+        super().__init__()
+        self._on_idle = on_idle
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict[str, Any] | None = None) -> Any:
+        kwargs = kwargs or {}
+        if func in _FUNCTIONS:  # these pass on all but the input by name
+            rate, kwargs = kwargs["p"], kwargs | {"training": True}
+        elif func in _OPERATORS:
+            rate = args[1] if len(args) > 1 else kwargs["p"]
+            args, kwargs = (args[0], rate, True), {}
+        elif func in _ATTENTION:
+            position = 4 if func is _ATTENTION[0] else 10
+            if rate := args[position] if len(args) > position else kwargs.get("dropout_p"):
+                with sdpa_kernel(SDPBackend.MATH):  # fused attention draws from the global generator
+                    return func(*args, **kwargs)
+        else:
+            return func(*args, **kwargs)
+        if not rate:
+            self._on_idle()
+        return func(*args, **kwargs)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """A model's sources of noise, by name and class, and the changes that turn them on."""
+
+    sources: dict[str, str]
+    changes: list[Change]
+
+    @staticmethod
+    def of(model: nn.Module, example: Tensor) -> "Noise":
+        """Run the model on ``example`` and see which of its modules draw."""
+        changes = [
+            (module, name, value)
+            for module in model.modules()
+            if (kind := kind_of(module))
+            for name, value in kind.sampling.items()
+        ]
+        drawing, idle = _watch(model, example, changes)
+        # Attention that hands on a rate of 0 in eval() mode must itself be in training mode.
+        if idle := {module for module in idle if kind_of(module) is None}:
+            drawing, _ = _watch(model, example, changes + [(module, "training", True) for module in idle])
+            changes += [(module, "training", True) for module in idle & drawing]
+        return Noise(
+            {name: type(module).__name__ for name, module in model.named_modules() if module in drawing}, changes
+        )
+
+    def sample(self, model: nn.Module, x: Tensor, seed: int, numbers: np.ndarray) -> Any:
+        """The model's output in ``eval()`` mode but for its noise. Row i gets the draw ``numbers[i]``."""
+        return _run(model, x, self.changes, _Dropping(), Draws(seed, numbers))
+
+
+def _run(model: nn.Module, x: Tensor, changes: list[Change], dropping: _Dropping, draws: Draws) -> Any:
+    # Under inference_mode, composite functions would reach `Draws` whole. The copy also keeps the model off ``x``.
+    with torch.inference_mode(False), torch.no_grad(), evaluating(model, changes), dropping, draws:
+        return model(x.clone())
+
+
+def noise_sources(model: nn.Module, example: Tensor) -> dict[str, str]:
+    """The names and classes of the modules that sampling makes random. ``example`` is a batch for the model."""
+    return Noise.of(model, example).sources
+
+
+def always_random(model: nn.Module) -> bool:
+    """Whether the model has modules that stay random in ``eval()`` mode."""
+    return any((kind := kind_of(module)) and not kind.sampling for module in model.modules())
+
+
+def _watch(model: nn.Module, example: Tensor, changes: list[Change]) -> tuple[set[nn.Module], set[nn.Module]]:
+    """The modules that draw, and those that call for dropout at a rate of 0."""
+    running, drawing, idle = [model], set(), set()
+
+    def leave(*_: Any) -> None:
+        running.pop()
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(evaluating(model, changes))  # before the hooks, which no other thread should meet
+        for module in model.modules():
+            if not isinstance(module, torch.jit.ScriptModule):
+                stack.enter_context(module.register_forward_pre_hook(lambda module, _: running.append(module)))
+                stack.enter_context(module.register_forward_hook(leave))
+        draws = Draws(0, np.arange(len(example)), lambda: drawing.add(running[-1]))
+        _run(model, example, changes, _Dropping(lambda: idle.add(running[-1])), draws)
+    return drawing, idle

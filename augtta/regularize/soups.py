@@ -1,0 +1,103 @@
+"""One model from the mean of several checkpoints' weights (Wortsman et al., 2022)."""
+
+import copy
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from augtta.checkpoints import Weights, check_shapes, match_names, read_weights
+from augtta.regularize.batchnorm import batchnorms, recalibrate_batchnorm
+from augtta.wrappers import unwrap
+
+Checkpoint = str | os.PathLike[str] | Mapping[str, Tensor] | nn.Module
+Loader = Iterable[Any] | Literal[False] | None
+
+
+def _read(checkpoint: Checkpoint, model: nn.Module) -> Weights:
+    if isinstance(checkpoint, nn.Module):
+        checkpoint = checkpoint.state_dict()
+    weights = dict(checkpoint) if isinstance(checkpoint, Mapping) else read_weights(checkpoint)[0]
+    try:
+        return check_shapes(match_names(weights, model.state_dict()), model.state_dict())
+    except ValueError as error:
+        name = "A checkpoint" if isinstance(checkpoint, Mapping) else checkpoint
+        raise ValueError(f"{name} does not fit {type(model).__name__}: {error}.") from None
+
+
+def with_weights(model: nn.Module, checkpoint: Checkpoint) -> nn.Module:
+    """A copy of ``model`` in ``eval()`` mode, with the checkpoint's weights."""
+    twin = copy.deepcopy(unwrap(model)).eval()
+    twin.load_state_dict(_read(checkpoint, twin))
+    return twin
+
+
+def _mix(mean: Weights, new: Weights, share: float) -> Weights:
+    """A running mean, in float32 or better. Entries that are equal, infinite ones too, stay as they are."""
+
+    def one(old: Tensor, value: Tensor) -> Tensor:
+        if not (old.is_floating_point() or old.is_complex()):
+            return old
+        old = old.to(torch.promote_types(old.dtype, torch.float32))
+        value = value.to(old)
+        return torch.where(old == value, old, old.lerp(value, share))
+
+    return {key: one(old, new.get(key, old)) for key, old in mean.items()}
+
+
+def _serve(model: nn.Module, weights: Weights, loader: Loader, batches: int | None) -> nn.Module:
+    soup = with_weights(model, weights)
+    if loader is not None and loader is not False:
+        recalibrate_batchnorm(soup, loader, batches)
+    return soup
+
+
+def _check(model: nn.Module, checkpoints: Sequence[Checkpoint], loader: Loader) -> nn.Module:
+    if not checkpoints or isinstance(checkpoints, str):
+        raise ValueError("A soup needs a list of one or more checkpoints.")
+    if loader is None and batchnorms(model):
+        raise ValueError(
+            "Averaged weights need new BatchNorm statistics. Pass a loader of training batches, or loader=False to "
+            "average the statistics too."
+        )
+    return unwrap(model)
+
+
+def uniform_soup(
+    model: nn.Module, checkpoints: Sequence[Checkpoint], loader: Loader = None, batches: int | None = 200
+) -> nn.Module:
+    """A copy of ``model`` with the mean weights of ``checkpoints``: files, state dicts or models.
+
+    They must come from one run, or from one pretrained start. BatchNorm is recalibrated on ``batches`` of ``loader``.
+    """
+    model = _check(model, checkpoints, loader)
+    mean = _read(checkpoints[0], model)
+    for count, checkpoint in enumerate(checkpoints[1:], 2):
+        mean = _mix(mean, _read(checkpoint, model), 1 / count)
+    return _serve(model, mean, loader, batches)
+
+
+def greedy_soup(
+    model: nn.Module,
+    checkpoints: Sequence[Checkpoint],
+    score: Callable[[nn.Module], float],
+    loader: Loader = None,
+    batches: int | None = 200,
+) -> nn.Module:
+    """As `uniform_soup`, but from the best checkpoint down, keeping only those that do not lower ``score``.
+
+    ``score`` rates a model on validation data; higher is better.
+    """
+    model = _check(model, checkpoints, loader)
+    scores = torch.tensor([float(score(with_weights(model, own))) for own in checkpoints], dtype=torch.float64)
+    first, *others = scores.nan_to_num(-torch.inf).argsort(descending=True, stable=True).tolist()
+    mean, count, best = _read(checkpoints[first], model), 1, float(scores[first])
+    soup = with_weights(model, mean)
+    for index in others:
+        trial = _mix(mean, _read(checkpoints[index], model), 1 / (count + 1))
+        candidate = _serve(model, trial, loader, batches)
+        if (rating := float(score(candidate))) >= best:
+            mean, count, best, soup = trial, count + 1, rating, candidate
+    return soup

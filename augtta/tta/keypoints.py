@@ -1,0 +1,49 @@
+"""The job for keypoints, from coordinates or from heat maps."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from augtta.outputs import Outputs
+from augtta.tta.cutting import SHAPE
+from augtta.tta.maps import Maps
+
+
+class Keypoints(Maps):
+    """Coordinates are mapped back and averaged. Heat maps are averaged, and give their peaks."""
+
+    def receive(self, which: np.ndarray, output: Any, total: int, rows: slice) -> None:
+        outputs = Outputs.of(output)
+        points = outputs.tensors(total, rows)[outputs.main].float()
+        if points.ndim == 4:
+            return super().receive(which, outputs.scores, total, rows)
+        if points.ndim != 3 or points.shape[2] not in (2, 3) or self.merge.link != "none":
+            raise ValueError(
+                "The model must return (B,K,h,w) heat maps, or with no activation (B,K,2) coordinates, perhaps with a "
+                f"score as a third; it gave {tuple(points.shape)}."
+            )
+        if self.task.coordinates is None:
+            raise ValueError('Say what the model returns: coordinates="pixels", or "relative" for shares of the sides.')
+        self.check_whole()
+        self.form, places = Outputs.of(points).form(), points[..., :2]
+        if self.task.coordinates == "relative":
+            places = places * places.new_tensor(self.cuts.rows[which[0], SHAPE][::-1].tolist())
+        points = torch.cat([torch.from_numpy(self.restore(places, which)).to(points), points[..., 2:]], 2)
+        for view, run, owners in self.runs(which):
+            for key, value in self.merge.terms(self.unswap(points[run], view), self.uncertain).items():
+                self.add(key, value.to(self.images.device), view, owners)
+
+    def results(self, uncertain: bool) -> list[dict[Any, Any]]:
+        if self.sums["value"].ndim == 3:
+            return super().results(uncertain)
+        if uncertain:
+            raise ValueError('For the uncertainty of heat maps, use task="heatmaps".')
+        return [{None: _peaks(super().results(uncertain)[0][None])}]
+
+
+def _peaks(maps: Tensor) -> Tensor:
+    """(B,K,3): the centre of each map's highest pixel, and its value."""
+    scores, index = maps.flatten(2).max(2)
+    return torch.stack([index % maps.shape[3] + 0.5, index // maps.shape[3] + 0.5, scores], 2)

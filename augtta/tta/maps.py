@@ -1,0 +1,139 @@
+"""The job for per-pixel outputs."""
+
+import collections
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from augtta.outputs import Outputs
+from augtta.tta.cutting import CORNER, MIRROR, RESIZED, SHAPE, SIZE, TURNS, turned
+from augtta.tta.spatial import Spatial
+
+Frame = tuple[int, int]
+
+
+class Maps(Spatial):
+    """Outputs are summed upright on a canvas for each scale, which is resized to the image's size once it is full.
+
+    Flips commute with that resize, so whole views are summed at the model's own output stride.
+    """
+
+    def __init__(self, *given: Any, uncertain: bool) -> None:
+        super().__init__(*given)
+        views, self.uncertain = self.views, uncertain
+        self._frames: list[Frame] = [(height, width) for height, width in views[:, RESIZED].tolist()]
+        partial = (views[:, SIZE] != views[:, RESIZED]).any(1)
+        self._padded = (turned(views[:, SIZE], views[:, TURNS]) != views[:, SHAPE]).any(1)
+        self._pieced = {self._frames[view] for view in np.flatnonzero(partial)}
+        self._missing = collections.Counter(self._frames * len(self.images))
+        self._canvases: dict[Frame, dict[tuple[Any, torch.Size], Tensor]] = collections.defaultdict(dict)
+        self.sums: dict[Any, Tensor] = {}
+        self._flat = False
+
+    def receive(self, which: np.ndarray, output: Any, total: int, rows: slice) -> None:
+        outputs = Outputs.of(output)
+        entries = {key: value.to(self.images.device) for key, value in outputs.tensors(total, rows).items()}
+        self.form, main = outputs.form(), entries.pop(outputs.main)
+        if main.ndim not in (3, 4):
+            raise ValueError(f"In this task the model must return (B,K,h,w) maps, but it gave {tuple(main.shape)}.")
+        self._flat = main.ndim == 3
+        terms = self.merge.terms(self.task.read(main[:, None] if self._flat else main), self.uncertain)
+        channels = terms["value"].shape[1]
+        terms |= {} if self.uncertain else {("other", key): value.float() for key, value in entries.items()}
+        for view, run, owners in self.runs(which):
+            for key, value in terms.items():
+                if value.ndim == 4:
+                    paired = value.shape[1] == channels
+                    self._paste(key, self.unswap(value[run], view) if paired else value[run], view, owners)
+                else:
+                    self.add(key, value[run], view, owners)
+            self._missing[frame := self._frames[view]] -= run.stop - run.start
+            if not self._missing[frame]:
+                self._finish(frame)
+
+    def add(self, key: Any, values: Tensor, view: int, owners: slice) -> None:
+        """Add a view's values that need no undoing."""
+        if key not in self.sums:
+            self.sums[key] = values.new_zeros(len(self.images), *values.shape[1:])
+        self.sums[key][owners].add_(values, alpha=float(self.weights[view]))
+
+    def _paste(self, key: Any, maps: Tensor, view: int, owners: slice) -> None:
+        row, frame = self.views[view], self._frames[view]
+        if frame in self._pieced or self._padded[view]:
+            height, width = turned(row[SIZE], row[TURNS]).tolist()
+            maps = _resized(maps, row[SHAPE].tolist())[..., :height, :width]
+        maps = _upright(maps, int(row[MIRROR]), int(row[TURNS]))
+        shape = torch.Size([len(self.images), maps.shape[1], *(frame if frame in self._pieced else maps.shape[2:])])
+        if (canvas := self._canvases[frame].get((key, shape))) is None:
+            layout = torch.channels_last if maps.stride(1) == 1 else torch.contiguous_format
+            canvas = torch.empty(shape, dtype=maps.dtype, device=maps.device, memory_format=layout).zero_()
+            self._canvases[frame][key, shape] = canvas
+        if frame in self._pieced:
+            canvas[owners, :, *_region(row)].addcmul_(maps, self._blend(view), value=float(self.weights[view]))
+        else:
+            canvas[owners].add_(maps, alpha=float(self.weights[view]))
+
+    def _blend(self, view: int) -> Tensor:
+        height, width = self.views[view, SIZE].tolist()
+        made = _bell if torch.compiler.is_exporting() else _cached_bell
+        return (
+            made(height, width, self.images.device) if self.task.window else torch.ones((), device=self.images.device)
+        )
+
+    def _finish(self, frame: Frame) -> None:
+        scale = self._coverage(frame) if frame in self._pieced else None
+        for (key, _), canvas in self._canvases.pop(frame).items():
+            maps = _resized(canvas if scale is None else canvas.mul_(scale), self.images.sizes[0].tolist())
+            if key in self.sums and self.sums[key].shape != maps.shape:
+                raise ValueError("All views and members must give the same number of channels.")
+            self.sums[key] = self.sums[key].add_(maps) if key in self.sums else maps
+
+    def _coverage(self, frame: Frame) -> Tensor:
+        """The factor that gives each pixel of a canvas the weight of its scale."""
+        views = [view for view, own in enumerate(self._frames) if own == frame]
+        covered = torch.zeros(frame, device=self.images.device)
+        for view in views:
+            covered[_region(self.views[view])].add_(self._blend(view), alpha=float(self.weights[view]))
+        if not (self.task.window or torch.compiler.is_exporting() or covered.all()):
+            raise ValueError("The crops leave some of the image unseen. Add the other corners, or use window=.")
+        return float(self.weights[views].sum()) / covered
+
+    def results(self, uncertain: bool) -> list[dict[Any, Any]]:
+        """The merged outputs by key, or if ``uncertain`` the fields of a prediction."""
+        assert self.form is not None
+        if uncertain:
+            return [{name: self._shaped(value) for name, value in self.merge.finish(self.sums).items()} | self.counts()]
+        others = {key[1]: value for key, value in self.sums.items() if key != "value"}
+        return [{self.form.main: self._shaped(self.merge.value(self.sums["value"]))} | others]
+
+    def _shaped(self, maps: Tensor) -> Tensor:
+        return maps[:, 0] if self._flat else maps
+
+
+def _region(row: np.ndarray) -> tuple[slice, slice]:
+    (top, left), (height, width) = row[CORNER].tolist(), row[SIZE].tolist()
+    return slice(top, top + height), slice(left, left + width)
+
+
+def _resized(maps: Tensor, size: list[int]) -> Tensor:
+    return maps if list(maps.shape[2:]) == size else functional.interpolate(maps, size, mode="bilinear")
+
+
+def _upright(maps: Tensor, mirror: int, turns: int) -> Tensor:
+    """Undo a mirror and quarter turns, in one copy at most."""
+    axes = [axis for axis, flipped in ((2, turns >= 2), (3, (turns in (1, 2)) != mirror)) if flipped]
+    maps = maps.transpose(2, 3) if turns % 2 else maps
+    return maps.flip(axes) if axes else maps
+
+
+def _bell(height: int, width: int, device: torch.device) -> Tensor:
+    """A window's weights: a Gaussian with a σ of an eighth of each side, since a model sees least at the edges."""
+    down, across = (torch.linspace(-4, 4, side, device=device).square().mul(-0.5).exp() for side in (height, width))
+    return down[:, None] * across
+
+
+_cached_bell = functools.lru_cache(maxsize=4)(_bell)

@@ -1,0 +1,136 @@
+"""The tasks: what a model's output means, and how it is read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from augtta.flip_pairs import Pairs, check_pairs
+from augtta.outputs import are_probabilities, as_logits
+from augtta.tta.merging import Merge
+from augtta.tta.policy import Policy
+
+_MAPS = {"auto": "none", "none": "none", "softmax": "softmax", "sigmoid": "sigmoid"}
+LINKS = {
+    "classification": {"auto": "softmax", "softmax": "softmax", "none": "softmax"},
+    "multilabel": {"auto": "sigmoid", "sigmoid": "sigmoid", "none": "sigmoid"},
+    "regression": {"auto": "none", "none": "none"},
+    "embedding": {"auto": "unit", "none": "none"},
+    "segmentation": _MAPS,
+    "heatmaps": _MAPS,
+    "keypoints": _MAPS,
+    "detection": _MAPS,
+}
+"""For each task, its activations and the `Merge.link` that each leads to."""
+SPATIAL = ("segmentation", "heatmaps", "keypoints", "detection")
+_EXCLUDED = -1e30  # finite, so that it can be weighted
+
+
+@dataclass(eq=False)
+class Task:
+    """A task with its options; see `TTA`."""
+
+    name: str
+    activation: str
+    classes: Sequence[int] | None
+    window: tuple[int, int] | None
+    overlap: float
+    pad_to: int
+    flip_pairs: Pairs | None
+    coordinates: str | None
+    fusion: str
+    iou: float
+    min_score: float
+    _saw_logits: bool = False
+
+    def __post_init__(self) -> None:
+        pixels, links = self.name in ("segmentation", "heatmaps", "keypoints"), LINKS.get(self.name, {})
+        for name, value, valid, expected in [
+            ("task", self.name, links, f"one of {', '.join(LINKS)}"),
+            ("activation", self.activation, self.activation in links, f"one of {', '.join(links)} in this task"),
+            ("classes", self.classes, self.classes is None or self.name == "classification", "for classification"),
+            ("window", self.window, self.window is None or pixels, "for per-pixel outputs"),
+            ("overlap", self.overlap, 0 <= self.overlap <= 0.9, "a share of the window, from 0 to 0.9"),
+            (
+                "pad_to",
+                self.pad_to,
+                self.pad_to == 1 or (self.spatial and 1 < self.pad_to <= 4096),
+                "1 to 4096, in a spatial task",
+            ),
+            ("coordinates", self.coordinates, self.coordinates in (None, "pixels", "relative"), "pixels or relative"),
+            ("iou", self.iou, 0 < self.iou < 1, "between 0 and 1"),
+            ("min_score", self.min_score, 0 <= self.min_score < 1, "at least 0 and below 1"),
+        ]:
+            if not valid:
+                raise ValueError(f"{name} must be {expected}, got {value!r}.")
+        check_pairs(() if self.flip_pairs is None else self.flip_pairs)
+
+    @property
+    def spatial(self) -> bool:
+        """Whether the outputs have places in the image, so that each view must be undone."""
+        return self.name in SPATIAL
+
+    def merge(self, policy: Policy) -> Merge:
+        """The policy's merge for this task."""
+        merge = Merge(LINKS[self.name][self.activation], policy.merge, policy.temperature)
+        if merge.link in ("none", "unit") and (policy.merge not in ("probs", "logits") or policy.temperature != 1):
+            raise ValueError(
+                f"Raw outputs are merged by their mean. merge={policy.merge!r} and temperatures need probabilities; "
+                'for per-pixel logits, pass activation="softmax" or "sigmoid".'
+            )
+        if policy.threshold is not None and self.name != "classification":
+            raise ValueError(
+                "Early exit is for classification, where it can tell that more views would change nothing."
+            )
+        return merge
+
+    def read(self, scores: Tensor) -> Tensor:
+        """The main output in float32: logits if the task merges probabilities."""
+        if self.name == "classification":
+            return self._class_logits(scores)
+        if self.name == "multilabel":
+            return self._label_logits(scores.float().reshape(len(scores), -1))
+        if self.name == "embedding":
+            return scores.float().flatten(1) if scores.shape[2:].numel() == 1 else scores.float()
+        if self.activation == "softmax":
+            if scores.shape[1] == 1:
+                raise ValueError('A softmax over one class is always 1. Pass activation="sigmoid".')
+            return as_logits(scores)
+        return scores.float()
+
+    def _class_logits(self, scores: Tensor) -> Tensor:
+        if scores.shape[2:].numel() != 1:
+            raise ValueError(
+                f"The model must return (B,K) class scores, but gave {tuple(scores.shape)}. "
+                "For other outputs, pass task=."
+            )
+        scores = scores.reshape(len(scores), -1)
+        if scores.shape[1] == 1:
+            raise ValueError(
+                "The model has one output, and a softmax over one class is always 1. "
+                'Pass task="multilabel" or "regression", or have it return two scores, such as (0, logit).'
+            )
+        if self.activation == "none" and not torch.compiler.is_exporting() and not are_probabilities(scores).all():
+            raise ValueError('activation="none" needs probabilities that sum to 1, and the model returned others.')
+        logits = scores.float() if self.activation == "softmax" else as_logits(scores)
+        if self.classes is None:
+            return logits
+        if not self.classes or not 0 <= min(self.classes) <= max(self.classes) < logits.shape[1]:
+            raise ValueError(f"classes must be some of the model's outputs, 0 to {logits.shape[1] - 1}.")
+        excluded = torch.ones(logits.shape[1], dtype=torch.bool, device="cpu")
+        excluded[list(self.classes)] = False
+        return logits.masked_fill(excluded.to(logits.device, non_blocking=True), _EXCLUDED)
+
+    def _label_logits(self, scores: Tensor) -> Tensor:
+        if self.activation != "sigmoid" and not self._saw_logits and not torch.compiler.is_exporting():
+            outside = bool(((scores < 0) | (scores > 1)).any())
+            if self.activation == "none" and outside:
+                raise ValueError('activation="none" needs probabilities, but the model returned values outside [0, 1].')
+            if self.activation == "auto" and not outside:
+                raise ValueError(
+                    'The outputs all lie in [0, 1]. Pass activation="none" if they are probabilities, or "sigmoid" if '
+                    "they are logits."
+                )
+            self._saw_logits = outside
+        return scores.logit().clamp(-87, 17) if self.activation == "none" else scores

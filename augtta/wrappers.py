@@ -1,0 +1,23 @@
+"""Modules that only stand around a model."""
+
+from torch import nn
+
+
+class Wrapper(nn.Module):
+    """A module that takes the same input as the model in ``module``."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+
+def unwrap(model: nn.Module) -> nn.Module:
+    """The model inside DDP, ``torch.compile``, weight averages and augtta's own wrappers."""
+    while True:
+        averaged = type(model).__name__.startswith(("AveragedModel", "ModelEmaV"))  # torch's and timm's
+        if hasattr(model, "_orig_mod"):
+            model = model.get_submodule("_orig_mod")
+        elif averaged or isinstance(model, Wrapper | nn.DataParallel | nn.parallel.DistributedDataParallel):
+            model = model.get_submodule("module")
+        else:
+            return model

@@ -1,0 +1,74 @@
+import functools
+
+import pytest
+import torch
+from torch import nn, optim
+
+import augtta
+
+
+def test_the_penalty_spares_biases_and_norm_layers():
+    model = nn.Sequential(nn.Conv2d(1, 2, 2), nn.BatchNorm2d(2), nn.LayerNorm((2, 2)), nn.Linear(2, 2), nn.Linear(2, 2))
+    model[4].weight = model[3].weight
+    augtta.penalty(model, l1=0.1, l2=0.5).backward()
+    assert [name for name, own in model.named_parameters() if own.grad is not None] == ["0.weight", "3.weight"]
+    torch.testing.assert_close(model[3].weight.grad, 0.1 * model[3].weight.sign() + 0.5 * model[3].weight)
+    assert augtta.penalty([model[1].weight], l1=1) == 2
+    assert augtta.penalty([torch.full((300, 300), 100.0).half()], l2=2) == pytest.approx(9e8, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        functools.partial(optim.SGD, lr=0.1),
+        functools.partial(optim.SGD, lr=0.02, momentum=0.9),
+        functools.partial(optim.Adam, lr=0.02),
+        functools.partial(optim.AdamW, lr=0.02, weight_decay=0, amsgrad=True),
+        functools.partial(optim.RMSprop, lr=0.005, momentum=0.5),
+        functools.partial(optim.Adagrad, lr=0.5),
+    ],
+)
+def test_the_proximal_step_reaches_the_lassos_solution_with_exact_zeros(make):
+    layer, target = nn.Linear(4, 1), torch.tensor([[2.0, -1, 0.3, -0.1]])
+    optimiser = make(layer.parameters())
+    augtta.proximal_l1(optimiser, layer, 0.5)
+    for _ in range(800):
+        optimiser.zero_grad()
+        ((layer.weight - target).square().sum() / 2 + layer.bias.sum() * 0).backward()
+        optimiser.step()
+    torch.testing.assert_close(layer.weight.detach(), torch.tensor([[1.5, -0.5, 0, 0]]), atol=1e-3, rtol=0)
+    assert layer.weight[0, 2:].tolist() == [0, 0]
+    assert layer.bias != 0
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("kind", [optim.SGD, optim.AdamW])
+def test_the_norm_limit_holds_after_every_step(kind, dtype):
+    model = nn.Sequential(nn.Conv2d(2, 4, 3), nn.ConvTranspose2d(4, 6, 2, groups=2), nn.Flatten(), nn.Linear(24, 3))
+    model.to(dtype, memory_format=torch.channels_last)
+    optimiser = kind(model.parameters(), 0.5)
+    handle = augtta.max_norm(optimiser, model, 0.4)
+
+    def step():
+        optimiser.zero_grad()
+        (model(torch.randn(8, 2, 3, 3, dtype=dtype)) - 50).square().mean().backward()
+        optimiser.step()
+        upward = [model[1].weight[2 * (unit // 3) :][:2, unit % 3] for unit in range(6)]
+        return torch.stack([unit.double().norm() for unit in [*model[0].weight, *upward, *model[3].weight]])
+
+    for _ in range(20):
+        norms = step()
+        assert 0.39 < norms.max() <= 0.4 + 1e-7
+    assert model[3].bias.norm() > 1
+    handle.remove()
+    model[3].weight.data *= 10
+    assert step().max() > 1
+
+
+def test_units_within_the_limit_are_left_alone():
+    layer = nn.Linear(2, 2)
+    layer.weight.data = torch.tensor([[3.0, 4], [0.3, 0.4]])
+    augtta.max_norm(optim.SGD(layer.parameters()), layer, 1)
+    torch.testing.assert_close(layer.weight.detach(), torch.tensor([[0.6, 0.8], [0.3, 0.4]]))
+    with pytest.raises(ValueError, match="none of these weights"):
+        augtta.max_norm(optim.SGD(layer.parameters()), nn.Linear(2, 2), 1)

@@ -1,0 +1,96 @@
+import types
+
+import numpy as np
+import pytest
+import torch
+from torchvision import ops
+from torchvision.models import detection
+
+from augtta import TTA, Views
+from augtta.tta.fusion import fuse
+from tests.tta.models import RAW, Calling
+
+BOXES = torch.tensor([[2.0, 4, 12, 30], [14, 10, 24, 18], [0, 0, 6, 2]])
+VIEWS = Views(scales=(1, 2), flips=("none", "horizontal"), turns=range(4))
+
+
+def picture(height, width):
+    image = torch.zeros(3, height, width)
+    for channel, (left, top, right, bottom) in enumerate(BOXES.long()):
+        image[channel, top:bottom, left:right] = 1
+    return image
+
+
+def like_torchvision(x):
+    scores = torch.tensor([0.9, 0.8, 0.7])
+    return [
+        {
+            "boxes": ops.masks_to_boxes(own > 0.5) + torch.tensor([0, 0, 1, 1]),
+            "scores": scores,
+            "labels": torch.arange(3),
+        }
+        for own in x
+    ]
+
+
+def like_detr(x, background=True):
+    boxes = torch.stack([own["boxes"] for own in like_torchvision(x)]) / torch.tensor([x.shape[3], x.shape[2]] * 2)
+    probs = torch.diag(torch.tensor([0.9, 0.8, 0.7]))
+    logits = torch.cat([probs, 1 - probs.sum(1, keepdim=True)], 1).log() if background else probs.logit()
+    return types.SimpleNamespace(
+        logits=logits.expand(len(x), -1, -1), pred_boxes=ops.box_convert(boxes, "xyxy", "cxcywh")
+    )
+
+
+@pytest.mark.parametrize("merge", ["wbf", "nms"])
+@pytest.mark.parametrize("function", [like_torchvision, like_detr, lambda x: like_detr(x, False)])
+def test_boxes_come_back_where_they_were(function, merge):
+    model = Calling(function)
+    model.config = types.SimpleNamespace(num_labels=3)
+    got = TTA(model, VIEWS, task="detection", merge=merge, pad_to=8, **RAW)([picture(41, 25), picture(33, 50)])
+    want = {"boxes": BOXES, "scores": torch.tensor([0.9, 0.8, 0.7]), "labels": torch.arange(3)}
+    torch.testing.assert_close(got, [want, want])
+
+
+def test_fusion_by_hand():
+    found = np.array(
+        [
+            [0, 0, 10, 10, 0.9, 1, 0],
+            [1, 0, 11, 10, 0.8, 1, 0],  # a neighbour in the same view
+            [0, 0, 10, 10, 0.7, 2, 1],  # another class
+            [0, 3, 10, 10, 0.3, 1, 1],
+        ]
+    )
+    want = [[0, 0.75, 10, 10, 0.6, 1], [1, 0, 11, 10, 0.4, 1], [0, 0, 10, 10, 0.35, 2]]
+    np.testing.assert_allclose(fuse(found, np.array([0.5, 0.5]), 0.55), want)
+
+
+@pytest.mark.parametrize("merge", ["wbf", "nms"])
+def test_nothing_found(merge):
+    got = TTA(Calling(like_torchvision), task="detection", merge=merge, min_score=0.95, **RAW)(picture(41, 25))
+    assert (got["boxes"].shape, got["labels"].dtype) == ((0, 4), torch.int64)
+
+
+def test_torchvisions_own_detector():
+    model = detection.fcos_resnet50_fpn(weights_backbone=None, min_size=64, max_size=99, score_thresh=0, num_classes=3)
+    image, seen = torch.rand(3, 40, 50), []
+    want = model.eval()([image])[0]
+    got = TTA(model, "center", task="detection", min_score=0)(image)
+    torch.testing.assert_close(got["scores"], want["scores"])
+    torch.testing.assert_close(got["boxes"].sort(0).values, want["boxes"].sort(0).values)
+    model.backbone.register_forward_pre_hook(lambda _, x: seen.append(x[0].shape[2]))
+    TTA(model, Views(scales=(1, 1.5)), task="detection")(image)
+    assert (seen, model.transform.min_size) == ([64, 96], (64,))
+
+
+@pytest.mark.parametrize(
+    ("function", "views", "message"),
+    [
+        (like_detr, "hflip", "last logit"),
+        (lambda x: x, "hflip", "must return"),
+        (like_torchvision, "5crop", "not crops"),
+    ],
+)
+def test_what_cannot_be_read(function, views, message):
+    with pytest.raises(ValueError, match=message):
+        TTA(Calling(function), views, task="detection", **RAW)(picture(41, 25))

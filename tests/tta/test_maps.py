@@ -1,0 +1,145 @@
+import types
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from augtta import TTA, Ensemble, Views
+from tests.tta.models import RAW, Calling, noise
+
+SIZES = [(37, 53), (64, 21), (5, 9), (1, 1)]
+ALL_TURNS = {"flips": ("none", "horizontal"), "turns": range(4)}
+
+
+def segment(model, views=None, **options):
+    return TTA(model, views, task="segmentation", **RAW | options)
+
+
+def ramps(height, width):
+    y, x = torch.meshgrid(*((torch.arange(side) + 0.5) / side for side in (height, width)), indexing="ij")
+    return torch.stack([y, x, (x + 1 - y) / 2])
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"pad_to": 32}, {"window": 16}, {"window": (12, 40), "overlap": 0.5, "pad_to": 8}]
+)
+@pytest.mark.parametrize("views", ["center", "hflip", "vflip", "flips", "d4", "5crop", "10crop"])
+def test_a_model_that_returns_its_input_gives_it_back(views, options):
+    images = [torch.rand(3, *size) for size in SIZES + SIZES[-1:]]
+    torch.testing.assert_close(segment(nn.Identity(), views, batch_size=5, **options)(images), images)
+
+
+def test_so_it_does_on_each_backend(backend, device):
+    images = noise(2, 3, 13, 21).to(device)
+    got = segment(nn.Identity(), "d4", window=(8, 32), backend=backend)(images)
+    torch.testing.assert_close(got, images / 255)
+
+
+@pytest.mark.parametrize("stride", [1, 2, 4])
+@pytest.mark.parametrize("options", [{}, {"window": 48}, {"pad_to": 16}, {"size": 96}, {"resize": 80}])
+@pytest.mark.parametrize("views", ["multiscale", Views(scales=(0.63, 1.37), crops="five", **ALL_TURNS)])
+def test_scales_and_strides_put_each_pixel_back_in_its_place(views, options, stride):
+    """Filters keep a ramp as it is, away from the edges; half a pixel's shift would show as 0.004."""
+    image = ramps(97, 131)
+    model = Calling(lambda x: F.interpolate(x, [-(-side // stride) for side in x.shape[2:]], mode="bilinear"))
+    error = (segment(model, views, **options)(image) - image)[:, 12:-12, 12:-12].abs()
+    assert error.mean() < 1e-3
+    assert error.max() < (3e-3 if stride == 1 or views == "multiscale" else 2e-2)  # a crop's edge is an edge too
+
+
+def test_d4_equals_ttachs():
+    ttach = pytest.importorskip("ttach")
+    net, images = (
+        nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.Tanh(), nn.Conv2d(4, 2, 5, padding=2)),
+        torch.randn(3, 3, 27, 41),
+    )
+    want = ttach.SegmentationTTAWrapper(net, ttach.aliases.d4_transform())(images)
+    torch.testing.assert_close(TTA(net, "d4", task="segmentation", normalized=True)(images), want)
+
+
+def test_padding_stays_at_the_bottom_and_right():
+    model = Calling(lambda x: x)
+    segment(model, "hflip", pad_to=16)(image := torch.rand(3, 10, 10))
+    assert torch.equal(model.seen[0], F.pad(torch.stack([image, image.flip(2)]), (0, 6, 0, 6), "replicate"))
+
+
+def test_windows_have_the_models_size_and_blend_without_seams():
+    model = Calling(lambda x: x.mean((2, 3), keepdim=True).expand_as(x))
+    got = segment(model, "center", window=(32, 48), overlap=0.5)(ramps(128, 200))
+    assert {batch.shape[2:] for batch in model.seen} == {(32, 48)}
+    assert got[1].diff(dim=1).abs().max() < 0.02  # neighbouring windows differ by 0.11
+
+
+def test_outputs_keep_their_form():
+    images = torch.rand(2, 3, 9, 14)
+    means = images.mean((2, 3))
+
+    def run(function):
+        return segment(Calling(function), "d4")(images)
+
+    torch.testing.assert_close(run(lambda x: {"aux": x[:, :1], "out": x}), {"aux": images[:, :1], "out": images})
+    torch.testing.assert_close(run(lambda x: (x, x.mean((2, 3)))), (images, means))
+    torch.testing.assert_close(run(lambda x: types.SimpleNamespace(logits=x)), images)
+    torch.testing.assert_close(run(lambda x: x[:, 0]), images[:, 0])
+
+
+def test_probabilities_and_their_uncertainty():
+    net, images = nn.Conv2d(3, 4, 3, padding=1).requires_grad_(False), torch.rand(2, 3, 9, 14)
+    probs = torch.stack([net(images), net(images.flip(3)).flip(3)]).softmax(2)
+    result = segment(net, activation="softmax").predict(images)
+    torch.testing.assert_close(result.probs, probs.mean(0))
+    entropy = torch.special.entr(probs.mean(0)).sum(1)
+    torch.testing.assert_close(result.mutual_information, entropy - torch.special.entr(probs).sum(2).mean(0))
+
+
+def test_an_ensemble_of_different_strides():
+    images, coarse = torch.rand(2, 3, 12, 16), nn.AvgPool2d(2)
+    want = (3 * images + F.interpolate(coarse(images), (12, 16), mode="bilinear")) / 4
+    torch.testing.assert_close(segment(Ensemble([nn.Identity(), coarse], [3, 1]))(images), want)
+
+
+def test_crops_that_leave_pixels_unseen_are_refused():
+    with pytest.raises(ValueError, match="unseen"):
+        segment(nn.Identity(), Views(crops="top_left"))(noise(3, 40, 40))
+
+
+def sided(x):
+    """Heat maps of the leftmost and the rightmost of two dots, which are red and green, and of a blue one."""
+    columns = x[:, :2].amax(2).argmax(2)
+    swap = (columns[:, 0] > columns[:, 1])[:, None, None, None]
+    return torch.where(swap, x[:, [1, 0, 2]], x)
+
+
+def centres(maps):
+    places = ramps(*maps.shape[2:])[[1, 0]]
+    return (maps[:, :, None] * places).sum((3, 4)) / maps.sum((2, 3))[..., None]
+
+
+@pytest.fixture
+def dots():
+    image, points = torch.zeros(3, 41, 25), torch.tensor([[3.5, 7.5], [20.5, 30.5], [12.5, 15.5]])
+    image[torch.arange(3), points[:, 1].long(), points[:, 0].long()] = 1
+    return image, points
+
+
+def test_heat_maps_swap_left_and_right(dots):
+    image, points = dots
+    torch.testing.assert_close(TTA(Calling(sided), task="heatmaps", flip_pairs=[(0, 1)], **RAW)(image), image)
+    got = TTA(Calling(sided), "hflip", task="keypoints", flip_pairs=[(0, 1)], **RAW)(image)
+    torch.testing.assert_close(got, F.pad(points, (0, 1), value=1))
+    with pytest.raises(ValueError, match="Pass flip_pairs"):
+        TTA(Calling(sided), task="heatmaps", **RAW)(image)
+
+
+def test_coordinates_are_mapped_back(dots):
+    image, points = dots
+    relative = Calling(lambda x: centres(sided(x)))
+    got = TTA(relative, "hflip", task="keypoints", flip_pairs=[(0, 1)], coordinates="relative", pad_to=16, **RAW)(image)
+    torch.testing.assert_close(got, points)
+    pixels = Calling(lambda x: centres(x) * torch.tensor([x.shape[3], x.shape[2]]))
+    views = Views(scales=(1, 2), **ALL_TURNS)
+    got = TTA(pixels, views, task="keypoints", flip_pairs=(), coordinates="pixels", **RAW)([image, image[:, :35]])
+    torch.testing.assert_close(got, points.expand(2, 3, 2))
+    with pytest.raises(ValueError, match="coordinates="):
+        TTA(relative, "center", task="keypoints", **RAW)(image)
