@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import torch
 
 import augtta
 from tests.images import ROOT, write_folder, write_image
@@ -33,3 +34,9 @@ def test_the_config_example_loads(tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_policy_example_loads(tmp_path):
+    (tmp_path / "example.yaml").write_text(blocks(ROOT / "docs" / "formats.md", "yaml")[1])
+    tta = augtta.TTA(torch.nn.Identity(), tmp_path / "example.yaml", size=224, resize=256, mean=0, std=1)
+    assert tta.setting.weights.sum(1).tolist() == pytest.approx([1 / 3] + [1 / 6] * 4)
