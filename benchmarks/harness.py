@@ -1,13 +1,15 @@
 """Inputs, timing and tables for the benchmarks."""
 
-import argparse
+import contextlib
 import importlib.metadata
 import itertools
 import os
 import platform
 import statistics
+import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,26 +24,33 @@ from augtta.evaluation.demo import demo_source
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 
 
-def parser(description: str | None) -> argparse.ArgumentParser:
-    """The options that all benchmarks share."""
-    made = argparse.ArgumentParser(description=description)
-    made.add_argument("--photos", type=Path, help="a folder of photos; the default is scikit-image's, at 375×500")
-    made.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    made.add_argument("--seconds", type=float, default=1.0, help="for each contender")
-    return made
+def paths(folder: Path, count: int) -> list[str]:
+    """Files spread evenly over the folder, which repeat if it has fewer."""
+    names = list(walk(folder))
+    return [
+        str(folder / name) for name in itertools.islice(itertools.cycle(names[:: max(len(names) // count, 1)]), count)
+    ]
 
 
 def photos(folder: Path | None, count: int, size: list[int] | None = None) -> list[Tensor]:
     """Decoded uint8 images, as the decoder lays them out."""
-    if folder is None:
-        images, size = [augtta.read_image(path) for path in demo_source().images], size or [375, 500]
-    else:
-        images = [augtta.read_image(folder / name) for name in itertools.islice(walk(folder), count)]
-    images = [functional.resize(image, size) for image in images] if size else images
+    files, size = (
+        (demo_source().images, size or [375, 500]) if folder is None else (paths(folder, min(count, 256)), size)
+    )
+    images = [functional.resize(augtta.read_image(path), size) if size else augtta.read_image(path) for path in files]
     return [
         image.permute(1, 2, 0).clone(memory_format=torch.contiguous_format).permute(2, 0, 1)
         for image in itertools.islice(itertools.cycle(images), count)
     ]
+
+
+@contextlib.contextmanager
+def photo_files(folder: Path | None) -> Iterator[Path]:
+    """The folder, or one with scikit-image's photos as JPEG."""
+    with tempfile.TemporaryDirectory() as scratch:
+        for index, image in enumerate([] if folder else photos(None, 4)):
+            functional.to_pil_image(image).save(Path(scratch, f"{index}.jpg"), quality=95)
+        yield folder or Path(scratch)
 
 
 def race(contenders: dict[str, Callable[[], Any]], seconds: float, device: str = "cpu") -> dict[str, float]:
@@ -72,17 +81,26 @@ def each(transform: Callable[[Any], Any], images: Iterable[Any]) -> Callable[[],
     return call
 
 
-def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Print each row as it comes."""
-    print(f"\n{title}\n\n| {' | '.join(header)} |\n|---{'|--:' * (len(header) - 1)}|")
-    for row in rows:
-        cells = [
-            (f"{cell:,.0f}" if cell >= 100 else f"{cell:.3g}") if isinstance(cell, float) else str(cell) for cell in row
-        ]
-        print(f"| {' | '.join(cells)} |", flush=True)
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def print_machine(device: str) -> None:
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Iterable[Sequence[Any]]
+
+    def show(self) -> str:
+        """Print each row as it comes, and return the Markdown."""
+        lines = [f"| {' | '.join(self.header)} |\n|---{'|--:' * (len(self.header) - 1)}|"]
+        print(f"\n{lines[0]}")
+        for row in self.rows:
+            lines.append(f"| {' | '.join(number(cell) if isinstance(cell, float) else str(cell) for cell in row)} |")
+            print(lines[-1], flush=True)
+        return "\n".join(lines)
+
+
+def machine(device: str) -> str:
     """The hardware and the versions."""
     name = (
         torch.cuda.get_device_name(device)
@@ -91,6 +109,6 @@ def print_machine(device: str) -> None:
     )
     versions = (
         f"{package} {importlib.metadata.version(package)}"
-        for package in ("torch", "torchvision", "kornia", "albumentations", "numba")
+        for package in ("torch", "torchvision", "kornia", "albumentations", "ttach", "timm", "numba")
     )
-    print(f"{name}, {os.cpu_count()} cores; {', '.join(versions)}")
+    return f"Measured on {name}, {os.cpu_count()} cores, with {', '.join(versions)}."

@@ -1,10 +1,9 @@
 """From JPEG files to augmented batches on the device, beside DataLoaders and, where it is installed, DALI."""
 
+import argparse
 import importlib.util
-import itertools
 import os
-import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,8 @@ from torchcodec.decoders import decode_jpeg
 from torchvision.transforms import v2
 
 import augtta
-from augtta.data.folders import walk
 from benchmarks import harness, peers
+from benchmarks.harness import Table
 
 
 class Files(Dataset):
@@ -91,19 +90,11 @@ def epoch(loader: Iterable[Any], device: str) -> Callable[[], None]:
     return run
 
 
-def main() -> None:
-    parser = harness.parser(__doc__)
-    parser.add_argument("--images", type=int, help="in an epoch; the files repeat to make them up")
-    options = parser.parse_args()
+def tables(options: argparse.Namespace) -> Iterator[Table]:
     device, gpu = options.device, options.device != "cpu"
-    count, batch_size = options.images or (20480 if gpu else 1280), 256 if gpu else 64
-    cv2.setNumThreads(0)
-    harness.print_machine(device)
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = options.photos or Path(scratch)
-        for index, image in enumerate([] if options.photos else harness.photos(None, 4)):
-            v2.functional.to_pil_image(image).save(folder / f"{index}.jpg", quality=95)
-        paths = [str(folder / name) for name in itertools.islice(itertools.cycle(walk(folder)), count)]
+    count, batch_size = (20480, 256) if gpu else (1280, 64)
+    with harness.photo_files(options.photos) as folder:
+        paths = harness.paths(folder, count)
         times = []
         for recipe in ("standard", "heavy"):
             loaders = data_loaders(paths, recipe, batch_size, device)
@@ -120,11 +111,11 @@ def main() -> None:
                 augtta.ImageLoader(paths, pipeline, batch_size, True, 0, device, "ram"), device
             )()
             times.append(harness.race(field, options.seconds, device))
-    rows = [[name, *(count / own[name] for own in times)] for name in times[0]]
-    harness.print_table(
-        f"Images a second, in epochs of {count} with the files in the page cache", ["", "standard", "heavy"], rows
+
+    def cell(name: str, own: dict[str, float]) -> str:
+        peers = [time for other, time in own.items() if other.startswith(("DataLoader", "DALI"))]
+        return harness.number(count / own[name]) + f" (**{min(peers) / own[name]:.1f}×**)" * (own[name] not in peers)
+
+    yield Table(
+        ["Images a second", "standard", "heavy"], [[name, *(cell(name, own) for own in times)] for name in times[0]]
     )
-
-
-if __name__ == "__main__":
-    main()

@@ -1,11 +1,11 @@
-"""Every fused op and every preset beside its peers, on small and large uint8 images."""
+"""Every fused op beside its peers, on small and large uint8 images."""
 
+import argparse
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import albumentations as A
-import cv2
 import kornia.augmentation as K
 import torch
 from torch import Tensor
@@ -13,10 +13,12 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2.functional import resize
 
 import augtta
-from benchmarks import harness, peers
+from benchmarks import harness
+from benchmarks.harness import Table
 from benchmarks.peers import MEAN, STD
 
 BILINEAR = v2.InterpolationMode.BILINEAR
+SIDES = (32, 224, 1024)
 Row = tuple[Any, Any, Any]
 """Ours, then torchvision's and Albumentations' nearest counterparts, or None."""
 
@@ -89,76 +91,6 @@ def single_ops(side: int) -> list[Row]:
     ]
 
 
-def preset_peers() -> dict[str, tuple[Any, Any]]:
-    base, a_base = (
-        [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()],
-        [A.RandomResizedCrop((224, 224)), A.HorizontalFlip()],
-    )
-    resnet = (
-        peers.torchvision("resnet", True, False),
-        [A.SmallestMaxSize(list(range(256, 481))), A.RandomCrop(224, 224), A.HorizontalFlip()],
-    )
-    distortions = [
-        A.Affine(translate_percent=(-0.15, 0.15), p=1),
-        A.Rotate(25, p=1),
-        A.Affine((0.75, 1.3), p=1),
-        A.Affine(shear=(-15, 15), p=1),
-        A.OpticalDistortion((-0.5, 0.7), p=1),
-        A.RandomBrightnessContrast(0, 0.5, p=1),
-        A.RandomBrightnessContrast(0.4, 0, p=1),
-    ]
-
-    def jitter(size: int, low: int, high: int) -> tuple[Any, Any]:
-        colour = 0.25, 0.25, 0.25, 0.05
-        return (
-            [
-                v2.RandomResize(low, high + 1),
-                v2.RandomCrop(size, pad_if_needed=True),
-                v2.RandomHorizontalFlip(),
-                v2.RandomApply([v2.ColorJitter(*colour)]),
-            ],
-            [
-                A.SmallestMaxSize(list(range(low, high + 1))),
-                A.RandomCrop(size, size, True),
-                A.HorizontalFlip(),
-                A.ColorJitter(*colour),
-            ],
-        )
-
-    lists = {
-        "resnet": ([resnet[0]], resnet[1]),
-        "resnet-paper": (None, [*resnet[1], A.RGBShift(p=1)]),
-        "standard": (base, a_base),
-        "heavy": (
-            [peers.torchvision("heavy", True, False)],
-            [*a_base, A.Rotate(15, p=1), A.ColorJitter(0.4, 0.4, 0.4, 0.1, p=1), A.ToGray(p=0.2)],
-        ),
-        "creative": (None, [*a_base, A.SomeOf(distortions, 2)]),
-        "randaugment": ([*base, v2.RandAugment(interpolation=BILINEAR)], None),
-        "trivialaugment": ([*base, v2.TrivialAugmentWide(interpolation=BILINEAR), v2.RandomErasing(0.1)], None),
-        "simclr": (
-            [
-                *base,
-                v2.RandomApply([v2.ColorJitter(0.8, 0.8, 0.8, 0.2)], 0.8),
-                v2.RandomGrayscale(0.2),
-                v2.RandomApply([v2.GaussianBlur(23)]),
-            ],
-            [*a_base, A.ColorJitter(0.8, 0.8, 0.8, 0.2, p=0.8), A.ToGray(p=0.2), A.GaussianBlur((23, 23), (0.1, 2))],
-        ),
-        "cifar": (
-            [v2.RandomCrop(32, 4), v2.RandomHorizontalFlip()],
-            [A.Pad(4), A.RandomCrop(32, 32), A.HorizontalFlip()],
-        ),
-        "mnist": (
-            [v2.RandomAffine(12, (0.08, 0.08), (0.9, 1.1), 8, BILINEAR)],
-            [A.Affine((0.9, 1.1), (-0.08, 0.08), None, (-12, 12), (-8, 8), p=1)],
-        ),
-        "segmentation": jitter(512, 256, 1024),
-        "detection": jitter(640, 320, 800),
-    }
-    return {name: (tv and v2.Compose(tv), albu and A.Compose(albu)) for name, (tv, albu) in lists.items()}
-
-
 def contenders(ops: Any, tv: Any, albu: Any, images: Any, device: str) -> dict[str, Callable[[], Any]]:
     """All go from uint8 to normalised float32."""
     channels = images[0].shape[0]
@@ -181,91 +113,24 @@ def contenders(ops: Any, tv: Any, albu: Any, images: Any, device: str) -> dict[s
     return field
 
 
-def with_targets(photos: list[Tensor], device: str) -> Iterator[tuple[str, dict[str, Callable[[], Any]]]]:
-    """The presets that are for masks and for boxes, with those."""
-    arrays, on_device = [photo.permute(1, 2, 0).numpy() for photo in photos], [photo.to(device) for photo in photos]
-    boxes = [
-        torch.tensor([0.1, 0.1, 0.5, 0.6]).add(torch.rand(8, 1) * 0.4) * torch.tensor([p.shape[2], p.shape[1]] * 2)
-        for p in photos
-    ]
-    masks, labels = [photo[0] // 32 for photo in photos], torch.arange(8)
-    for name, preset, items in [
-        ("segmentation, uint8 masks", "segmentation", {"mask": masks}),
-        ("segmentation, int64 masks", "segmentation", {"mask": [mask.long() for mask in masks]}),
-        ("detection, 8 boxes", "detection", {"boxes": boxes, "box_labels": [labels] * len(photos)}),
-    ]:
-        field = {"augtta": functools.partial(augtta.Pipeline.load(preset), {"image": on_device, **items})}
-        if device == "cpu":
-            steps = [*preset_peers()[preset][1], A.Normalize(MEAN, STD)]
-            compose = A.Compose(
-                steps, A.BboxParams("pascal_voc", ["labels"], min_visibility=0.25) if "boxes" in items else None
-            )
-            extras = [
-                {"bboxes": b.numpy(), "labels": labels.numpy()} if "boxes" in items else {"mask": m.numpy()}
-                for b, m in zip(boxes, masks, strict=True)
-            ]
-            samples = [{"image": array, **extra} for array, extra in zip(arrays, extras, strict=True)]
-            wide = "int64" in name  # Albumentations moves the mask as uint8, and widens it afterwards
-
-            def call(sample: dict[str, Any], compose: Any = compose, wide: bool = wide) -> Any:
-                out = compose(**sample)
-                return out["mask"].astype("int64") if wide else out
-
-            field["Albumentations"] = harness.each(call, samples)
-        yield name, field
+def batch(photos: list[Tensor], side: int, device: str, channels: int = 3) -> Tensor:
+    count = min(512, max(2, 2**20 // side**2)) * (1 if device == "cpu" or side < 64 else 12)
+    return torch.stack([resize(photos[i % len(photos)][:channels], [side, side]) for i in range(count)]).to(device)
 
 
-def main() -> None:
-    parser = harness.parser(__doc__)
-    parser.add_argument("--sides", type=int, nargs="*", default=[32, 224, 1024])
-    parser.add_argument("--only", default="", help="part of an op's or a preset's name")
-    options = parser.parse_args()
+def tables(options: argparse.Namespace) -> Iterator[Table]:
     torch.set_num_threads(1)
-    cv2.setNumThreads(1)
-    harness.print_machine(options.device)
-    photos, names = harness.photos(options.photos, 64), ["augtta", "Kornia", "torchvision", "Albumentations"]
+    photos = harness.photos(options.photos, 64)
+    batches = [batch(photos, side, options.device) for side in SIDES]
 
-    def batch(side: int, channels: int = 3) -> Tensor:
-        count = min(512, max(2, 2**20 // side**2)) * (1 if options.device == "cpu" or side < 64 else 12)
-        return torch.stack([resize(photos[i % len(photos)][:channels], [side, side]) for i in range(count)]).to(
-            options.device
-        )
+    def cell(op: Any, tv: Any, albu: Any, images: Tensor) -> str:
+        times = harness.race(contenders([op], tv, albu, images, options.device), options.seconds / 3, options.device)
+        ours = times.pop("augtta")
+        return harness.number(ours / len(images) * 1e6) + (f" ({min(times.values()) / ours:.1f}×)" if times else "")
 
-    def row(name: str, ops: Any, tv: Any, albu: Any, images: Any) -> list[Any]:
-        return timed(name, contenders(ops, tv, albu, images, options.device), len(images))
-
-    def timed(name: str, field: dict[str, Callable[[], Any]], count: int) -> list[Any]:
-        times = harness.race(field, options.seconds, options.device)
-        fastest = min((time for peer, time in times.items() if peer != "augtta"), default=None)
-        cells = [times[peer] / count * 1e6 if peer in times else "" for peer in names]
-        return [name, *cells, f"{fastest / times['augtta']:.1f}×" if fastest else ""]
-
-    def presets() -> Iterator[list[Any]]:
-        for name, (tv, albu) in preset_peers().items():
-            if options.only in name:
-                images = (
-                    batch(32)
-                    if name == "cifar"
-                    else batch(28, 1)
-                    if name == "mnist"
-                    else [p.to(options.device) for p in photos]
-                )
-                yield row(name, augtta.Pipeline.load(name).ops, tv, albu, images)
-        for name, field in with_targets(photos, options.device):
-            if options.only in name:
-                yield timed(name, field, len(photos))
-
-    header = ["", *names, "fastest peer / augtta"]
-    harness.print_table("Presets, µs an image", header, presets())
-    for side in options.sides:
-        images = batch(side)
-        rows = (
-            row(type(op).__name__, [op], tv, albu, images)
-            for op, tv, albu in single_ops(side)
-            if options.only in type(op).__name__
-        )
-        harness.print_table(f"One op and Normalize on {len(images)} images of {side}×{side}, µs an image", header, rows)
-
-
-if __name__ == "__main__":
-    main()
+    rows = (
+        [name, *(cell(*row, images) for row, images in zip(sized, batches, strict=True))]
+        for sized in zip(*map(single_ops, SIDES), strict=True)
+        if options.only in (name := type(sized[0][0]).__name__)
+    )
+    yield Table(["", *(f"{len(own)} of {side}×{side}" for own, side in zip(batches, SIDES, strict=True))], rows)

@@ -1,17 +1,17 @@
 """The `resnet`, `standard` and `heavy` recipes on decoded images, beside Kornia, torchvision and Albumentations."""
 
+import argparse
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import cv2
 import torch
 from torch import Tensor
 from torchvision.transforms.v2.functional import resize
 
 import augtta
 from benchmarks import harness, peers
-from benchmarks.harness import each
+from benchmarks.harness import Table, each
 
 Contenders = dict[str, Callable[[], Any]]
 
@@ -54,17 +54,11 @@ def peak_megabytes(call: Callable[[], Any]) -> float:
     return (torch.cuda.max_memory_allocated() - before) / 1e6
 
 
-def main() -> None:
-    parser = harness.parser(__doc__)
-    parser.add_argument("--size", type=int, nargs=2, help="scale all photos to this height and width first")
-    options = parser.parse_args()
+def tables(options: argparse.Namespace) -> Iterator[Table]:
     gpu = options.device != "cpu"
     torch.set_num_threads(1)
-    cv2.setNumThreads(1)
-    harness.print_machine(options.device)
-    height, width = options.size or (375, 500)
-    count = min(256 if gpu else 192, max(8, 2**26 // (height * width)))
-    images = harness.photos(options.photos, count, options.size)
+    height, width = 375, 500
+    images = harness.photos(options.photos, 256 if gpu else 192)
     stacked = torch.stack([resize(image, [height, width]) for image in images]).to(options.device)
     fields = [(on_gpu if gpu else on_cpu)(recipe, images, stacked) for recipe in peers.RECIPES]
     times = [harness.race(field, options.seconds, options.device) for field in fields]
@@ -72,9 +66,7 @@ def main() -> None:
         rows = [
             [name, *(len(images) / own[name] for own in times), peak_megabytes(fields[-1][name])] for name in times[0]
         ]
-        harness.print_table(
-            f"Images a second, {count} of {height}×{width} a call", ["", *peers.RECIPES, "heavy's peak MB"], rows
-        )
+        yield Table(["Images a second", *peers.RECIPES, "heavy's peak MB"], rows)
         return
     rows = [[name, *(own[name] / len(images) * 1e6 for own in times)] for name in times[0]]
     for kind in ("antialiased", "plain"):
@@ -87,8 +79,4 @@ def main() -> None:
                 *(f"**{peer / own[f'augtta, {kind}']:.1f}×**" for peer, own in zip(fastest, times, strict=True)),
             ]
         )
-    harness.print_table("µs an image, on one thread", ["", *peers.RECIPES], rows)
-
-
-if __name__ == "__main__":
-    main()
+    yield Table(["µs an image", *peers.RECIPES], rows)
