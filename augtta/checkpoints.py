@@ -1,11 +1,12 @@
 """Weights from the files that training scripts save. No code in them runs."""
 
 import argparse
+import json
 import os
 import pathlib
 import pickle
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
+
+from augtta.preprocessing import Preprocessing
 
 Weights = dict[str, Tensor]
 
@@ -26,7 +29,12 @@ _HARMLESS += [np.dtypes.Float64DType, np.dtypes.Float32DType, np.dtypes.Int64DTy
 def read_weights(path: str | os.PathLike[str]) -> tuple[Weights, str | None]:
     """The state dict without DDP's and ``torch.compile``'s prefixes, and the entry of the file that held it."""
     if not Path(path).is_file():
-        raise ValueError(f"The checkpoint {path} is not a file.")
+        inside = sorted(
+            own.name for own in Path(path).glob("*") if own.suffix in (".safetensors", ".pt", ".pth", ".ckpt")
+        )
+        raise ValueError(
+            f"The checkpoint {path} is not a file." + f" Name one in it: {', '.join(inside[-5:])}." * bool(inside)
+        )
     try:
         if Path(path).suffix.lower() == ".safetensors":
             saved: Any = safetensors.torch.load_file(path)
@@ -39,6 +47,11 @@ def read_weights(path: str | os.PathLike[str]) -> tuple[Weights, str | None]:
         raise ValueError(
             f"Cannot load {path}: {cause}. Save model.state_dict() with torch.save or as safetensors."
         ) from None
+    return find_weights(saved, path)
+
+
+def find_weights(saved: Any, path: object) -> tuple[Weights, str | None]:
+    """The same for what a checkpoint held."""
     entry = next(
         (key for key in _CONTAINERS if isinstance(saved, Mapping) and isinstance(saved.get(key), Mapping)), None
     )
@@ -85,3 +98,25 @@ def check_shapes(weights: Weights, wanted: Mapping[str, Any]) -> Weights:
         if key in weights and weights[key].shape != value.shape:
             raise ValueError(f"its {key} is {tuple(weights[key].shape)}, but the model's is {tuple(value.shape)}")
     return weights
+
+
+def describe(preprocessing: Any, classes: Sequence[str] | None) -> dict[str, str]:
+    """The metadata by which a safetensors file tells the model's test transform and its classes."""
+    known = vars(preprocessing) if isinstance(preprocessing, Preprocessing) else None
+    return {"augtta_model": json.dumps({"preprocessing": known, "classes": classes})}
+
+
+def read_description(path: str | os.PathLike[str]) -> tuple[Preprocessing | None, list[str] | None]:
+    """What `describe` saved in a checkpoint that can be read, if anything."""
+    if Path(path).suffix.lower() != ".safetensors":
+        return None, None
+    with safetensors.safe_open(path, "pt") as file:
+        text = (file.metadata() or {}).get("augtta_model", "{}")
+    try:
+        saved = json.loads(text)
+        known: dict[str, Any] = {
+            key: tuple(own) if isinstance(own, list) else own for key, own in (saved.get("preprocessing") or {}).items()
+        }
+        return Preprocessing(**known).override() if known else None, list(map(str, saved.get("classes") or ())) or None
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} has a broken description of its model ({error}).") from None

@@ -7,8 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_MAIN_KEYS = ("logits", "out", "heatmaps", "image_embeds", "pooler_output")
-
 
 @dataclass(frozen=True)
 class Outputs:
@@ -20,11 +18,16 @@ class Outputs:
     """None for an output that stands alone."""
 
     @staticmethod
-    def of(output: Any) -> "Outputs":
+    def of(output: Any, preferred: Sequence[str] = ()) -> "Outputs":
+        """In a dict, the main key is the first there is of ``preferred``, ``logits`` and ``out``, or its own first."""
         if hasattr(output, "logits"):
             return Outputs(Tensor, {None: output.logits}, None)
         if isinstance(output, Mapping) and output:
-            return Outputs(dict, dict(output), next((key for key in _MAIN_KEYS if key in output), next(iter(output))))
+            return Outputs(
+                dict,
+                dict(output),
+                next((key for key in (*preferred, "logits", "out") if key in output), next(iter(output))),
+            )
         if isinstance(output, tuple | list) and output:
             return Outputs(type(output), dict(enumerate(output)), 0)
         return Outputs(Tensor, {None: output}, None)
@@ -55,19 +58,26 @@ class Outputs:
         """Other values in the same form."""
         if self.main is None:
             return values[None]
-        ordered: Sequence[Any] = [values.get(key) for key in self.entries]
+        ordered = [values.get(key) for key in self.entries]
         if self.kind is dict:
             return dict(zip(self.entries, ordered, strict=True))
-        return self.kind(*ordered) if hasattr(self.kind, "_fields") else self.kind(ordered)
+        return rebuild(self.kind, ordered)
+
+
+def rebuild(kind: type, items: list[Any]) -> Any:
+    """A list, tuple or named tuple of this kind."""
+    return kind(*items) if hasattr(kind, "_fields") else kind(items)
 
 
 def are_probabilities(scores: Tensor) -> Tensor:
-    """For each row, whether its scores along axis 1 are a distribution, within their dtype's precision."""
-    slack = max(1e-4, torch.finfo(scores.dtype).eps) if scores.is_floating_point() else 0
-    return (scores.amin(1, keepdim=True) >= 0) & ((scores.sum(1, keepdim=True, dtype=torch.float32) - 1).abs() <= slack)
+    """Whether all finite rows along axis 1 are distributions, within the precision that they were computed in."""
+    wide = scores.float()
+    slack = torch.where((wide.half() == wide).all(1), 1e-3, 1e-4).masked_fill((wide.bfloat16() == wide).all(1), 8e-3)
+    total = wide.sum(1)
+    return (((wide.amin(1) >= 0) & ((total - 1).abs() <= slack)) | total.isnan()).all()
 
 
 def as_logits(scores: Tensor) -> Tensor:
     """Float32 logits from logits or probabilities along axis 1, so that no softmax is taken twice."""
     wide = scores.float()
-    return torch.where(are_probabilities(scores).all(), wide.clamp_min(torch.finfo(torch.float32).tiny).log(), wide)
+    return torch.where(are_probabilities(scores), wide.clamp_min(torch.finfo(torch.float32).tiny).log(), wide)

@@ -1,5 +1,6 @@
 """Pillow images and NumPy arrays as (C,H,W) tensors."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,10 @@ def as_tensor(image: Any) -> Tensor:
                 f"An array of shape {image.shape} looks like (C,H,W), but arrays are (H,W,C). Make it a tensor."
             )
         return from_array(image)
-    raise TypeError(f"An image must be a (C,H,W) tensor, a PIL image or an (H,W,C) array, got {type(image).__name__}.")
+    advice = " Read a file with augtta.read_image, or many with ImageLoader." * isinstance(image, str | os.PathLike)
+    raise TypeError(
+        f"An image must be a (C,H,W) tensor, a PIL image or an (H,W,C) array, got {type(image).__name__}.{advice}"
+    )
 
 
 def to_unit(pixels: Tensor) -> Tensor:

@@ -108,6 +108,8 @@ def set_preprocessing(model: nn.Module, **values: Any) -> nn.Module:
     `TTA` and `Pipeline.load` then take them from there, also for each member of an `Ensemble`.
     """
     vars(unwrap(model))["preprocessing"] = Preprocessing.of(model).override(**values)
+    for member in getattr(model, "members", ()) if type(model).__name__ == "Ensemble" else ():
+        set_preprocessing(member, **values)
     return model
 
 

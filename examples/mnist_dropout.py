@@ -10,6 +10,7 @@ import gzip
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import kornia.augmentation as K
 import matplotlib.pyplot as plt
 import numpy as np
 import torch
@@ -34,8 +35,8 @@ class Row:
 
 
 ROWS = {
-    "plain": Row((800, 800), nn.Sigmoid, dropout=False),
-    "logistic": Row((1024,) * 3, nn.Sigmoid),
+    "plain": Row((800, 800), nn.Sigmoid, dropout=False, lr=0.3),
+    "logistic": Row((1024,) * 3, nn.Sigmoid, lr=0.3),
     "dropout": Row((1024,) * 3),
     "max-norm": Row((1024,) * 3, max_norm=2),
     "max-norm-2048": Row((2048,) * 3, max_norm=2),
@@ -45,6 +46,11 @@ ROWS = {
     "augmented": Row((1024,) * 3, max_norm=2, augment=True),  # not in the paper: with augmentation, EMA and TTA
 }
 INPUT = {"size": 28, "mean": 0, "std": 1}
+
+
+def warp(strength: float) -> nn.Module:
+    a, b = 12 * strength, 0.1 * strength
+    return augtta.Affine(degrees=a, scale=(1 - b, 1 + b), shear_x=a, translate_x=b / 2, translate_y=b / 2, p=1)
 
 
 def read(folder: Path | None, split: str) -> tuple[Tensor, Tensor]:
@@ -75,7 +81,7 @@ def error(tta: augtta.TTA, images: Tensor, labels: Tensor) -> float:
 
 
 def plot(model: nn.Module, test: tuple[Tensor, Tensor], path: Path) -> None:
-    counts, seeds = [1, 2, 5, 10, 20, 50, 100], range(3)
+    counts, seeds = [1, 2, 5, 10, 20, 50], range(3)
     errors = np.array(
         [[error(augtta.TTA(model, "center", noise_samples=n, seed=s, **INPUT), *test) for s in seeds] for n in counts]
     )
@@ -108,8 +114,8 @@ def main() -> None:
     images, labels = read(args.data, "train")
     cut = len(images) * 5 // 6 if args.validate else len(images)
     test = (images[cut:], labels[cut:]) if args.validate else read(args.data, "test")
-    warp = augtta.Affine(degrees=12, scale=(0.88, 1.12), shear_x=12, translate_x=0.07, translate_y=0.07, p=1)
-    pipeline = augtta.Pipeline(*[warp] * row.augment)
+    elastic = K.RandomElasticTransform((21, 21), sigma=(4.0, 4.0), alpha=(2.0, 2.0), p=0.75)
+    pipeline = augtta.Pipeline(*[warp(1), elastic] * row.augment)
     loader = augtta.ImageLoader((images[:cut], labels[:cut]), pipeline, 250, shuffle=True, device=device)
 
     model = network(row).to(device)
@@ -118,7 +124,7 @@ def main() -> None:
     if row.max_norm:
         augtta.max_norm(optimiser, model, row.max_norm)
     if row.augment:
-        augtta.set_dropout(model, {"*": 0.2, "1": 0})  # the warps are noise enough for the input
+        augtta.set_dropout(model, {"*": 0.1, "1": 0})  # the warps are most of the noise
         ema = augtta.EMA(model)
     for _ in range(args.epochs):
         for x, y in loader:
@@ -137,7 +143,8 @@ def main() -> None:
     print(f"{args.row}: {split} error {error(augtta.TTA(model, 'center', **INPUT), *test):.2f}%")
     if row.augment:
         print(f"with EMA: {error(augtta.TTA(ema, 'center', **INPUT), *test):.2f}%")
-        print(f"with EMA and TTA: {error(augtta.TTA(ema, 'random:16', pipeline=pipeline, **INPUT), *test):.2f}%")
+        tta = augtta.TTA(ema, ["center", "random:16"], pipeline=augtta.Pipeline(warp(0.5)), **INPUT)
+        print(f"with EMA and TTA: {error(tta, *test):.2f}%")
     if args.plot:
         plot(model, test, args.plot)
 

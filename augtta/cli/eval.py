@@ -36,7 +36,7 @@ def evaluate(
     """Measure a classifier's accuracy with and without test-time augmentation."""
     if data is None and labelling.labels:
         raise typer.BadParameter("give the folder of images as DATA too.", param_hint="--labels")
-    request, names = model.request(pipeline=views.pipeline), views.names(tta)
+    request = model.request(names := views.names(tta), pipeline=views.pipeline)
     outputs = check_outputs(
         {"json": json, "report": report, "predictions": predictions, "probs": probs},
         [labelling.labels, model.classes, views.pipeline, *(model.checkpoint or ()), *names],

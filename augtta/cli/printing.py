@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import typer
@@ -59,15 +59,15 @@ def print_results(report: Report) -> None:
     table = Table(
         "TTA", *(Column(heading, justify="right") for heading in TABLE), box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1)
     )
-    for summary in report.summaries:
-        table.add_row(summary["tta"], *(form.format(**summary) for form in TABLE.values()))
+    for row in report.rows():
+        table.add_row(*row)
     out.width = 400  # in a narrow terminal, Rich would cut the figures short
     out.print(table)
     for sentence in (*report.findings(), *report.caveats()):
         out.print(sentence)
 
 
-def write_outputs(report: Report, outputs: Mapping[str, Path]) -> None:
+def write_outputs(report: Report, outputs: Mapping[str, Path], **writers: Callable[[Path], None]) -> None:
     """All files take their places together, or none does. Partial results replace no file, and end the command."""
     with contextlib.ExitStack() as stack:
         for name, wanted in outputs.items():
@@ -81,6 +81,6 @@ def write_outputs(report: Report, outputs: Mapping[str, Path]) -> None:
 
                 write_page(report, draft)
             else:
-                getattr(report, f"write_{name}")(draft)
+                (writers.get(name) or getattr(report, f"write_{name}"))(draft)
     if report.scored.partial:
         raise typer.Exit(INTERRUPTED)

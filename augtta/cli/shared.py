@@ -42,13 +42,19 @@ class ModelOptions:
         str | None,
         Option(metavar="FILE_OR_FOLDER", help="The model's classes in order: its training folder, or a list of names."),
     ] = None
-    size: Annotated[str | None, Option(metavar="N", help="The model's input: a side, or HEIGHTxWIDTH.")] = None
-    resize: Annotated[
-        str | None, Option(metavar="N", help="The short side before the centre crop, or an exact HEIGHTxWIDTH.")
+    size: Annotated[
+        list[str] | None,
+        Option(
+            metavar="N",
+            help="The model's input: a side, or HEIGHTxWIDTH. This and the next four may repeat, once for each member.",
+        ),
     ] = None
-    mean: Annotated[str | None, Option(metavar="R,G,B", help="For pixels in [0, 1].")] = None
-    std: Annotated[str | None, Option(metavar="R,G,B", help="For pixels in [0, 1].")] = None
-    interpolation: Annotated[str | None, Option(help="bilinear, bicubic or nearest.")] = None
+    resize: Annotated[
+        list[str] | None, Option(metavar="N", help="The short side before the centre crop, or an exact HEIGHTxWIDTH.")
+    ] = None
+    mean: Annotated[list[str] | None, Option(metavar="R,G,B", help="For pixels in [0, 1].")] = None
+    std: Annotated[list[str] | None, Option(metavar="R,G,B", help="For pixels in [0, 1].")] = None
+    interpolation: Annotated[list[str] | None, Option(help="bilinear, bicubic or nearest.")] = None
     noise_samples: Annotated[
         int | None,
         Option(min=1, metavar="N", help="Run each view N times with the model's dropout and other noise on."),
@@ -62,29 +68,46 @@ class ModelOptions:
     batch_size: Annotated[int | None, Option(min=1, help="The most views in one pass through the model.")] = None
     skip_bad: Annotated[bool, Option("--skip-bad", help="Leave out files that cannot be read, and list them.")] = False
 
-    def request(self, **more: Any) -> "Request":
-        """Checked, with ``more`` arguments for `TTA`."""
-        models, checkpoints = self.model or [DEFAULT_MODEL], self.checkpoint or []
-        if checkpoints and not self.model:
+    def request(self, settings: list[str], **more: Any) -> "Request":
+        """Checked, with what the policies among ``settings`` say of the input, and ``more`` arguments for `TTA`."""
+        from augtta.evaluation.subject import Request, Spec, policies_input
+        from augtta.preprocessing import INTERPOLATIONS
+        from augtta.tta.passes import PRECISIONS
+
+        if self.checkpoint and not self.model:
             problem = "a checkpoint holds only weights; name their architecture with --model."
             raise typer.BadParameter(problem, param_hint="--checkpoint")
-        if checkpoints and len(models) not in (1, len(checkpoints)):
+        one_of("--precision", self.precision, PRECISIONS)
+        for word in self.interpolation or ():
+            one_of("--interpolation", word, INTERPOLATIONS)
+        count = len(self.checkpoint or self.model or [DEFAULT_MODEL])
+        if count > 1 and any("," in text for text in (*(self.size or ()), *(self.resize or ()))):
             raise typer.BadParameter(
-                "give one --model for all checkpoints, or one for each.", param_hint="--checkpoint"
+                "repeat the option for each member, or write HEIGHTxWIDTH.", param_hint="--size, --resize"
             )
-        members = [(models[index % len(models)], own) for index, own in enumerate(checkpoints or [None] * len(models))]
-        sizes = {"size": extent("--size", self.size), "resize": extent("--resize", self.resize)}
-        tones = {"mean": floats("--mean", self.mean), "std": floats("--std", self.std)}
-        one_of("--precision", self.precision, ("float16", "bfloat16", "float32"))
 
-        from augtta.evaluation.subject import Request
-        from augtta.preprocessing import INTERPOLATIONS
+        def each(name: str) -> list[Any]:
+            if len(given := getattr(self, name) or [None]) not in (1, count):
+                raise typer.BadParameter(
+                    f"give it once, or one for each of the {count} members.", param_hint=f"--{name}"
+                )
+            read = {"size": extent, "resize": extent, "mean": floats, "std": floats}.get(name, lambda _, text: text)
+            return [read(f"--{name}", text) for text in given] * (count // len(given))
 
-        one_of("--interpolation", self.interpolation, INTERPOLATIONS)
-        plain = {
-            name: getattr(self, name) for name in ("interpolation", "noise_samples", "seed", "compile", "batch_size")
-        }
-        return Request(members, self.classes, sizes | tones | plain | more, self.device, self.precision, self.skip_bad)
+        inputs, saved = (
+            {name: each(name) for name in ("size", "resize", "interpolation", "mean", "std")},
+            policies_input(settings),
+        )
+        members = [
+            Spec(
+                model or DEFAULT_MODEL,
+                checkpoint,
+                saved | {name: own[index] for name, own in inputs.items() if own[index]},
+            )
+            for index, (model, checkpoint) in enumerate(zip(each("model"), each("checkpoint"), strict=True))
+        ]
+        options = {name: getattr(self, name) for name in ("noise_samples", "seed", "compile", "batch_size")}
+        return Request(members, self.classes, options | more, self.device, self.precision, self.skip_bad)
 
 
 @dataclass(frozen=True)
@@ -162,9 +185,10 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
 def check_outputs(paths: Mapping[str, Path | None], inputs: list[Any]) -> dict[str, Path]:
     """The outputs that were asked for, if none of them would overwrite another, an input or an image."""
     from augtta.data.folders import is_image
+    from augtta.evaluation.subject import split_name
 
     outputs = {name: path for name, path in paths.items() if path}
-    taken = {Path(str(path)[:255]).resolve() for path in inputs if path}
+    taken = {Path(os.path.realpath(own)) for path in inputs if path for own in (path, split_name(str(path))[0])}
     if len({path.resolve() for path in outputs.values()} - taken) < len(outputs):
         hint = ", ".join(f"--{name}" for name in outputs)
         raise typer.BadParameter("each output needs a file of its own, which is not an input.", param_hint=hint)

@@ -1,5 +1,6 @@
 """``augtta tune``."""
 
+import dataclasses
 import math
 from pathlib import Path
 from typing import Annotated
@@ -36,7 +37,7 @@ def tune(
     if out.suffix.lower() not in (".yaml", ".yml"):
         raise typer.BadParameter("a policy's name ends in .yaml.", param_hint="--out")
     one_of("--metric", metric, ("top-1", "log-loss"))
-    request, names = model.request(), view_sets(candidates, "--candidates") if candidates else []
+    request = model.request(names := view_sets(candidates, "--candidates") if candidates else [])
     inputs = [labelling.labels, model.classes, *(model.checkpoint or ()), *names]
     outputs = check_outputs({"out": out, "json": json, "report": report}, inputs)
 
@@ -51,10 +52,15 @@ def tune(
         evaluation = Evaluation(source, Subject(request), labelling.only_present)
         printing.print_setup(evaluation, data)
         with printing.progress("Tuning", len(source)) as advance:
-            tuned = tuning.tune(evaluation, budget, names, adaptive, metric, advance)
-        printing.print_results(tuned.report)
-        if outputs.pop("out", None):
-            models = "; ".join(evaluation.subject.names)
-            tuned.policy.save(out, f"For {models}, at a budget of {budget:g} passes.\n{tuned.verdict}")
-        printing.write_outputs(tuned.report, outputs)
-        printing.console().print(f"{tuned.verdict}\nWrote {out}; use it with --tta {out}.")
+            policy, held_out = tuning.tune(evaluation, budget, names, adaptive, metric, advance)
+        printing.print_results(held_out)
+        given = [member.input for member in request.members]
+        if all(own == given[0] for own in given):
+            policy = dataclasses.replace(policy, input=given[0])
+        else:
+            printing.console().print(
+                "The members' sizes or normalisations differ; give those options again with the policy."
+            )
+        comment = f"For {'; '.join(evaluation.subject.names)}, at a budget of {budget:g} passes.\n{held_out.verdict}"
+        printing.write_outputs(held_out, outputs, out=lambda path: policy.save(path, comment))
+        printing.console().print(f"Wrote {out}; use it with --tta {out}.")

@@ -11,7 +11,7 @@ from torch.utils.data import default_collate, get_worker_info
 from torchvision import tv_tensors
 
 from augtta.batch import ImageBatch
-from augtta.data.transfer import rebuild
+from augtta.outputs import rebuild
 from augtta.pipeline.roles import is_target
 
 _PER_OBJECT = ("boxes", "box_labels", "keypoints", "instance_masks")
@@ -29,7 +29,7 @@ def collate(samples: Sequence[Any]) -> Any:
         return {key: _collate([sample[key] for sample in samples], key) for key in first}
     if isinstance(first, list | tuple):
         columns = enumerate(zip(*samples, strict=True))
-        return rebuild(first, [_collate(column, None if index else "image") for index, column in columns])
+        return rebuild(type(first), [_collate(column, None if index else "image") for index, column in columns])
     return _collate(samples, "image")
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,9 @@ class Paths:
     def __len__(self) -> int:
         return len(self._ends)
 
-    def __getitem__(self, index: int) -> str:
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[own] for own in range(len(self))[index]]
         index = range(len(self))[index]
         return self._prefix + os.fsdecode(
             bytes(self._block[self._ends[index - 1] + 1 if index else 0 : self._ends[index]])
@@ -94,7 +97,8 @@ def read_class_folders(root: Path) -> tuple[Paths, np.ndarray, list[str]]:
         where = "beside its class folders, such as" if len(found) else "but no class folders, such as"
         raise ValueError(
             f"{root} has images {where} {loose[0]}. "
-            "Put each in a folder named after its class, or give a label file (--labels, labels=)."
+            "Put each in a folder named after its class, or give a label file (--labels, labels=). "
+            "For unlabelled images, pass labels=False or use augtta predict."
         )
     if not len(found):
         raise ValueError(f"{root} holds no images.")

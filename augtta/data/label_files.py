@@ -160,8 +160,10 @@ def _locate(path: Path, text: str, find: _Finder, example: str) -> tuple[str, in
     return max(scores, key=scores.__getitem__)
 
 
-def read_labels(path: Path, root: Path, files: Sequence[str], column: str | None = None) -> dict[int, str]:
-    """The label of each listed image, by its index in ``files``, which are relative to ``root``."""
+def _open_table(
+    path: Path, root: Path, files: Sequence[str]
+) -> tuple[str, list[str], int, list[Row], Iterator[Row], _Finder]:
+    """The delimiter, the header, the column of images, the first rows, the others, and what finds the images."""
     text, find = read_text(path), _Finder(root.absolute().name, files)
     delimiter, images = _locate(path, text, find, files[0])
     rows = ((line, cells + [""] * (images + 1 - len(cells))) for line, cells in _rows(text, delimiter, path))
@@ -169,12 +171,41 @@ def read_labels(path: Path, root: Path, files: Sequence[str], column: str | None
     start = next(index for index, (_, cells) in enumerate(table) if find(cells[images]) is not None)
     while start and _is_data(table[start - 1][1], table[start:], images):
         start -= 1  # not a title, but a row whose image is missing
-    header = table[start - 1][1] if start else []
-    labels = _label_column(path, header, table[start:], images, column)
+    return delimiter, table[start - 1][1] if start else [], images, table[start:], rows, find
+
+
+def _image_of(name: str, find: _Finder, path: Path, line: int) -> int:
+    if (image := find(name)) is None:
+        raise ValueError(f"{path}:{line}: {name!r} is not among the folder's images.")
+    if image < 0:
+        raise ValueError(f"{path}:{line}: {name!r} fits several images; give the path within the folder.")
+    return image
+
+
+def read_table(path: Path, root: Path, files: Sequence[str]) -> tuple[str, list[str], int, list[tuple[int, list[str]]]]:
+    """The delimiter, the header, the column of images, and each row with its image's index in ``files``."""
+    delimiter, header, images, first, rows, find = _open_table(path, root, files)
+    while header and not header[-1]:
+        header.pop()
+    if len(header) < max(images + 1, 2):
+        raise ValueError(f"{path} needs a header row, such as id,label.")
+    table = []
+    for line, cells in itertools.chain(first, rows):
+        if any(cells[len(header) :]):
+            raise _overfull(path, line)
+        if cells[: len(header)] != header:
+            table.append((_image_of(cells[images], find, path, line), (cells + [""] * len(header))[: len(header)]))
+    return delimiter, header, images, table
+
+
+def read_labels(path: Path, root: Path, files: Sequence[str], column: str | None = None) -> dict[int, str]:
+    """The label of each listed image, by its index in ``files``, which are relative to ``root``."""
+    _, header, images, first, rows, find = _open_table(path, root, files)
+    labels = _label_column(path, header, first, images, column)
 
     found: dict[int, str] = {}
     width = max(len(header), images + 1, labels + 1)
-    for line, cells in itertools.chain(table[start:], rows):
+    for line, cells in itertools.chain(first, rows):
         if any(cells[width:]):
             raise _overfull(path, line)
         if cells == header:
@@ -182,14 +213,7 @@ def read_labels(path: Path, root: Path, files: Sequence[str], column: str | None
         name, label = cells[images], cells[labels] if labels < len(cells) else ""
         if label and header[labels : labels + 1] == ["PredictionString"]:  # Kaggle's ImageNet: a class, then boxes
             label = label.split()[0]
-        image, label = find(name), _label(label)
-        if image is None or image < 0:
-            problem = (
-                "is not among the folder's images"
-                if image is None
-                else "fits several images; give the path within the folder"
-            )
-            raise ValueError(f"{path}:{line}: {name!r} {problem}.")
+        image, label = _image_of(name, find, path, line), _label(label)
         if not label:
             raise ValueError(f"{path}:{line}: {name} has no label.")
         if found.setdefault(image, label) != label:

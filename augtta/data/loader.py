@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from augtta.batch import ImageBatch
+from augtta.checks import require
 from augtta.data.ahead import ahead
 from augtta.data.cache import Cache
 from augtta.data.decoding import ImageError
@@ -58,6 +59,7 @@ class ImageLoader:
             or a quarter of the GPU's free memory.
         labels: a label file for a folder, or one label for each listed file or image. False yields images alone.
         classes: the class names in index order, a ``class_to_idx`` mapping, or the training folder.
+        paths: whether each batch ends with the list of its files, or for images in memory their indices as text.
         on_error: ``raise`` stops at a broken file, and ``skip`` leaves it out and lists it in `skipped`.
         even: whether all ranks take as many steps, for which a rank may repeat one image. The default is
             ``shuffle``; otherwise each image comes exactly once.
@@ -82,6 +84,7 @@ class ImageLoader:
         labels: Any = None,
         label_column: str | None = None,
         classes: Classes | None = None,
+        paths: bool = False,
         on_error: Literal["raise", "skip"] = "raise",
         drop_last: bool = False,
         even: bool | None = None,
@@ -97,7 +100,7 @@ class ImageLoader:
                 f"pipeline must be an augtta.Pipeline or a list of them, got {pipeline!r}. "
                 "See Pipeline.convert and Pipeline.load."
             )
-        for name, value, valid, expected in [
+        require(
             ("batch_size", batch_size, operator.index(batch_size) > 0, "1 or more"),
             ("cache", cache, cache in (None, "ram", "gpu"), '"ram", "gpu" or None'),
             (
@@ -111,15 +114,13 @@ class ImageLoader:
             ("threads", threads, threads is None or threads > 0, "1 or more"),
             ("prefetch", prefetch, prefetch >= 0, "0 or more"),
             ("gpu_share", gpu_share, 0 <= gpu_share <= 1, "from 0 to 1"),
-        ]:
-            if not valid:
-                raise ValueError(f"{name} must be {expected}, got {value!r}.")
+        )
         self.dataset = open_source(data, labels, classes, label_column)
         if classes is None and isinstance(labels, str | os.PathLike):
             check_spelling(self.dataset.classes, labels)
         if isinstance(self.dataset.images, Tensor) and channels == 1 != self.dataset.images.shape[1]:
             raise ValueError("channels=1 is for files; images in memory keep their channels.")
-        self.pipeline, self.batch_size, self.drop_last = pipeline, batch_size, drop_last
+        self.pipeline, self.batch_size, self.drop_last, self._paths = pipeline, batch_size, drop_last, paths
         self.skipped: dict[str, str] = {}
         """The files that this rank has left out, each with the reason."""
         seed = as_seed(seed) if shuffle or seed is not None else 0
@@ -213,14 +214,15 @@ class ImageLoader:
                 results.append(view(items))
             first = results[0] if results else items
             images = [result["image"] for result in results] if isinstance(self.pipeline, Sequence) else first["image"]
-            if labels is None:
-                yield images
-            else:  # labels that MixUp or CutMix changed differ from view to view
+            rest = []
+            if labels is not None:  # labels that MixUp or CutMix changed differ from view to view
                 mixed = len(results) > 1 and any(result["label"] is not items["label"] for result in results)
-                yield (
-                    images,
-                    send([result["label"] for result in results] if mixed else first["label"], batch.images.device),
+                rest.append(
+                    send([result["label"] for result in results] if mixed else first["label"], batch.images.device)
                 )
+            if self._paths:
+                rest.append([self.dataset.name(index) for index in batch.indices])
+            yield (images, *rest) if rest else images
 
     def raw_batches(self) -> Generator[RawBatch]:
         """One epoch of decoded images, before any pipeline. They may be the cache's own, so do not write to them."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from augtta.batch import ImageBatch, pinned
+from augtta.outputs import rebuild
 
 T = TypeVar("T")
 
@@ -19,13 +20,8 @@ def map_tensors(function: Callable[[Tensor | ImageBatch], Any], value: Any) -> A
     if isinstance(value, Mapping):
         return {key: map_tensors(function, item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return rebuild(value, [map_tensors(function, item) for item in value])
+        return rebuild(type(value), [map_tensors(function, item) for item in value])
     return value
-
-
-def rebuild(like: list[Any] | tuple[Any, ...], items: list[Any]) -> Any:
-    """A list, tuple or named tuple of the same kind as ``like``."""
-    return type(like)(*items) if hasattr(like, "_fields") else type(like)(items)
 
 
 def send(value: Any, device: torch.device) -> Any:

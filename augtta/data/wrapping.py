@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -10,15 +11,16 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 
 from augtta.batch import ImageBatch
 from augtta.data.ahead import ahead
 from augtta.data.sharding import knows_ranks, share
-from augtta.data.transfer import adopt, map_tensors, rebuild, send
+from augtta.data.transfer import adopt, map_tensors, send
 from augtta.data.workers import Decoded, Workers
+from augtta.outputs import rebuild
 from augtta.pipeline.core import Pipeline
-from augtta.pipeline.roles import Keys, assign_roles, evident_role
+from augtta.pipeline.roles import Keys, assign_roles, evident_role, with_defaults
 from augtta.ranks import Device, resolve_device, world
 
 _ENCODED = bytes | bytearray | memoryview
@@ -134,7 +136,14 @@ class Wrapped:
             self.set_epoch(epoch + (step > 0 and not self._resuming))
         self._resuming, self._left_early, device = False, True, resolve_device(self._device)
         batches = iter(loader)
-        first = list(itertools.islice(batches, 1))
+        try:
+            first = list(itertools.islice(batches, 1))
+        except (TypeError, RuntimeError) as error:
+            if getattr(loader, "collate_fn", None) is default_collate and re.search(
+                "collate|equal size|resizable", str(error)
+            ):
+                error.add_note("For PIL images or mixed sizes, give the DataLoader collate_fn=augtta.collate.")
+            raise
         # Other iterables may fill one buffer again and again, and one that saves its position must not run ahead.
         fresh = isinstance(loader, DataLoader) and loader.num_workers > 0
         fresh = fresh or any(_encoded(item) for batch in first for item in self._name_items(batch)[0].values())
@@ -169,14 +178,14 @@ class Wrapped:
             out = send(self.pipeline(items | arrived, keys), device)
             if isinstance(batch, Mapping):
                 return out
-            return out[0] if _is_bare(batch) else rebuild(batch, list(out.values()))
+            return out[0] if _is_bare(batch) else rebuild(type(batch), list(out.values()))
 
         return finish
 
     def _name_items(self, batch: Any) -> tuple[dict[Any, Any], Keys | None]:
         items = dict(batch) if isinstance(batch, Mapping) else dict(enumerate([batch] if _is_bare(batch) else batch))
         if isinstance(self._keys, Mapping) or (self._keys is None and isinstance(batch, Mapping)):
-            return items, self._keys
+            return items, with_defaults(items, self._keys, self.pipeline.roles)
         if self._keys is not None and len(self._keys) > len(items):
             raise ValueError(f"keys= has {len(self._keys)} roles, but a batch has only {len(items)} items.")
         keys: dict[Any, str | None] = dict(zip(items, self._keys or ["image"], strict=False))

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 
 from augtta.evaluation.subject import Subject
 from augtta.tta.policy import Policy
-from augtta.tta.views import Views, as_product, views_of
-
-_MIRRORED = ("none", "horizontal")
+from augtta.tta.views import MIRRORED, Views, as_product, views_of
 
 
 def larger_sizes(subject: Subject) -> list[int]:
@@ -29,10 +27,10 @@ def candidates(subject: Subject, names: Sequence[str], sizes: Sequence[int]) -> 
     tight = max(own.size[0] / (own.resize or own.size)[0] for own in subject.preprocessings if own.size)
     parts: list[str | Views] = [part for name in names for part in Policy.of(name).views] or [
         *("hflip", "vflip", "10crop"),
-        Views(turns=1),
-        Views(scales=tight, flips=_MIRRORED),
-        Views(scales=round(tight * 320 / 224, 3), crops="five", flips=_MIRRORED),
-        *(Views(sizes=size, flips=_MIRRORED) for size in sizes),
+        *[Views(turns=1)] * (p.size[0] == p.size[1]),
+        Views(scales=tight, flips=MIRRORED),
+        Views(scales=round(tight * 320 / 224, 3), crops="five", flips=MIRRORED),
+        *(Views(sizes=size, flips=MIRRORED) for size in sizes),
     ]
     singles = [
         single

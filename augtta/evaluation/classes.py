@@ -98,7 +98,7 @@ def match_classes(names: Sequence[str], used: Sequence[int], head: Head, numbere
         if head.aliases or head.count != 1000
         else Head(1000, [aliases[-1:] for aliases in imagenet_head().aliases])
     )
-    found, unmatched = _by_name(wanted, known)
+    found, unmatched = by_name(wanted, known)
     if not unmatched:
         return found, "by WordNet id" if all(re.match(r"n\d{8}", name) for name in wanted.values()) else "by name"
     if numeric and (numbered or head.aliases) and not (head.exact and all(name.isdecimal() for name in head.names)):
@@ -136,7 +136,7 @@ def match_classes(names: Sequence[str], used: Sequence[int], head: Head, numbere
     )
 
 
-def _by_name(wanted: dict[int, str], head: Head) -> tuple[dict[int, int], dict[str, list[int]]]:
+def by_name(wanted: dict[int, str], head: Head) -> tuple[dict[int, int], dict[str, list[int]]]:
     """Outputs by the data's index, and for each name that has none, the outputs that fit it equally."""
     tables: list[dict[str, list[int]]] = [collections.defaultdict(list) for _ in range(3)]
     for output, aliases in enumerate(head.aliases):

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import json
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -14,13 +15,13 @@ import torchvision
 from huggingface_hub import hf_hub_download
 from torch import nn
 
-from augtta.checkpoints import Weights, check_shapes, match_names, read_weights
+from augtta.checkpoints import Weights, check_shapes, match_names, read_description, read_weights
 from augtta.documents import suggest
 from augtta.evaluation.classes import Head, imagenet_head
 from augtta.preprocessing import Preprocessing
 
 Factory = Callable[..., nn.Module]
-"""Takes ``pretrained``, and ``num_classes`` and ``in_chans`` where they differ from the architecture's."""
+"""Takes ``pretrained``, and ``num_classes``, ``in_chans`` and ``img_size`` where those are not the usual."""
 
 
 def load_model(name: str, checkpoint: str | os.PathLike[str] | None = None) -> nn.Module:
@@ -29,7 +30,8 @@ def load_model(name: str, checkpoint: str | os.PathLike[str] | None = None) -> n
     Args:
         name: a timm name, ``torchvision:NAME`` or ``torchvision:NAME.WEIGHTS``, a Hugging Face hub id, or
             ``module:function`` for a function of your own that returns the model.
-        checkpoint: weights in place of the published ones. The head's size is read from them.
+        checkpoint: weights in place of the published ones. The head's size is read from them, and from a
+            `CheckpointKeeper`'s also the classes and the test transform.
     """
     factory = _factory(name)
     if checkpoint is None:
@@ -46,7 +48,9 @@ def load_model(name: str, checkpoint: str | os.PathLike[str] | None = None) -> n
             name in torchvision.models.list_models()
         )
         raise ValueError(f"{checkpoint} does not fit {name}: {error}.{other}") from None
-    vars(model).update(head_classes=None, weights_entry=entry)
+    preprocessing, classes = read_description(checkpoint)
+    vars(model).update(head_classes=classes and Head.named(classes, exact=True), weights_entry=entry)
+    vars(model).update({"preprocessing": preprocessing} if preprocessing else {})
     return model.eval()
 
 
@@ -80,7 +84,16 @@ def _infer_shape(weights: Weights, model: nn.Module) -> dict[str, int]:
     channels = [
         saved[1] for saved, own in changed[:1] if len(own) == 4 == len(saved) and own[1] == 3 and saved[0] == own[0]
     ]
-    return {name: found[-1] for name, found in (("num_classes", classes), ("in_chans", channels)) if found}
+    sides: list[Any] = []
+    grid, own = getattr(getattr(model, "patch_embed", None), "grid_size", None), getattr(model, "pos_embed", None)
+    if grid and isinstance(own, nn.Parameter) and own.ndim == 3 and weights["pos_embed"].shape != own.shape:
+        patches = weights["pos_embed"].numel() // own.shape[2] - own.shape[1] + math.prod(grid)
+        sides = [math.isqrt(max(patches, 1)) * model.patch_embed.patch_size[0]]  # type: ignore[union-attr,index]
+    return {
+        name: found[-1]
+        for name, found in (("num_classes", classes), ("in_chans", channels), ("img_size", sides))
+        if found
+    }
 
 
 def _factory(name: str) -> Factory:
@@ -150,7 +163,10 @@ def _own(module: str, function: str) -> Factory:
         if folder not in sys.path:
             sys.path.insert(0, folder)
         build = getattr(importlib.import_module(file.stem if file else module), function)
-        return build(**{name: value for name, value in shape.items() if name in inspect.signature(build).parameters})
+        known = inspect.signature(build).parameters
+        if not pretrained and "num_classes" in known and known["num_classes"].default is inspect.Parameter.empty:
+            shape.setdefault("num_classes", 1000)  # for a first look, which finds the checkpoint's
+        return build(**{name: value for name, value in shape.items() if name in known})
 
     return make
 

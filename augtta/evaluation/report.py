@@ -35,6 +35,8 @@ class Report:
     class_names: Sequence[str]
     member_names: Sequence[str]
     about: dict[str, Any]
+    verdict: str | None = None
+    """Stands in place of each setting's own, where one test was planned."""
 
     @property
     def images(self) -> int:
@@ -46,17 +48,23 @@ class Report:
         """Each setting's figures."""
         return [metrics.summary(scores, self.scored.results) for scores in self.scored.results]
 
+    def rows(self) -> Iterator[list[str]]:
+        """The cells of the table of settings."""
+        for own in self.summaries:
+            unsaid = own["adaptive"] and "+adaptive" not in own["tta"]
+            yield [own["tta"] + "+adaptive" * unsaid, *(form.format(**own) for form in TABLE.values())]
+
     def findings(self) -> Iterator[str]:
         """What the table does not say, in sentences."""
-        for own in self.summaries[1:]:
-            yield metrics.verdict(own, self.summaries[0], len(self.summaries) - 1)
+        first, *others = self.summaries
+        yield from [self.verdict] if self.verdict else (metrics.verdict(own, first, len(others)) for own in others)
         for own in self.summaries:
             if "same_class_as_all_views" in own:
                 yield f"{own['tta']}: the same class as all views for {own['same_class_as_all_views']:.2f}% of images."
             if own["redone_in_float32"]:
                 count, precision = own["redone_in_float32"], self.about["precision"]
                 yield f"{own['tta']}: {count} images overflowed {precision} and were redone in float32."
-        if "members" in (first := self.summaries[0]):
+        if "members" in first:
             yield f"Under {first['tta']}, two members disagree on {first['disagreement']:.1f}% of images."
             for name, own in zip(self.member_names, first["members"], strict=True):
                 yield f"{name}: top-1 {own['top1']:.1f}, differs from another member on {own['disagreement']:.1f}%."
@@ -81,7 +89,7 @@ class Report:
 
     def predictions(self) -> Iterator[list[Any]]:
         """The header and the rows of `write_predictions`."""
-        names, columns = [_as_text(name) for name in self.class_names], self.scored.results[0].columns
+        names, columns = [as_text(name) for name in self.class_names], self.scored.results[0].columns
         labels, uncertainty = ["label"] * ("label" in columns), ["entropy", "mutual_information", "views_used"]
         places = ["", *(f"_{place}" for place in range(2, columns["top"].shape[1] + 1))]
         guesses = [f"{word}{place}{end}" for place in places for word, end in _GUESS]
@@ -103,7 +111,7 @@ class Report:
     def _rows(self, *columns: str) -> Iterator[tuple[list[str], list[Any]]]:
         for scores in self.scored.results:
             for index, *values in zip(*(scores.columns[name] for name in ("index", *columns)), strict=True):
-                yield [_as_text(self.source.name(index)), _as_text(scores.tta)], values
+                yield [as_text(self.source.name(index)), as_text(scores.tta)], values
 
     def _write_csv(self, path: Path, rows: Iterable[list[Any]]) -> None:
         if self.scored.partial:
@@ -115,6 +123,6 @@ class Report:
 _GUESS = (("prediction", ""), ("prediction", "_name"), ("confidence", ""))
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """Keep a spreadsheet from running a name as a formula."""
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

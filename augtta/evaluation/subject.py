@@ -12,7 +12,7 @@ from augtta.data.loader import ImageLoader
 from augtta.data.sources import Source
 from augtta.evaluation.classes import Head, read_classes
 from augtta.evaluation.models import head_of, load_model
-from augtta.preprocessing import input_channels
+from augtta.preprocessing import input_channels, set_preprocessing
 from augtta.ranks import Device, resolve_device
 from augtta.regularize.ensemble import Ensemble
 from augtta.tta.policy import MERGES, Policy
@@ -21,11 +21,20 @@ from augtta.tta.wrapper import TTA
 
 
 @dataclass(frozen=True)
+class Spec:
+    """A model by name."""
+
+    model: str
+    checkpoint: str | None = None
+    input: dict[str, Any] = field(default_factory=dict)
+    """Arguments of `set_preprocessing`."""
+
+
+@dataclass(frozen=True)
 class Request:
     """What to run; see ``augtta eval --help``."""
 
-    members: Sequence[tuple[str, str | None]]
-    """Models by name, each with its checkpoint if it has one."""
+    members: Sequence[Spec]
     classes: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     """Arguments of `TTA`."""
@@ -40,16 +49,24 @@ def split_name(name: str) -> tuple[str, list[str]]:
     return views, name[len(views) :].lower().split("+")[1:]
 
 
+def policies_input(names: Sequence[str]) -> dict[str, Any]:
+    """What the policy files among the entries of ``--tta`` say of the model's input."""
+    found = [own for name in names if (own := Policy.of(split_name(name)[0]).input)]
+    if any(own != found[0] for own in found):
+        raise ValueError("The policies are for different inputs, so they cannot share one run.")
+    return dict(found[0]) if found else {}
+
+
 class Subject:
     """A classifier, or an ensemble of them, on its device."""
 
     def __init__(self, request: Request) -> None:
         self.request, self.device = request, resolve_device(request.device)
         self.precision = request.precision or ("float16" if self.device.type == "cuda" else "float32")
-        models = [self._load(*member) for member in request.members]
+        models = [self._load(member) for member in request.members]
         self.names = [
-            name + f" with {checkpoint}" * bool(checkpoint) + f" (its entry {entry})" * bool(entry)
-            for (name, checkpoint), model in zip(request.members, models, strict=True)
+            own.model + f" with {own.checkpoint}" * bool(own.checkpoint) + f" (its entry {entry})" * bool(entry)
+            for own, model in zip(request.members, models, strict=True)
             for entry in [vars(model).get("weights_entry")]
         ]
         model = models[0] if len(models) == 1 else Ensemble(models)
@@ -62,9 +79,9 @@ class Subject:
         outputs = self.try_out(self.tta.setting)
         self.head = read_classes(request.classes, outputs) if request.classes else self._head(models, outputs)
 
-    def _load(self, name: str, checkpoint: str | None) -> nn.Module:
-        model = load_model(name, checkpoint).to(self.device)
-        if "head_classes" in vars(model) and ":" not in name.removeprefix("torchvision:"):
+    def _load(self, spec: Spec) -> nn.Module:
+        model = set_preprocessing(load_model(spec.model, spec.checkpoint), **spec.input).to(self.device)
+        if "head_classes" in vars(model) and ":" not in spec.model.removeprefix("torchvision:"):
             model.to(memory_format=torch.channels_last)
         return model
 
@@ -83,12 +100,17 @@ class Subject:
             return self.tta.start([setting]).one(image)[0]["probs"].shape[1]
         except (RuntimeError, AssertionError, TypeError) as error:
             cause = str(error).partition("\n")[0]
-            raise ValueError(f"The model fails on an image of {self.channels} channels and {p}: {cause}") from error
+            notes = " ".join(getattr(error, "__notes__", ()))
+            raise ValueError(
+                f"The model fails on an image of {self.channels} channels and {p}: {cause} {notes}"
+            ) from error
 
     def setting(self, name: str, merge: str | None = None, adaptive: bool | None = None) -> Setting:
         """From an entry of ``--tta``, whose own words come before ``merge`` and ``adaptive``."""
         views, words = split_name(name)
-        merge = next((word for word in words if word in MERGES), merge)
+        if len(merges := {word for word in words if word in MERGES}) > 1:
+            raise ValueError(f"{name} names more than one merge.")
+        merge = next(iter(merges), merge)
         return self.tta.setting_for(Policy.of(views).changed(merge, "adaptive" in words or adaptive))
 
     def loader(self, source: Source, shard: bool = True) -> ImageLoader:
@@ -108,8 +130,8 @@ class Subject:
     def about(self) -> dict[str, Any]:
         """The settings in force, for a report. ``model`` and the next two keys are the first member's."""
         members = [
-            {"model": name, "checkpoint": checkpoint, "preprocessing": vars(p)}
-            for (name, checkpoint), p in zip(self.request.members, self.preprocessings, strict=True)
+            {"model": own.model, "checkpoint": own.checkpoint, "preprocessing": vars(p)}
+            for own, p in zip(self.request.members, self.preprocessings, strict=True)
         ]
         return {
             **members[0],

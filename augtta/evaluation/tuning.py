@@ -22,16 +22,6 @@ from augtta.tta.views import Views
 FEWEST_IMAGES, MOST_FITTED = 40, 5000
 _REACH = 3
 """With early exit, all chosen views together may cost this many budgets."""
-_DISAGREEMENT, _CONFIDENCE = 0.005, 0.95
-
-
-@dataclass(frozen=True)
-class Tuned:
-    """The policy to keep, why, and the report on the images that were held out."""
-
-    policy: Policy
-    verdict: str
-    report: Report
 
 
 @dataclass(frozen=True)
@@ -56,8 +46,10 @@ class _Table:
             return policy, float(spent[-1])
         certainties, classes = stopping.trace(logits, tta.setting_for(policy).weights, tta.task.merge(policy))
         threshold = stopping.DEFAULT_THRESHOLD
-        if len(logits) >= stopping.images_needed(_DISAGREEMENT, _CONFIDENCE):
-            threshold = stopping.safe_threshold(stopping.critical(certainties, classes), _DISAGREEMENT, _CONFIDENCE)
+        if len(logits) >= stopping.images_needed(stopping.DISAGREEMENT, stopping.CONFIDENCE):
+            threshold = stopping.safe_threshold(
+                stopping.critical(certainties, classes), stopping.DISAGREEMENT, stopping.CONFIDENCE
+            )
         return replace(policy, threshold=threshold), float(
             spent[(certainties > threshold).byte().argmax(1).cpu()].mean()
         )
@@ -65,8 +57,11 @@ class _Table:
 
 def tune(
     evaluation: Evaluation, budget: float, names: Sequence[str], adaptive: bool, metric: str, advance: Advance
-) -> Tuned:
-    """``budget`` is in passes an image. ``metric``, top-1 or log-loss, is what must improve beyond chance."""
+) -> tuple[Policy, Report]:
+    """The policy to keep, and the report on the images that were held out.
+
+    ``budget`` is in passes an image. ``metric``, top-1 or log-loss, is what must improve beyond chance.
+    """
     subject, count = evaluation.subject, len(evaluation.source)
     if count < FEWEST_IMAGES:
         raise ValueError(
@@ -95,11 +90,14 @@ def tune(
     report = evaluation.run(settings, False, advance, np.sort(shuffled[fitted:]))
     if report.scored.partial:
         raise KeyboardInterrupt
-    chance = _chance(report.scored.results[2], report.scored.results[1], metric)
+    scores = {own.tta: own for own in report.scored.results}
+    chance = _chance(scores["tuned"], scores["center, tempered"], metric)
     evidence = f"{metric} on {report.images} held-out images, one-sided p = {chance:.2g}"
     if chance < metrics.LEVEL:
-        return Tuned(found[0], f"The tuned policy beats one view ({evidence}).", report)
-    return Tuned(single, f"Nothing beats one view beyond chance ({evidence}), so the policy keeps one view.", report)
+        policy, verdict = found[0], f"The tuned policy beats one view ({evidence})."
+    else:
+        policy, verdict = single, f"Nothing beats one view beyond chance ({evidence}), so the policy keeps one view."
+    return policy, replace(report, verdict=verdict)
 
 
 def _compute(evaluation: Evaluation, views: Sequence[Views], indices: np.ndarray, advance: Advance) -> _Table:
@@ -159,6 +157,6 @@ def _chance(tuned: Scores, single: Scores, metric: str) -> float:
     """The one-sided p-value of a paired test that ``tuned`` is no better."""
     if metric == "top-1":
         fixed, broken = (int(flags.sum()) for flags in metrics.changes(tuned, single))
-        return float(stats.binom.sf(fixed - 1, fixed + broken, 0.5))
+        return float(stats.binomtest(fixed, fixed + broken, alternative="greater").pvalue) if fixed else 1.0
     gains = metrics.log_losses(single) - metrics.log_losses(tuned)
     return float(stats.ttest_1samp(gains, 0, alternative="greater").pvalue) if gains.std() > 1e-4 else 1.0

@@ -22,7 +22,7 @@ from augtta.pipeline.inputs import Inputs, TargetOptions
 from augtta.pipeline.library import name_of
 from augtta.pipeline.lowering.reading import numbers
 from augtta.pipeline.plan import Output, Plan
-from augtta.pipeline.roles import Keys
+from augtta.pipeline.roles import Keys, with_defaults
 from augtta.pipeline.stream import Stream, as_seed
 from augtta.pipeline.targets import Bundle
 from augtta.pipeline.testing import deterministic
@@ -72,6 +72,8 @@ class Pipeline(nn.Module):
         self.antialias, self.backend, self.normalized = antialias, backend, normalized
         self.notes: tuple[str, ...] = ()
         """Where `convert` could not keep an op's meaning to the letter."""
+        self.roles: Keys = {}
+        """The roles of items for which a call's ``keys`` name none."""
         self._output, self._options = Output(dtype, channels_last), TargetOptions(mask_fill, min_visibility, flip_pairs)
         self._stream = Stream(as_seed(seed))
         self._checked: set[torch.device] = set()
@@ -116,18 +118,20 @@ class Pipeline(nn.Module):
         """A Kornia container, a torchvision or Albumentations ``Compose``, or a file that ``A.save`` wrote."""
         converted = convert.convert(source)
         pipeline = cls(*converted.ops, **converted.options | options)
-        pipeline.notes = tuple(dict.fromkeys(converted.notes))
+        pipeline.notes, pipeline.roles = tuple(dict.fromkeys(converted.notes)), converted.roles
         return pipeline
 
     def for_testing(self) -> "Pipeline":
         """The deterministic counterpart: resize, centre crop, normalise."""
-        return Pipeline(*copy.deepcopy(deterministic(self.ops)), seed=0, backend=self.backend, **self._settings())
+        fixed = Pipeline(*copy.deepcopy(deterministic(self.ops)), seed=0, backend=self.backend, **self._settings())
+        fixed.roles = self.roles
+        return fixed
 
     def explain(self, channels: int = 3) -> str:
         """Which ops are fused and which run in their own library, for images with this many channels."""
         return explain(self.ops, channels, self.antialias, self.backend != "kornia", set(self.stateful), self.notes)
 
-    def forward(self, batch: Any, keys: Keys | None = None, return_plan: bool = False) -> Any:
+    def forward(self, batch: Any = None, keys: Keys | None = None, return_plan: bool = False, **items: Any) -> Any:
         """Augment images, or a dict of images and targets.
 
         Args:
@@ -135,7 +139,11 @@ class Pipeline(nn.Module):
                 any sizes, one such image, or a dict that holds one of these under ``image``.
             keys: the roles of a dict's items, where their names do not say.
             return_plan: whether to return the batch's `Plan` as well.
+            items: the dict's items by name, as Albumentations takes them.
         """
+        if items and batch is not None:
+            raise TypeError(f"Give all items by name, as in aug(image=x, {next(iter(items))}=...), or all in one dict.")
+        batch = items or batch
         if torch.compiler.is_compiling():  # the draws are NumPy's, and the kernels are compiled already
             return torch.compiler.disable(self.forward)(batch, keys, return_plan)
         return self._augment(batch, keys, return_plan, self._stream.advance)
@@ -147,7 +155,7 @@ class Pipeline(nn.Module):
     def _augment(
         self, batch: Any, keys: Keys | None, return_plan: bool, generator: Callable[[], np.random.Generator]
     ) -> Any:
-        inputs = Inputs(batch, keys, self._options)
+        inputs = Inputs(batch, with_defaults(batch, keys, self.roles), self._options)
         bundle, images = inputs.bundle, inputs.bundle.images
         assert images is not None
         if self._rgb and images.channels == 1:
@@ -188,6 +196,7 @@ class Pipeline(nn.Module):
             self._options,
             self._output,
             backend,
+            self.roles,
         )
         results = [self._output.of(bundle.images), *(plan.replay(Bundle(twin))[0] for twin in inputs.twins)]
         result = inputs.result(results, builder.sizes)

@@ -22,7 +22,10 @@ from augtta.plan.geometry import LINEAR, Geometry, compose
 _STATEFUL = threading.RLock()  # Kornia's and Albumentations' ops keep their last draw on themselves
 
 _STILL_PACKAGES = ("kornia.color", "kornia.enhance", "kornia.filters", "kornia.morphology")
-_LOST = "augtta cannot tell where it moves the pixels, so no mask, box or keypoint can follow it"
+_LOST = (
+    "augtta cannot tell where it moves the pixels or what it does to targets, so no mask, box or keypoint can follow "
+    "it. Keep this op in the data set, ahead of the pipeline"
+)
 _BENDING = (K.RandomThinPlateSpline, K.RandomGridDistortion, K.RandomJigsaw)
 
 

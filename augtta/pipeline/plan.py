@@ -14,7 +14,7 @@ from augtta.executors import execute
 from augtta.ops.mixing import mix_images, mix_labels
 from augtta.pipeline.inputs import Inputs, TargetOptions
 from augtta.pipeline.lowering.effects import Mix
-from augtta.pipeline.roles import Keys
+from augtta.pipeline.roles import Keys, with_defaults
 from augtta.pipeline.targets import Bundle, Pixels
 from augtta.pipeline.values import check_unit
 from augtta.plan.geometry import Geometry, compose
@@ -138,10 +138,11 @@ class Plan:
     options: TargetOptions
     output: Output
     backend: str
+    roles: Keys
 
     def __call__(self, batch: Any, keys: Keys | None = None) -> Any:
         """Do the same to other images or targets of the same sizes. A dict need not have an ``image``."""
-        inputs = Inputs(batch, keys, self.options, self.source_sizes, self.single)
+        inputs = Inputs(batch, with_defaults(batch, keys, self.roles), self.options, self.source_sizes, self.single)
         if inputs.sizes.shape != self.source_sizes.shape or (inputs.sizes != self.source_sizes).any():
             raise ValueError(
                 f"The plan is for images of the sizes {self.source_sizes.tolist()[:4]}, got "
@@ -174,7 +175,9 @@ class Plan:
         a list if the sources differ in size.
         """
         items = predictions if isinstance(predictions, Mapping) else {"image": predictions}
-        inputs = Inputs(items, keys, self.options, self.sizes, self.single, any_size=True)
+        inputs = Inputs(
+            items, with_defaults(items, keys, self.roles), self.options, self.sizes, self.single, any_size=True
+        )
         if len(inputs.sizes) != len(self.sizes):
             raise ValueError(
                 f"The plan is for {len(self.sizes)} images, got {len(inputs.sizes)}. A batch of maps is (B,C,h,w)."

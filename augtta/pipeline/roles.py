@@ -45,6 +45,13 @@ def assign_roles(batch: Mapping[Any, Any], keys: Keys | None) -> dict[Any, str |
     return {key: keys[key] or "other" if key in keys else evident_role(key, value) for key, value in batch.items()}
 
 
+def with_defaults(batch: Any, keys: Keys | None, defaults: Keys) -> Keys | None:
+    """``keys``, and the ``defaults`` for the batch's other items."""
+    if not (defaults and isinstance(batch, Mapping) and isinstance(keys or {}, Mapping)):
+        return keys
+    return {key: role for key, role in defaults.items() if key in batch} | dict(keys or {})
+
+
 def evident_role(key: Any, value: Any) -> str | None:
     """The role that an item's name or type gives it."""
     if key in ROLES and key not in ("label", "target", "other"):

@@ -21,23 +21,24 @@ def batchnorms(model: nn.Module) -> list[Any]:
     return [layer for layer in model.modules() if isinstance(layer, _BatchNorm) and layer.track_running_stats]
 
 
-def _inputs(model: nn.Module, loader: Iterable[Any], batches: int | None) -> Iterator[Tensor]:
+def _inputs(model: nn.Module, loader: Iterable[Any], batches: int | None) -> Iterator[Any]:
     (device, dtype), seen = placement(model), 0
     for batch in itertools.islice(loader, batches):
         x = batch[0] if isinstance(batch, list | tuple) else batch
         x = x.get("image", x.get("pixel_values")) if isinstance(x, Mapping) else x
-        if not (isinstance(x, Tensor) and x.is_floating_point()):
+        listed = isinstance(x, list | tuple)  # as torchvision's detectors take their images
+        if not all(isinstance(own, Tensor) and own.is_floating_point() for own in (x if listed else [x])):
             raise ValueError(
                 "The loader must yield what the model takes: normalised float batches. Give it a pipeline."
             )
         if len(x) > 1:  # one row has no variance
             seen += 1
-            yield x.to(device, dtype)
+            yield [own.to(device, dtype) for own in x] if listed else x.to(device, dtype)
     if not seen:
         raise ValueError("The loader gave no batch of two or more. If it is an iterator, it may be used up.")
 
 
-def _measure(model: nn.Module, x: Tensor, momentum: float) -> None:
+def _measure(model: nn.Module, x: Any, momentum: float) -> None:
     """Move the running statistics towards the batch's, with dropout off as it is in testing."""
     values = {"training": True, "momentum": momentum}
     with torch.no_grad(), evaluating(model, [(layer, *pair) for layer in batchnorms(model) for pair in values.items()]):

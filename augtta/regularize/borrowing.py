@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from augtta.wrappers import unwrap
+
 Change = tuple[Any, str, Any]
 """An object, one of its attributes, and a value for it."""
 
@@ -18,16 +20,12 @@ _LOCKS: weakref.WeakKeyDictionary[nn.Module, threading.RLock] = weakref.WeakKeyD
 
 @contextlib.contextmanager
 def evaluating(model: nn.Module, changes: Iterable[Change] = ()) -> Iterator[None]:
-    """``eval()`` mode, then the changes. Threads take turns, unless there is nothing to change."""
-    changes = list(changes)
-    with contextlib.ExitStack() as undo:
-        undo.enter_context(_LOCKS.setdefault(model, threading.RLock()))
+    """``eval()`` mode, then the changes. Threads take turns, so that none meets another's changes."""
+    with _LOCKS.setdefault(unwrap(model), threading.RLock()), contextlib.ExitStack() as undo:
         modes = [(module, module.training) for module in model.modules()]
         if any(training for _, training in modes):
             undo.callback(_restore, modes)
             model.eval()
-        elif not changes:
-            undo.close()
         for owner, name, value in changes:
             undo.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)

@@ -9,8 +9,8 @@ from torchvision.ops import StochasticDepth
 def set_stochastic_depth(model: nn.Module, final_survival: float = 0.5) -> list[float]:
     """Let block l of L survive with probability 1 − (l / L)·(1 − final_survival). Returns those probabilities.
 
-    A block is a module that holds torchvision's ``StochasticDepth``, or a ``drop_path`` of timm's or transformers',
-    even one that was built with a rate of 0. Blocks count in the order of ``model.modules()``.
+    A block is a module with a skip connection that holds torchvision's ``StochasticDepth``, or a ``drop_path`` of
+    timm's or transformers', even one that was built with a rate of 0. Blocks count in the order of ``modules()``.
     """
     if not 0 < final_survival <= 1:
         raise ValueError(f"final_survival must be above 0 and at most 1, got {final_survival}.")
@@ -32,6 +32,8 @@ def set_stochastic_depth(model: nn.Module, final_survival: float = 0.5) -> list[
 
 
 def _blocks(module: nn.Module) -> list[tuple[nn.Module, list[str]]]:
+    if not getattr(module, "has_skip", getattr(module, "use_res_connect", True)):  # it has nothing to fall back on
+        return []
     names = [
         name
         for name, layer in (vars(module) | dict(module.named_children())).items()

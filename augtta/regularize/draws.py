@@ -1,7 +1,7 @@
 """Seeded noise inside a model, with a generator for each row of the batch and none that is global."""
 
 import contextvars
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -19,15 +19,24 @@ class Draws(TorchDispatchMode):
 
     So a number names one sampled network, whatever else is in the batch. It works below PyTorch's composite
     functions, where all kinds of dropout come down to a few random operators.
+
+    ``axes`` says for each draw in turn which axis is the batch's, if any is; the default is the first. Windows or
+    heads may be folded into that axis.
     """
 
-    def __init__(self, seed: int, numbers: np.ndarray, on_draw: Callable[[], object] = lambda: None) -> None:
+    def __init__(
+        self,
+        seed: int,
+        numbers: np.ndarray,
+        axes: Iterable[int | None] = (),
+        on_draw: Callable[[torch.Size], object] = lambda shape: None,
+    ) -> None:
         super().__init__()
         distinct, self._which = np.unique(numbers, return_inverse=True)
         # The CPU's generator takes only the low 32 bits of a seed.
         start = int(np.random.SeedSequence(seed).generate_state(1)[0])
         self._seeds = ((start + distinct * 0x9E3779B1) % 2**32).tolist()
-        self._on_draw = on_draw
+        self._axes, self._on_draw = iter(axes), on_draw
         self._devices: dict[torch.device, tuple[list[torch.Generator], Tensor]] = {}
         self._tokens: list[contextvars.Token] = []
 
@@ -40,25 +49,27 @@ class Draws(TorchDispatchMode):
         super().__exit__(*error)
 
     def _on(self, device: torch.device) -> tuple[list[torch.Generator], Tensor]:
-        self._on_draw()
         if device not in self._devices:
             generators = [torch.Generator(device).manual_seed(seed) for seed in self._seeds]
             self._devices[device] = generators, torch.from_numpy(self._which).to(device, non_blocking=True)
         return self._devices[device]
 
-    def groups(self, x: Tensor) -> list[tuple[np.ndarray, torch.Generator]]:
-        """The rows of ``x`` that share a network, each with its generator."""
-        generators, each = self._on(x.device)[0], len(x) // len(self._which)
-        which = np.zeros(len(x)) if len(x) % len(self._which) else self._which.repeat(each)
-        return [(np.flatnonzero(which == index), generators[index]) for index in range(int(which.max()) + 1)]
+    def _axis(self, shape: torch.Size) -> int | None:
+        self._on_draw(shape)
+        axis = next(self._axes, 0)
+        return axis if axis is not None and axis < len(shape) and shape[axis] % len(self._which) == 0 else None
+
+    def groups(self, x: Tensor) -> tuple[int, list[tuple[np.ndarray, torch.Generator]]]:
+        """The batch's axis in ``x``, and the rows along it that share a network, each with its generator."""
+        axis, generators = self._axis(x.shape), self._on(x.device)[0]
+        which = np.zeros(len(x)) if axis is None else self._which.repeat(x.shape[axis] // len(self._which))
+        return axis or 0, [(np.flatnonzero(which == own), generators[own]) for own in range(int(which.max()) + 1)]
 
     def fill(self, out: Tensor, draw: Callable[[Tensor, torch.Generator], object]) -> Tensor:
         """Fill ``out`` with noise. ``draw`` fills one row's float32 share of it."""
-        (generators, which), count = self._on(out.device), len(self._which)
-        # The batch leads, perhaps folded with windows or heads, or else it follows a sequence's axis.
-        rows = out.transpose(0, 1) if out.ndim == 3 and len(out) != count == out.shape[1] else out
-        batched = rows.ndim > 0 and len(rows) % count == 0
-        shape = (len(generators), rows.numel() // count) if batched else (1, rows.numel())
+        axis, (generators, which) = self._axis(out.shape), self._on(out.device)
+        rows, batched = out.movedim(axis, 0) if axis else out, axis is not None
+        shape = (len(generators), rows.numel() // len(which)) if batched else (1, rows.numel())
         noise = torch.empty(shape, dtype=torch.float32, device=out.device)
         for own, generator in zip(noise, generators, strict=False):
             draw(own, generator)
@@ -76,6 +87,7 @@ class Draws(TorchDispatchMode):
         if seeded is None:
             return func(*args, **kwargs)
         device = next((value.device for value in args if isinstance(value, Tensor)), kwargs.get("device", "cpu"))
+        self._axis(torch.Size())
         return seeded(*args, **kwargs, generator=self._on(torch.device(device))[0][0])
 
 

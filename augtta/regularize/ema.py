@@ -32,37 +32,37 @@ class EMA(Wrapper):
         for tensor in (*self.module.parameters(), *self.module.buffers()):
             if tensor.is_floating_point() and tensor.itemsize < 4:
                 tensor.data = tensor.data.float()
-        # Owners and names, since moving a model replaces its buffers. Finding them anew would take most of an update.
-        self._averaged: list[tuple[nn.Module, nn.Module, str]] = []
-        self._copied: list[tuple[nn.Module, nn.Module, str]] = []
+        self._source = [source]  # in a list, so that it is no child
+        # Owners and names, since moving a model replaces its buffers. A state dict takes longer than a GPU's update.
+        self._slots: list[tuple[str, nn.Module, str, bool]] = []
         stored = self.module.state_dict()
         for path, tensor in (*self.module.named_parameters(), *self.module.named_buffers()):
             owner, _, name = path.rpartition(".")
-            smooth = isinstance(tensor, nn.Parameter) or name.startswith("running_")
+            averaged = isinstance(tensor, nn.Parameter) or name.startswith("running_")
             if path in stored:
-                slots = (
-                    self._averaged if smooth and (tensor.is_floating_point() or tensor.is_complex()) else self._copied
-                )
-                slots.append((self.module.get_submodule(owner), source.get_submodule(owner), name))
+                averaged &= tensor.is_floating_point() or tensor.is_complex()
+                self._slots.append((owner, self.module.get_submodule(owner), name, averaged))
 
     @torch.no_grad()
-    def update(self) -> None:
-        """Move the average towards the model's present weights."""
+    def update(self, model: nn.Module | None = None) -> None:
+        """Move the average towards the present weights of ``model``, by default the one that it was made from."""
         if torch.compiler.is_compiling():  # the decay changes in every step of the warm-up
-            return torch.compiler.disable(self.update)()
+            return torch.compiler.disable(self.update)(model)
         decay = min(self.decay, self.updates / (self.updates + 9)) if self.warmup else self.decay
-        own, new = [], []
-        for shadow, source, name in self._averaged:
-            mine, theirs = getattr(shadow, name), getattr(source, name)
-            if mine.dtype == theirs.dtype and mine.device == theirs.device:
+        sources, own, new = dict((self._source[0] if model is None else unwrap(model)).named_modules()), [], []
+        for owner, shadow, name, averaged in self._slots:
+            mine, theirs = getattr(shadow, name), getattr(sources.get(owner), name, None)
+            if theirs is None or mine.shape != theirs.shape:
+                raise ValueError(f"The model's {owner}.{name} has changed its shape or is gone. Make a new EMA.")
+            if not averaged:
+                mine.copy_(theirs)
+            elif mine.dtype == theirs.dtype and mine.device == theirs.device:
                 own.append(mine)
                 new.append(theirs)
             else:  # one at a time, so that there is never a second float32 copy of the whole model
                 mine.lerp_(theirs.to(mine), 1 - decay)
         if own:
             get_ema_multi_avg_fn(decay)(own, new, None)
-        for shadow, source, name in self._copied:
-            getattr(shadow, name).copy_(getattr(source, name))
         self.updates += 1
 
     def forward(self, x: Any, *others: Any, **named: Any) -> Any:

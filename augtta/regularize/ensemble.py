@@ -20,6 +20,8 @@ class Ensemble(nn.Module):
 
     def __init__(self, members: Iterable[nn.Module], weights: Sequence[float] | None = None) -> None:
         super().__init__()
+        if isinstance(members, nn.Module) and not isinstance(members, nn.ModuleList):
+            raise TypeError("Give an Ensemble a list of models: Ensemble([first, second]).")
         members = list(members)
         weights = [1.0] * len(members) if weights is None else list(map(float, weights))
         if not members or len(weights) != len(members) or not all(0 < weight < math.inf for weight in weights):
@@ -46,22 +48,27 @@ class Ensemble(nn.Module):
 
         ``predictions`` are each member's (N,K) probabilities or logits for images that none of them was trained on.
         """
-        labels = torch.as_tensor(labels).cpu().long()
+        labels, predictions = torch.as_tensor(labels).cpu(), [torch.as_tensor(own) for own in predictions]
         if len(predictions) != len(members) or any(p.ndim != 2 or p.shape[:1] != labels.shape for p in predictions):
             raise ValueError(f"Expected (N,K) predictions from each of the {len(members)} members, and (N,) labels.")
+        if labels.is_floating_point() or not 0 <= labels.min() <= labels.max() < predictions[0].shape[1]:
+            raise ValueError(f"The labels must be class indices, from 0 to {predictions[0].shape[1] - 1}.")
         likelihoods = torch.stack(
-            [as_logits(p.detach().cpu()).softmax(1).gather(1, labels[:, None])[:, 0] for p in predictions]
+            [as_logits(p.detach().cpu()).softmax(1).gather(1, labels[:, None].long())[:, 0] for p in predictions]
         )
         chosen: list[int] = []
         lowest = math.inf
         while len(chosen) < len(members):
             means = (likelihoods[chosen].sum(0) + likelihoods) / (len(chosen) + 1)
-            losses = -means.clamp_min(1e-30).log().mean(1).nan_to_num(-math.inf)
+            losses = -means.clamp_min(1e-30).log().mean(1)
+            losses[losses.isnan()] = math.inf
             losses[chosen] = math.inf
             if not losses.min() < lowest:
                 break
             lowest = float(losses.min())
             chosen.append(int(losses.argmin()))
+        if not chosen:
+            raise ValueError("No member's predictions are finite.")
         return Ensemble(members[index] for index in chosen)
 
     def forward(self, x: Any) -> Tensor:

@@ -1,12 +1,16 @@
 """Keeping a run's best or latest checkpoints."""
 
+import contextlib
 import math
+import operator
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import safetensors.torch
 from torch import Tensor, nn
 
+from augtta.checkpoints import describe
 from augtta.files import replacing
 from augtta.ranks import world
 from augtta.regularize.ensemble import Ensemble
@@ -26,39 +30,68 @@ class CheckpointKeeper:
         mode: whether the best score is the ``max`` or the ``min``.
         resume: whether to go on with checkpoints that are in the folder already. Otherwise saving among them is
             refused, since a new run would delete an earlier one's.
+        classes: the class names in index order. They are saved, as is what `set_preprocessing` gave the model, for
+            `load_model` and the command line.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], keep: int = 5, mode: str = "max", resume: bool = False) -> None:
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        keep: int = 5,
+        mode: str = "max",
+        resume: bool = False,
+        classes: Sequence[str] | None = None,
+    ) -> None:
         if keep < 1 or mode not in ("max", "min"):
             raise ValueError(f'keep must be 1 or more, and mode "max" or "min", got {keep} and {mode!r}.')
         self.folder, self.keep, self.mode, self._ours = Path(folder).expanduser(), keep, mode, resume
+        self._classes = None if classes is None else list(map(str, classes))
 
     @property
     def paths(self) -> list[Path]:
         """The checkpoints in the folder, the best first."""
-        ranks = {}
+        notes = self._notes()
+        return sorted(notes, key=lambda path: _rank(notes[path]), reverse=True)
+
+    @property
+    def best(self) -> Path:
+        """The first of `paths`."""
+        if not (paths := self.paths):
+            raise ValueError(f"{self.folder} holds no checkpoints.")
+        return paths[0]
+
+    def _notes(self) -> dict[Path, dict[str, str]]:
+        found = {}
         for path in self.folder.glob("step-*.safetensors"):
-            try:
-                with safetensors.safe_open(path, "pt") as file:
-                    notes = file.metadata() or {}
-            except safetensors.SafetensorError:
-                continue
-            if _MARK in notes:
-                score = float(notes.get("score", "nan")) * (1 if self.mode == "max" else -1)
-                ranks[path] = -math.inf if math.isnan(score) else score, int(notes["step"])
-        return sorted(ranks, key=ranks.__getitem__, reverse=True)
+            with contextlib.suppress(safetensors.SafetensorError), safetensors.safe_open(path, "pt") as file:
+                found[path] = file.metadata() or {}
+        return {path: notes for path, notes in found.items() if _MARK in notes}
 
     def save(self, model: nn.Module, step: int, score: float | None = None) -> None:
         """Add the model's weights, then delete the worst checkpoints beyond ``keep``."""
         if world()[0]:
             return
-        path, kept = self.folder / f"step-{step:08d}.safetensors", self.paths
+        step, order = operator.index(step), "latest" if score is None else self.mode
+        notes = {
+            _MARK: _VERSION,
+            "step": str(step),
+            "order": order,
+            "score": repr(0.0 if score is None else float(score)),
+        }
+        path, kept = self.folder / f"step-{step:08d}.safetensors", self._notes()
         if (kept and not self._ours) or (path.exists() and path not in kept):
             raise FileExistsError(f"{self.folder} holds checkpoints already. Use a new folder, or pass resume=True.")
+        if others := {own["order"] for own in kept.values()} - {order}:
+            raise ValueError(
+                f"{self.folder} keeps the {others.pop()} checkpoints, and this one is ranked by {order}. Use the same "
+                "mode, and a score with every save or with none; or else another folder."
+            )
+        if path in kept and _rank(kept[path]) > _rank(notes):
+            return
         state = unwrap(model).state_dict()
         if other := next((key for key, value in state.items() if not isinstance(value, Tensor)), None):
             raise ValueError(f"The state dict's {other} is not a tensor, which safetensors cannot hold.")
-        notes = {_MARK: _VERSION, "step": str(step)} | ({} if score is None else {"score": repr(float(score))})
+        notes |= describe(vars(unwrap(model)).get("preprocessing"), self._classes)
         self.folder.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft, draft.open("wb") as file:
             copies = {key: value.to("cpu", copy=True).contiguous() for key, value in state.items()}  # tied weights too
@@ -71,6 +104,9 @@ class CheckpointKeeper:
 
     def ensemble(self, model: nn.Module) -> Ensemble:
         """A copy of ``model`` for each checkpoint."""
-        if not (paths := self.paths):
-            raise ValueError(f"{self.folder} holds no checkpoints.")
-        return Ensemble(with_weights(model, path) for path in paths)
+        return Ensemble(with_weights(model, path) for path in self.paths or [self.best])
+
+
+def _rank(notes: dict[str, str]) -> tuple[float, int]:
+    score = float(notes["score"]) * (-1 if notes["order"] == "min" else 1)
+    return -math.inf if math.isnan(score) else score, int(notes["step"])

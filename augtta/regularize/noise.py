@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map
 
 from augtta.regularize.borrowing import Change, evaluating
 from augtta.regularize.draws import Draws
@@ -51,32 +52,56 @@ class _Dropping(TorchFunctionMode):
 
 @dataclass(frozen=True)
 class Noise:
-    """A model's sources of noise, by name and class, and the changes that turn them on."""
+    """What is known of a model's noise."""
 
     sources: dict[str, str]
+    """The names and classes of the modules that draw."""
     changes: list[Change]
+    """What turns them on."""
+    axes: list[int | None]
+    """For each draw in a pass, the axis that grows with the batch."""
+    settings: list[Any]
+    """The `noise_settings` for which all this holds."""
 
     @staticmethod
     def of(model: nn.Module, example: Tensor) -> "Noise":
-        """Run the model on ``example`` and see which of its modules draw."""
+        """Run the model on copies of the example's first row, and see which of its modules draw."""
         changes = [
             (module, name, value)
             for module in model.modules()
             if (kind := kind_of(module))
             for name, value in kind.sampling.items()
         ]
-        drawing, idle = _watch(model, example, changes)
+        draws, idle = _watch(model, example[[0] * 2], changes)
         # Attention that hands on a rate of 0 in eval() mode must itself be in training mode.
         if idle := {module for module in idle if kind_of(module) is None}:
-            drawing, _ = _watch(model, example, changes + [(module, "training", True) for module in idle])
-            changes += [(module, "training", True) for module in idle & drawing]
-        return Noise(
-            {name: type(module).__name__ for name, module in model.named_modules() if module in drawing}, changes
-        )
+            draws, _ = _watch(model, example[[0] * 2], changes + [(module, "training", True) for module in idle])
+        drawing = {module for module, _ in draws}
+        changes += [(module, "training", True) for module in idle & drawing]
+        axes = [
+            next((axis for axis, sides in enumerate(zip(two, three, strict=False)) if sides[0] != sides[1]), None)
+            for (_, two), (_, three) in zip(draws, _watch(model, example[[0] * 3], changes)[0], strict=False)
+        ]
+        sources = {name: type(module).__name__ for name, module in model.named_modules() if module in drawing}
+        return Noise(sources, changes, axes, noise_settings(model))
 
     def sample(self, model: nn.Module, x: Tensor, seed: int, numbers: np.ndarray) -> Any:
         """The model's output in ``eval()`` mode but for its noise. Row i gets the draw ``numbers[i]``."""
-        return _run(model, x, self.changes, _Dropping(), Draws(seed, numbers))
+
+        def run(rows: Any) -> Any:
+            return _run(model, x[rows], self.changes, _Dropping(), Draws(seed, numbers[rows], self.axes))
+
+        if None not in self.axes:
+            return run(slice(None))
+        # One draw serves the whole batch, as a mask on weights does, so each network needs a pass of its own.
+        order = numbers.argsort(kind="stable").argsort()
+        outputs = [run(np.flatnonzero(numbers == number)) for number in np.unique(numbers)]
+        return tree_map(lambda *parts: torch.cat(parts)[order] if isinstance(parts[0], Tensor) else parts[0], *outputs)
+
+
+def noise_settings(model: nn.Module) -> list[Any]:
+    """Something that changes when a module is replaced, or a rate is."""
+    return [(module, [own for own in vars(module).values() if type(own) in (int, float)]) for module in model.modules()]
 
 
 def _run(model: nn.Module, x: Tensor, changes: list[Change], dropping: _Dropping, draws: Draws) -> Any:
@@ -95,9 +120,11 @@ def always_random(model: nn.Module) -> bool:
     return any((kind := kind_of(module)) and not kind.sampling for module in model.modules())
 
 
-def _watch(model: nn.Module, example: Tensor, changes: list[Change]) -> tuple[set[nn.Module], set[nn.Module]]:
-    """The modules that draw, and those that call for dropout at a rate of 0."""
-    running, drawing, idle = [model], set(), set()
+def _watch(
+    model: nn.Module, example: Tensor, changes: list[Change]
+) -> tuple[list[tuple[nn.Module, torch.Size]], set[nn.Module]]:
+    """Each draw's module and shape, and the modules that call for dropout at a rate of 0."""
+    running, drawn, idle = [model], [], set()
 
     def leave(*_: Any) -> None:
         running.pop()
@@ -108,6 +135,6 @@ def _watch(model: nn.Module, example: Tensor, changes: list[Change]) -> tuple[se
             if not isinstance(module, torch.jit.ScriptModule):
                 stack.enter_context(module.register_forward_pre_hook(lambda module, _: running.append(module)))
                 stack.enter_context(module.register_forward_hook(leave))
-        draws = Draws(0, np.arange(len(example)), lambda: drawing.add(running[-1]))
+        draws = Draws(0, np.arange(len(example)), on_draw=lambda shape: drawn.append((running[-1], shape)))
         _run(model, example, changes, _Dropping(lambda: idle.add(running[-1])), draws)
-    return drawing, idle
+    return drawn, idle

@@ -1,6 +1,7 @@
 """Penalties and limits on a model's weights."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,16 +15,18 @@ from augtta.wrappers import unwrap
 Weights = nn.Module | Iterable[Tensor]
 """A model, for its weights without biases and norm layers, or just the given parameters."""
 
+_SPARED = re.compile("bias|token|pos_emb|position")
+
 
 def _chosen(weights: Weights) -> Iterator[tuple[nn.Module | None, str, Tensor]]:
     if not isinstance(weights, nn.Module):
         yield from ((None, "weight", weight) for weight in ([weights] if isinstance(weights, Tensor) else weights))
         return
     model, seen = unwrap(weights), set()
-    spared: Any = getattr(model, "no_weight_decay", tuple)()  # timm's position embeddings and class tokens
+    spared: Any = getattr(model, "no_weight_decay", tuple)()  # timm's own list
     for path, module in model.named_modules():
         for name, weight in module.named_parameters(recurse=False):
-            ordinary = weight.ndim > 1 and "bias" not in name and "Norm" not in type(module).__name__
+            ordinary = weight.ndim > 1 and not _SPARED.search(name) and "Norm" not in type(module).__name__
             if (
                 ordinary
                 and weight.requires_grad

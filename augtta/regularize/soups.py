@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from augtta.checkpoints import Weights, check_shapes, match_names, read_weights
+from augtta.checkpoints import Weights, check_shapes, find_weights, match_names, read_weights
 from augtta.regularize.batchnorm import batchnorms, recalibrate_batchnorm
 from augtta.wrappers import unwrap
 
@@ -19,7 +19,9 @@ Loader = Iterable[Any] | Literal[False] | None
 def _read(checkpoint: Checkpoint, model: nn.Module) -> Weights:
     if isinstance(checkpoint, nn.Module):
         checkpoint = checkpoint.state_dict()
-    weights = dict(checkpoint) if isinstance(checkpoint, Mapping) else read_weights(checkpoint)[0]
+    weights = (
+        find_weights(checkpoint, "A checkpoint") if isinstance(checkpoint, Mapping) else read_weights(checkpoint)
+    )[0]
     try:
         return check_shapes(match_names(weights, model.state_dict()), model.state_dict())
     except ValueError as error:
@@ -55,7 +57,7 @@ def _serve(model: nn.Module, weights: Weights, loader: Loader, batches: int | No
 
 
 def _check(model: nn.Module, checkpoints: Sequence[Checkpoint], loader: Loader) -> nn.Module:
-    if not checkpoints or isinstance(checkpoints, str):
+    if not isinstance(checkpoints, list | tuple | nn.ModuleList) or not checkpoints:
         raise ValueError("A soup needs a list of one or more checkpoints.")
     if loader is None and batchnorms(model):
         raise ValueError(
@@ -79,6 +81,7 @@ def uniform_soup(
     return _serve(model, mean, loader, batches)
 
 
+@torch.no_grad()
 def greedy_soup(
     model: nn.Module,
     checkpoints: Sequence[Checkpoint],

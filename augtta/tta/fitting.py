@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from augtta.tta.policy import Policy
+from augtta.tta.tasks import EXCLUDED
 
 MAX_VALUES = 2**28
 """The most logits that a fit holds."""
@@ -22,10 +23,13 @@ def fit(policy: Policy, logits: Tensor, labels: Tensor, order: np.ndarray, share
     """
     if policy.merge == "vote":
         raise ValueError('A vote has no log loss to lower. Fit with merge="learned".')
-    if labels.shape != logits.shape[:1] or not 0 <= labels.min() <= labels.max() < logits.shape[3]:
-        raise ValueError(f"Expected a label from 0 to {logits.shape[3] - 1} for each of the {len(logits)} images.")
-    if not logits.isfinite().all():
-        raise ValueError("The model's outputs are not all finite.")
+    valid = labels.shape == logits.shape[:1] and not labels.is_floating_point()
+    if not (valid and 0 <= labels.min() <= labels.max() < logits.shape[3]):
+        raise ValueError(
+            f"Expected an integer label from 0 to {logits.shape[3] - 1} for each of the {len(logits)} images."
+        )
+    if (logits[torch.arange(len(labels)), 0, 0, labels.long()] <= EXCLUDED).any():
+        raise ValueError("Some labels are not among classes=.")
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast(logits.device.type, enabled=False):
         logits, labels = logits.flatten(1, 2).clone(), labels.to(logits.device, torch.long, copy=True)
         steps, members = torch.tensor(order, device=logits.device), logits.new_tensor(shares).log()

@@ -14,8 +14,10 @@ from augtta.tta.maps import Maps
 class Keypoints(Maps):
     """Coordinates are mapped back and averaged. Heat maps are averaged, and give their peaks."""
 
+    filter = "bicubic"  # a bilinear map peaks only at the centres of the model's own pixels
+
     def receive(self, which: np.ndarray, output: Any, total: int, rows: slice) -> None:
-        outputs = Outputs.of(output)
+        outputs = self.task.outputs(output)
         points = outputs.tensors(total, rows)[outputs.main].float()
         if points.ndim == 4:
             return super().receive(which, outputs.scores, total, rows)

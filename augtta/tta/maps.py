@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from augtta.outputs import Outputs
-from augtta.tta.cutting import CORNER, MIRROR, RESIZED, SHAPE, SIZE, TURNS, turned
+from augtta.tta.cutting import CORNER, MEMBER, MIRROR, RESIZED, SHAPE, SIZE, TURNS, turned
 from augtta.tta.spatial import Spatial
 
 Frame = tuple[int, int]
@@ -22,6 +21,8 @@ class Maps(Spatial):
     Flips commute with that resize, so whole views are summed at the model's own output stride.
     """
 
+    filter = "bilinear"
+
     def __init__(self, *given: Any, uncertain: bool) -> None:
         super().__init__(*given)
         views, self.uncertain = self.views, uncertain
@@ -32,18 +33,28 @@ class Maps(Spatial):
         self._missing = collections.Counter(self._frames * len(self.images))
         self._canvases: dict[Frame, dict[tuple[Any, torch.Size], Tensor]] = collections.defaultdict(dict)
         self.sums: dict[Any, Tensor] = {}
-        self._flat = False
+        self._flat: set[Any] = set()
+        """The outputs that have no channel axis."""
+        for frame in self._pieced:
+            seen = np.zeros(frame, bool)
+            for row in views[(views[:, RESIZED] == frame).all(1)]:
+                seen[_region(row)] = True
+            if not seen.all():
+                raise ValueError('The crops leave some of the image unseen. Add the other corners, or crops="whole".')
 
     def receive(self, which: np.ndarray, output: Any, total: int, rows: slice) -> None:
-        outputs = Outputs.of(output)
+        outputs = self.task.outputs(output)
         entries = {key: value.to(self.images.device) for key, value in outputs.tensors(total, rows).items()}
-        self.form, main = outputs.form(), entries.pop(outputs.main)
-        if main.ndim not in (3, 4):
-            raise ValueError(f"In this task the model must return (B,K,h,w) maps, but it gave {tuple(main.shape)}.")
-        self._flat = main.ndim == 3
-        terms = self.merge.terms(self.task.read(main[:, None] if self._flat else main), self.uncertain)
+        self.form, main, first = outputs.form(), entries.pop(outputs.main), self.cuts.rows[which[0]]
+        _check_maps(main, first[SHAPE].tolist())
+        given = {"value": main} | (
+            {} if self.uncertain else {("other", key): own.float() for key, own in entries.items()}
+        )
+        sizes = main.shape[-2:], tuple(first[SHAPE].tolist())
+        self._flat = {key for key, value in given.items() if value.ndim == 3 and value.shape[1:] in sizes}
+        terms = {key: value[:, None] if key in self._flat else value for key, value in given.items()}
+        terms |= self.merge.terms(self.task.read(terms["value"], int(first[MEMBER])), self.uncertain)
         channels = terms["value"].shape[1]
-        terms |= {} if self.uncertain else {("other", key): value.float() for key, value in entries.items()}
         for view, run, owners in self.runs(which):
             for key, value in terms.items():
                 if value.ndim == 4:
@@ -65,7 +76,7 @@ class Maps(Spatial):
         row, frame = self.views[view], self._frames[view]
         if frame in self._pieced or self._padded[view]:
             height, width = turned(row[SIZE], row[TURNS]).tolist()
-            maps = _resized(maps, row[SHAPE].tolist())[..., :height, :width]
+            maps = _resized(maps, row[SHAPE].tolist(), self.filter)[..., :height, :width]
         maps = _upright(maps, int(row[MIRROR]), int(row[TURNS]))
         shape = torch.Size([len(self.images), maps.shape[1], *(frame if frame in self._pieced else maps.shape[2:])])
         if (canvas := self._canvases[frame].get((key, shape))) is None:
@@ -87,7 +98,7 @@ class Maps(Spatial):
     def _finish(self, frame: Frame) -> None:
         scale = self._coverage(frame) if frame in self._pieced else None
         for (key, _), canvas in self._canvases.pop(frame).items():
-            maps = _resized(canvas if scale is None else canvas.mul_(scale), self.images.sizes[0].tolist())
+            maps = _resized(canvas if scale is None else canvas.mul_(scale), self.images.sizes[0].tolist(), self.filter)
             if key in self.sums and self.sums[key].shape != maps.shape:
                 raise ValueError("All views and members must give the same number of channels.")
             self.sums[key] = self.sums[key].add_(maps) if key in self.sums else maps
@@ -98,20 +109,35 @@ class Maps(Spatial):
         covered = torch.zeros(frame, device=self.images.device)
         for view in views:
             covered[_region(self.views[view])].add_(self._blend(view), alpha=float(self.weights[view]))
-        if not (self.task.window or torch.compiler.is_exporting() or covered.all()):
-            raise ValueError("The crops leave some of the image unseen. Add the other corners, or use window=.")
         return float(self.weights[views].sum()) / covered
 
     def results(self, uncertain: bool) -> list[dict[Any, Any]]:
         """The merged outputs by key, or if ``uncertain`` the fields of a prediction."""
         assert self.form is not None
         if uncertain:
-            return [{name: self._shaped(value) for name, value in self.merge.finish(self.sums).items()} | self.counts()]
-        others = {key[1]: value for key, value in self.sums.items() if key != "value"}
-        return [{self.form.main: self._shaped(self.merge.value(self.sums["value"]))} | others]
+            return [
+                {name: self._shaped("value", own) for name, own in self.merge.finish(self.sums).items()} | self.counts()
+            ]
+        others = {key[1]: self._shaped(key, own) for key, own in self.sums.items() if key != "value"}
+        return [{self.form.main: self._shaped("value", self.merge.value(self.sums["value"]))} | others]
 
-    def _shaped(self, maps: Tensor) -> Tensor:
-        return maps[:, 0] if self._flat else maps
+    def _shaped(self, key: Any, maps: Tensor) -> Tensor:
+        return maps[:, 0] if key in self._flat else maps
+
+
+def _check_maps(maps: Tensor, size: list[int]) -> None:
+    if maps.ndim not in (3, 4):
+        raise ValueError(f"In this task the model must return (B,K,h,w) maps, but it gave {tuple(maps.shape)}.")
+    if not (maps.is_floating_point() or maps.dtype == torch.bool):
+        raise ValueError(
+            f"The model returns {maps.dtype} maps, and class numbers cannot be averaged. Return the logits."
+        )
+    margin = size[0] - maps.shape[-2]
+    if margin == size[1] - maps.shape[-1] and 0 < margin < min(size) / 3 and margin % 2 == 0:
+        raise ValueError(
+            f"The model maps {tuple(size)} to {tuple(maps.shape[-2:])}, so it seems to lose a margin, but an output is "
+            "taken to cover all of its view. Have the model pad its input, or resize its output."
+        )
 
 
 def _region(row: np.ndarray) -> tuple[slice, slice]:
@@ -119,8 +145,8 @@ def _region(row: np.ndarray) -> tuple[slice, slice]:
     return slice(top, top + height), slice(left, left + width)
 
 
-def _resized(maps: Tensor, size: list[int]) -> Tensor:
-    return maps if list(maps.shape[2:]) == size else functional.interpolate(maps, size, mode="bilinear")
+def _resized(maps: Tensor, size: list[int], filter: str) -> Tensor:
+    return maps if list(maps.shape[2:]) == size else functional.interpolate(maps, size, mode=filter)
 
 
 def _upright(maps: Tensor, mirror: int, turns: int) -> Tensor:

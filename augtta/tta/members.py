@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,10 +11,12 @@ import torch
 from torch import Tensor, nn
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
-from augtta.preprocessing import Preprocessing, normalising
+from augtta.pipeline.plan import Output
+from augtta.preprocessing import Preprocessing
 from augtta.regularize.borrowing import Change, evaluating, placement
 from augtta.regularize.draws import Draws
-from augtta.regularize.noise import Noise, always_random
+from augtta.regularize.noise import Noise, always_random, noise_settings
+from augtta.tta.pictures import Cutter
 from augtta.tta.views import View
 from augtta.wrappers import unwrap
 
@@ -25,18 +27,20 @@ class Member:
 
     model: nn.Module
     share: float
-    preprocessing: Preprocessing
-    tones: tuple[tuple[float, ...], tuple[float, ...]]
-    """The gain and the bias that normalise."""
+    cutter: Cutter
     random: bool
     """Whether it stays random in ``eval()`` mode."""
     noise: Noise | None = None
     """Known after the first sampled pass."""
     _compiled: Any = field(default=None, repr=False)
 
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.cutter.preprocessing
+
     @staticmethod
-    def of(model: nn.Module, share: float, overrides: dict[str, Any], normalized: bool, spatial: bool) -> "Member":
-        """Ask for what is needed and neither given nor carried by the model."""
+    def of(model: nn.Module, share: float, overrides: dict[str, Any], spatial: bool, **cutting: Any) -> "Member":
+        """Ask for what is needed and neither given nor carried by the model. ``cutting`` is for the `Cutter`."""
         p = Preprocessing.of(model)
         if spatial:
             if overrides["size"] and overrides["resize"]:
@@ -45,18 +49,19 @@ class Member:
                 p = replace(p, size=None, resize=None, squash=False)
             if overrides["resize"]:
                 p = replace(p, size=None)
-            if _own_transform(model) and p.mean is None:
-                p = replace(p, mean=(0.0,) * 3, std=(1.0,) * 3)
+        if (own := _own_transform(model)) and p.mean is None:
+            p = replace(p, mean=(0.0,) * len(own.image_mean), std=(1.0,) * len(own.image_mean))
         p = p.override(**overrides)
-        needed = () if normalized else ("mean", "std") if spatial else ("size", "mean", "std")
+        if own and any(own.image_mean) and (cutting["normalized"] or any(p.mean or ())):
+            raise ValueError("torchvision's detectors normalise their input themselves. Give raw images, and no mean.")
+        needed = () if cutting["normalized"] else ("mean", "std") if spatial else ("size", "mean", "std")
         if missing := [name for name in needed if getattr(p, name) is None]:
             raise ValueError(
                 f"{type(model).__name__} does not say what input it expects. "
                 f"Pass {', '.join(f'{name}=' for name in missing)} "
                 f"(--{', --'.join(missing)}). For a model that takes [0, 1], mean is 0 and std is 1."
             )
-        tones = ((1.0,), (0.0,)) if normalized else normalising(p.mean or (), p.std or ())
-        return Member(model, share, p, tones, always_random(model))
+        return Member(model, share, Cutter(p, **cutting), always_random(model))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_compiled": None}
@@ -78,16 +83,11 @@ class Member:
             "dense, whole or @SIZE views. Use multiscale, which crops each scale to that size."
         )
 
-    def input_form(self) -> tuple[torch.device | None, torch.dtype, bool]:
-        """The device, the dtype, and whether the model was converted to channels-last, and so is known to take it."""
+    def input_form(self) -> tuple[torch.device | None, Output]:
+        """The device, and the form of the input. Only a model that was converted is known to take channels-last."""
         tensors = itertools.chain(self.model.parameters(), self.model.buffers())
-        return *placement(self.model), any(t.ndim == 4 and not t.is_contiguous() for t in tensors)
-
-    def find_noise(self, pictures: Tensor) -> Noise:
-        """The model's noise, looked for once."""
-        if self.noise is None:
-            self.noise = Noise.of(self.model, pictures[:2])
-        return self.noise
+        device, dtype = placement(self.model)
+        return device, Output(dtype, any(t.ndim == 4 and not t.is_contiguous() for t in tensors))
 
     def __call__(
         self, pictures: Tensor, zoom: float, seed: int, numbers: np.ndarray, sample: bool, compile: bool
@@ -96,7 +96,9 @@ class Member:
         try:
             with evaluating(self.model, self._zooming(zoom)):
                 if sample:
-                    return self.find_noise(pictures).sample(self.model, pictures, seed, numbers)
+                    if self.noise is None or self.noise.settings != noise_settings(self.model):
+                        self.noise = Noise.of(self.model, pictures)
+                    return self.noise.sample(self.model, pictures, seed, numbers)
                 with Draws(seed, numbers) if self.random else contextlib.nullcontext():
                     if not compile or self.random or torch.compiler.is_exporting():
                         return self.model(pictures)
@@ -106,6 +108,8 @@ class Member:
                 return self._compiled(pictures)
         except (RuntimeError, AssertionError, ValueError) as error:
             size, shape = self.preprocessing.size, tuple(pictures.shape[2:])
+            if size is None and isinstance(error, RuntimeError):
+                error.add_note(f"The views were {shape}. If the model needs sides that 32 divides, pass pad_to=32.")
             if size in (None, shape) or isinstance(error, torch.OutOfMemoryError):
                 raise
             cause = str(error).partition("\n")[0]
@@ -113,15 +117,16 @@ class Member:
                 f"The model fails on a view of {shape}: {cause}. It seems that {self._one_size()}"
             ) from error
 
-    def _zooming(self, zoom: float) -> list[Change]:
-        """torchvision's detectors resize their input, which would undo a view's scale."""
+    def _zooming(self, zoom: float) -> Iterator[Change]:
+        """torchvision's detectors resize their input, which would undo a view's scale. It is read under the lock."""
         if zoom == 1 or (own := _own_transform(self.model)) is None:
-            return []
+            return
         if own.fixed_size is not None:
             raise ValueError(
                 f"This detector resizes all input to {own.fixed_size}, so scales have no effect. Use hflip."
             )
-        return [(own, "min_size", (round(own.min_size[-1] * zoom),)), (own, "max_size", round(own.max_size * zoom))]
+        yield own, "min_size", (round(own.min_size[-1] * zoom),)
+        yield own, "max_size", round(own.max_size * zoom)
 
 
 def _own_transform(model: nn.Module) -> GeneralizedRCNNTransform | None:

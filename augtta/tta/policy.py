@@ -1,19 +1,21 @@
 """`Policy`: which views run and how they merge, and the YAML file that holds one."""
 
-import math
+import numbers
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import yaml
 
 from augtta import documents
 from augtta.documents import Node
 from augtta.files import replacing
+from augtta.preprocessing import Preprocessing
 from augtta.tta.stopping import DEFAULT_THRESHOLD
-from augtta.tta.views import Views, check_name, checked_factor
+from augtta.tta.views import MAX_VIEWS, Views, check_name, checked_factor, count_views
 
 VERSION = 1
 MERGES = ("probs", "logits", "geometric", "vote", "learned")
@@ -33,14 +35,20 @@ class Policy:
     """What each view's logits are divided by."""
     threshold: float | None = None
     """For early exit; None runs all views."""
+    input: Mapping[str, Any] | None = None
+    """The ``size``, ``resize``, ``interpolation``, ``mean`` and ``std`` that tuning was given, if any."""
 
     def __post_init__(self) -> None:
         parts = [self.views] if isinstance(self.views, str | Views) else self.views
         if not (isinstance(parts, Sequence) and parts and all(isinstance(part, str | Views) for part in parts)):
             raise ValueError(f"views must be a name, a Views, a list of those, or a policy file; got {self.views!r}.")
         object.__setattr__(self, "views", tuple(check_name(p) if isinstance(p, str) else p for p in parts))
-        for name in ("weights", "merge", "temperature", "threshold"):
+        for name in ("weights", "merge", "temperature", "threshold", "input"):
             object.__setattr__(self, name, _checked(name, getattr(self, name)))
+        if (count := sum(map(count_views, self.views))) > MAX_VIEWS:
+            raise ValueError(f"{count} views are more than the limit of {MAX_VIEWS}.")
+        if self.weights is not None and len(self.weights) != count:
+            raise ValueError(f"There are {len(self.weights)} weights for {count} views.")
 
     @staticmethod
     def of(views: Any) -> "Policy":
@@ -51,6 +59,7 @@ class Policy:
 
     def changed(self, merge: str | None, adaptive: bool | float | None) -> "Policy":
         """With these options of `TTA`, where they are not None."""
+        adaptive = bool(adaptive) if isinstance(adaptive, int | np.bool_) and adaptive in (0, 1) else adaptive
         if adaptive is True:
             adaptive = DEFAULT_THRESHOLD if self.threshold is None else self.threshold
         threshold = self.threshold if adaptive is None else None if adaptive is False else adaptive
@@ -69,7 +78,11 @@ class Policy:
             raise root.error("a policy needs `views:`.")
         if not (parts := tuple(map(_part, views if isinstance(views.data(), list) else [views]))):
             raise views.error("a policy needs one view at least.")
-        return Policy(parts, **{name: _at(node, _checked, name) for name, node in entries.items()})
+        values = {name: _at(node, _checked, name) for name, node in entries.items()}
+        try:
+            return Policy(parts, **values)
+        except ValueError as error:
+            raise entries.get("weights", views).error(str(error)) from None
 
     def save(self, path: str | os.PathLike[str], comment: str = "") -> None:
         """Write a policy file, whole or not at all."""
@@ -89,7 +102,7 @@ def is_policy_file(views: Any) -> bool:
 
 def _checked(name: str, value: Any) -> Any:
     def positive(number: Any) -> bool:
-        return isinstance(number, int | float) and not isinstance(number, bool) and 0 < number < math.inf
+        return isinstance(number, numbers.Real) and not isinstance(number, bool) and 1e-12 <= number <= 1e12  # type: ignore[operator]
 
     if name == "merge":
         if value not in MERGES:
@@ -97,18 +110,27 @@ def _checked(name: str, value: Any) -> Any:
         return value
     if value is None and name != "temperature":
         return None
+    if name == "input":
+        try:
+            given: dict[str, Any] = {key: tuple(own) if isinstance(own, list) else own for key, own in value.items()}
+            Preprocessing().override(**given)
+        except (AttributeError, TypeError):
+            raise ValueError(
+                f"input must give some of size, resize, interpolation, mean and std, got {value!r}."
+            ) from None
+        return given or None
     if name == "weights":
         values = value.tolist() if hasattr(value, "tolist") else value
         if not (isinstance(values, list | tuple) and all(map(positive, values))):
-            raise ValueError(f"weights must be a list of numbers above 0, one for each view, got {value!r}.")
+            raise ValueError(f"weights must be a list of numbers from 1e-12 to 1e12, one for each view, got {value!r}.")
         return tuple(map(float, values))
     if not (positive(value) or (name == "threshold" and value == 0 and value is not False)):
-        raise ValueError(f"{name} must be a number above 0, got {value!r}.")
+        raise ValueError(f"{name} must be a number from 1e-12 to 1e12, got {value!r}.")
     return float(value)
 
 
 def _at(node: Node, check: Callable[..., T], *first: Any) -> T:
-    value = node.value()
+    value = node.data() if node.is_mapping else node.value()
     try:
         return check(*first, value)
     except ValueError as error:

@@ -8,7 +8,7 @@ import numpy as np
 from augtta.tta import cutting
 from augtta.tta.members import Member
 from augtta.tta.policy import Policy
-from augtta.tta.views import MAX_VIEWS, View, informative_order, views_of
+from augtta.tta.views import View, informative_order, views_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,19 +27,17 @@ class Setting:
     @staticmethod
     def of(policy: Policy, members: Sequence[Member], spatial: bool, samples: int | None) -> "Setting":
         parts = [[views_of(part, member.preprocessing, spatial) for part in policy.views] for member in members]
-        if (count := sum(map(len, parts[0]))) > MAX_VIEWS:
-            raise ValueError(f"{count} views are more than the limit of {MAX_VIEWS}.")
-        if policy.weights is not None and len(policy.weights) != count:
-            raise ValueError(f"There are {len(policy.weights)} weights for {count} views.")
         order: list[int] = []
         for part in parts[0]:
             order += [len(order) + index for index in informative_order(part)]
+        if policy.weights is not None and len(policy.weights) != len(order):
+            raise ValueError(f"In this task the set has {len(order)} views. To weight them, list them as Views.")
         listed = [[view for part in own for view in part] for own in parts]
         if not spatial:
             for member, views in zip(members, listed, strict=True):
                 member.check_sizes(views)
         steps = np.tile(order, samples or 1)
-        weights = np.array(policy.weights or np.ones(count))[steps, None] * [member.share for member in members]
+        weights = np.array(policy.weights or np.ones(len(order)))[steps, None] * [member.share for member in members]
         noisy = bool(samples) or any(member.random for member in members)
         return Setting(
             policy, [[own[index] for index in order] for own in listed], steps, weights / weights.sum(), noisy

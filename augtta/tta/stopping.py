@@ -9,6 +9,7 @@ from torch import Tensor
 from augtta.tta.merging import Merge
 
 DEFAULT_THRESHOLD = 0.8
+DISAGREEMENT, CONFIDENCE = 0.005, 0.95
 
 
 def certainty(mean: Tensor, share: Tensor | float, steps: int) -> Tensor:

@@ -19,8 +19,8 @@ from augtta.tta.setting import Setting
 from augtta.tta.tasks import Task
 from augtta.tta.vectors import Vectors
 
-_JOB_BYTES, _JOB_PICTURES = 2**26, 2**15
-"""About the most that one job keeps of outputs, and plans for."""
+_JOB_BYTES, _JOB_PICTURES, _JOB_PIXELS = 2**26, 2**15, 2**21
+"""About the most that one job keeps of outputs, plans for, and has canvases for."""
 
 
 class Stream:
@@ -35,9 +35,17 @@ class Stream:
     def _jobs(self, batches: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any, bool]]:
         notes: collections.deque[tuple[Any, bool]] = collections.deque()
 
+        failures = []
+
+        def admitted() -> Iterator[tuple[ImageBatch, Any]]:
+            try:
+                yield from ((self._passes.admit(given, self._pool.device), tag) for given, tag in batches)
+            except Exception as error:  # batches are read ahead, and those before a bad one are still owed
+                failures.append(error)
+
         def made() -> Iterator[Any]:
-            for given, tag in batches:
-                images, start = self._passes.admit(given, self._pool.device), 0
+            for images, tag in admitted():
+                start = 0
                 while start < len(images):
                     end = min(start + self._length(images, start), len(images))
                     notes.append((tag, end == len(images)))
@@ -48,6 +56,8 @@ class Stream:
             if isinstance(job, Vectors):
                 self._bytes_an_image, self.spent = job.bytes_an_image, self.spent + job.spent
             yield job, *notes.popleft()
+        if failures:
+            raise failures[0]
 
     @torch.no_grad()
     def jobs(self, batches: Iterable[tuple[Any, Any]]) -> Generator[tuple[Any, Any, bool]]:
@@ -75,7 +85,9 @@ class Stream:
         if torch.compiler.is_exporting():  # a part of a batch is a view by strides, which would be built in
             return len(images)
         if self._task.spatial:
-            sizes = images.sizes[start : start + self._passes.limit(int(images.sizes[start].prod()), images.device)]
+            pixels = int(images.sizes[start].prod())
+            most = min(self._passes.limit(pixels, images.device), _JOB_PIXELS // pixels)
+            sizes = images.sizes[start : start + max(most, 1)]
             return int((sizes == sizes[0]).all(1).cumprod().sum())
         pictures = sum(setting.weights.size for setting in self._settings)
         if self._bytes_an_image:

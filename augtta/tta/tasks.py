@@ -1,13 +1,15 @@
 """The tasks: what a model's output means, and how it is read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from augtta.checks import is_count, require
 from augtta.flip_pairs import Pairs, check_pairs
-from augtta.outputs import are_probabilities, as_logits
+from augtta.outputs import Outputs, are_probabilities, as_logits
 from augtta.tta.merging import Merge
 from augtta.tta.policy import Policy
 
@@ -24,7 +26,12 @@ LINKS = {
 }
 """For each task, its activations and the `Merge.link` that each leads to."""
 SPATIAL = ("segmentation", "heatmaps", "keypoints", "detection")
-_EXCLUDED = -1e30  # finite, so that it can be weighted
+_KEYS = {
+    "embedding": ("image_embeds", "pooler_output"),
+    "heatmaps": ("heatmaps",),
+    "keypoints": ("keypoints", "heatmaps"),
+}
+EXCLUDED = -1e30  # finite, so that it can be weighted
 
 
 @dataclass(eq=False)
@@ -42,11 +49,12 @@ class Task:
     fusion: str
     iou: float
     min_score: float
-    _saw_logits: bool = False
+    _with_logits: set[int] = field(default_factory=set)
+    """The members that have returned a value outside [0, 1]."""
 
     def __post_init__(self) -> None:
         pixels, links = self.name in ("segmentation", "heatmaps", "keypoints"), LINKS.get(self.name, {})
-        for name, value, valid, expected in [
+        require(
             ("task", self.name, links, f"one of {', '.join(LINKS)}"),
             ("activation", self.activation, self.activation in links, f"one of {', '.join(links)} in this task"),
             ("classes", self.classes, self.classes is None or self.name == "classification", "for classification"),
@@ -55,21 +63,33 @@ class Task:
             (
                 "pad_to",
                 self.pad_to,
-                self.pad_to == 1 or (self.spatial and 1 < self.pad_to <= 4096),
+                self.pad_to == 1 or (self.spatial and is_count(self.pad_to, 4096)),
                 "1 to 4096, in a spatial task",
             ),
             ("coordinates", self.coordinates, self.coordinates in (None, "pixels", "relative"), "pixels or relative"),
             ("iou", self.iou, 0 < self.iou < 1, "between 0 and 1"),
             ("min_score", self.min_score, 0 <= self.min_score < 1, "at least 0 and below 1"),
-        ]:
-            if not valid:
-                raise ValueError(f"{name} must be {expected}, got {value!r}.")
+        )
         check_pairs(() if self.flip_pairs is None else self.flip_pairs)
 
     @property
     def spatial(self) -> bool:
         """Whether the outputs have places in the image, so that each view must be undone."""
         return self.name in SPATIAL
+
+    def check_model(self, model: Any) -> None:
+        """Refuse a softmax for a model that says it is no classifier."""
+        problem = getattr(getattr(model, "config", None), "problem_type", None)
+        headless = hasattr(model, "pretrained_cfg") and getattr(model, "num_classes", None) == 0
+        own = (
+            "embedding"
+            if headless
+            else {"multi_label_classification": "multilabel", "regression": "regression"}.get(str(problem))
+        )
+        if own and (self.name, self.activation) == ("classification", "auto"):
+            raise ValueError(
+                f'The model\'s settings say that it is no classifier. Pass task="{own}", or activation="softmax".'
+            )
 
     def merge(self, policy: Policy) -> Merge:
         """The policy's merge for this task."""
@@ -85,12 +105,16 @@ class Task:
             )
         return merge
 
-    def read(self, scores: Tensor) -> Tensor:
+    def outputs(self, output: Any) -> Outputs:
+        """The model's output, with the entry that this task is about as its main one."""
+        return Outputs.of(output, _KEYS.get(self.name, ()))
+
+    def read(self, scores: Tensor, member: int) -> Tensor:
         """The main output in float32: logits if the task merges probabilities."""
         if self.name == "classification":
             return self._class_logits(scores)
         if self.name == "multilabel":
-            return self._label_logits(scores.float().reshape(len(scores), -1))
+            return self._label_logits(scores.float().reshape(len(scores), -1), member)
         if self.name == "embedding":
             return scores.float().flatten(1) if scores.shape[2:].numel() == 1 else scores.float()
         if self.activation == "softmax":
@@ -111,7 +135,7 @@ class Task:
                 "The model has one output, and a softmax over one class is always 1. "
                 'Pass task="multilabel" or "regression", or have it return two scores, such as (0, logit).'
             )
-        if self.activation == "none" and not torch.compiler.is_exporting() and not are_probabilities(scores).all():
+        if self.activation == "none" and not torch.compiler.is_exporting() and not are_probabilities(scores):
             raise ValueError('activation="none" needs probabilities that sum to 1, and the model returned others.')
         logits = scores.float() if self.activation == "softmax" else as_logits(scores)
         if self.classes is None:
@@ -120,10 +144,10 @@ class Task:
             raise ValueError(f"classes must be some of the model's outputs, 0 to {logits.shape[1] - 1}.")
         excluded = torch.ones(logits.shape[1], dtype=torch.bool, device="cpu")
         excluded[list(self.classes)] = False
-        return logits.masked_fill(excluded.to(logits.device, non_blocking=True), _EXCLUDED)
+        return logits.masked_fill(excluded.to(logits.device, non_blocking=True), EXCLUDED)
 
-    def _label_logits(self, scores: Tensor) -> Tensor:
-        if self.activation != "sigmoid" and not self._saw_logits and not torch.compiler.is_exporting():
+    def _label_logits(self, scores: Tensor, member: int) -> Tensor:
+        if self.activation != "sigmoid" and member not in self._with_logits and not torch.compiler.is_exporting():
             outside = bool(((scores < 0) | (scores > 1)).any())
             if self.activation == "none" and outside:
                 raise ValueError('activation="none" needs probabilities, but the model returned values outside [0, 1].')
@@ -132,5 +156,5 @@ class Task:
                     'The outputs all lie in [0, 1]. Pass activation="none" if they are probabilities, or "sigmoid" if '
                     "they are logits."
                 )
-            self._saw_logits = outside
+            self._with_logits.update([member] * outside)
         return scores.logit().clamp(-87, 17) if self.activation == "none" else scores

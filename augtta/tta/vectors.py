@@ -68,10 +68,12 @@ class Vectors:
         yield slots[active]
 
     def receive(self, which: np.ndarray, output: Any, total: int, rows: slice) -> None:
-        outputs, index = Outputs.of(output), self._sent(which)
+        outputs, index = self._task.outputs(output), self._sent(which)
         self.form, self.spent = outputs.form(), self.spent + self._costs[which].sum()
         for key, given in outputs.tensors(total, rows).items():
-            value = self._task.read(given) if key == outputs.main else given.float()
+            value = (
+                self._task.read(given, int(self.cuts.rows[which[0], MEMBER])) if key == outputs.main else given.float()
+            )
             name = "main" if key == outputs.main else ("other", key)
             if name not in self._stored:
                 self._stored[name] = value.new_empty((len(self.cuts), *value.shape[1:]), device=self.images.device)

@@ -165,22 +165,22 @@ def _scales(p: Preprocessing) -> list[Size]:
     return [_times(_size(p), side / 224) for side in _MULTISCALE]
 
 
-_MIRRORED = ("none", "horizontal")
+MIRRORED = ("none", "horizontal")
 VIEW_SETS: dict[str, Views | Callable[[Preprocessing], list[View]]] = {
     "center": Views(),
-    "hflip": Views(flips=_MIRRORED),
+    "hflip": Views(flips=MIRRORED),
     "vflip": Views(flips=("none", "vertical")),
     "flips": Views(flips=_FLIPS),
-    "d4": Views(flips=_MIRRORED, turns=range(4)),
+    "d4": Views(flips=MIRRORED, turns=range(4)),
     "5crop": _five_or_ten(mirrored=False),
     "10crop": _five_or_ten(mirrored=True),
     "multiscale": lambda p: [view for resize in _scales(p) for view in _crops(p, resize, mirrored=True)],
     "dense": lambda p: [View(None, resize, mirror=mirror) for resize in _scales(p) for mirror in (False, True)],
 }
 _SPATIAL_SETS = {
-    "5crop": Views(crops="five"),
-    "10crop": Views(crops="five", flips=_MIRRORED),
-    **dict.fromkeys(("multiscale", "dense"), Views(scales=(1, 0.75, 1.25, 1.5), flips=_MIRRORED)),
+    "5crop": [Views(crops="five")],
+    "10crop": [Views(crops="five", flips=flip) for flip in MIRRORED],
+    **{name: [Views(scales=(1, 0.75, 1.25, 1.5), flips=MIRRORED)] for name in ("multiscale", "dense")},
 }
 
 
@@ -191,6 +191,10 @@ def check_name(name: str) -> str:
         if not 1 <= int(found[1]) <= MAX_VIEWS:
             raise ValueError(f"random:N takes an N from 1 to {MAX_VIEWS}, got {name!r}.")
         return text
+    if "+" in text:
+        raise ValueError(
+            f"{name!r} is not a set of views. In Python, pass merge= and adaptive=, and a list to join sets."
+        )
     base, at, size = text.partition("@")
     if base not in VIEW_SETS:
         raise ValueError(f"{name!r} is not a set of views. {suggest(base, [*VIEW_SETS, 'random:N'], listing=True)}")
@@ -210,8 +214,17 @@ def views_of(part: str | Views, p: Preprocessing, spatial: bool) -> list[View]:
     name, _, size = part.partition("@")
     if size:
         p = p.override((int(size.partition("x")[0]), int(size.rpartition("x")[2])))
-    made = _SPATIAL_SETS[name] if spatial and name in _SPATIAL_SETS else VIEW_SETS[name]
+    if spatial and name in _SPATIAL_SETS:
+        return [view for product in _SPATIAL_SETS[name] for view in product.of(p, spatial)]
+    made = VIEW_SETS[name]
     return made.of(p, spatial) if isinstance(made, Views) else made(p)
+
+
+def count_views(part: str | Views) -> int:
+    """How many views a checked name or a product has for a classifier."""
+    if isinstance(part, Views):
+        return math.prod(map(len, vars(part).values()))
+    return len(views_of(part, Preprocessing((224, 224), (256, 256)), spatial=False))
 
 
 def as_product(view: View, p: Preprocessing) -> Views:

@@ -1,15 +1,18 @@
 """`TTA`: a model averaged over views of each image, over its own noise, and over an ensemble."""
 
+import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
-from augtta.batch import ImageBatch, is_single
+from augtta.batch import is_single
+from augtta.checks import is_count, require
+from augtta.data.loader import ImageLoader
 from augtta.executors import BACKENDS
 from augtta.outputs import Outputs
 from augtta.pipeline.core import Pipeline
@@ -17,6 +20,7 @@ from augtta.pipeline.stream import as_seed
 from augtta.preprocessing import as_size
 from augtta.regularize.ensemble import members_of
 from augtta.tta import fitting, stopping
+from augtta.tta.batches import batches_of, images_or_batches, labels_of
 from augtta.tta.members import Member
 from augtta.tta.merging import Estimate, Prediction
 from augtta.tta.passes import PRECISIONS, Passes
@@ -25,6 +29,7 @@ from augtta.tta.setting import Setting
 from augtta.tta.streaming import Stream
 from augtta.tta.tasks import SPATIAL, Task
 from augtta.tta.views import Views
+from augtta.wrappers import unwrap
 
 MAX_SAMPLES = 100_000
 
@@ -103,27 +108,25 @@ class TTA(nn.Module):
             )
         precision = None if precision is None else str(precision).removeprefix("torch.")
         fusion, merge = (merge or "wbf", None) if task == "detection" else ("wbf", merge)
-        for name, value, valid, expected in [
+        require(
             ("backend", backend, backend in BACKENDS, f"one of {', '.join(BACKENDS)}"),
             ("precision", precision, precision in (None, *PRECISIONS), f"one of {', '.join(PRECISIONS)}"),
             ("merge", fusion, fusion in ("wbf", "nms"), "wbf or nms in this task"),
-            ("batch_size", batch_size, batch_size is None or batch_size >= 1, "1 or more"),
+            ("batch_size", batch_size, batch_size is None or is_count(batch_size), "a whole number, 1 or more"),
             (
                 "noise_samples",
                 noise_samples,
-                noise_samples is None or noise_samples in range(1, MAX_SAMPLES + 1),
-                f"from 1 to {MAX_SAMPLES:,}",
+                noise_samples is None or is_count(noise_samples, MAX_SAMPLES),
+                f"a whole number from 1 to {MAX_SAMPLES:,}",
             ),
-        ]:
-            if not valid:
-                raise ValueError(f"{name} must be {expected}, got {value!r}.")
+        )
         self.model, self.noise_samples = model, noise_samples
         views = ("hflip" if task in SPATIAL else "10crop") if views is None else views
         self.name = str(views) if isinstance(views, str) or is_policy_file(views) else "custom"
         self.task = Task(
             task,
             activation,
-            None if classes is None else tuple(map(int, classes)),
+            None if classes is None else _class_indices(classes),
             None if window is None else as_size(window, "window"),
             overlap,
             pad_to,
@@ -133,18 +136,39 @@ class TTA(nn.Module):
             iou,
             min_score,
         )
-        overrides = {"size": size, "resize": resize, "interpolation": interpolation, "mean": mean, "std": std}
-        members = [Member.of(own, share, overrides, normalized, self.task.spatial) for own, share in members_of(model)]
-        self.preprocessing = members[0].preprocessing
-        sample = noise_samples is not None
-        self.passes = Passes(
-            members, normalized, backend, batch_size, precision, compile, sample, as_seed(seed), pipeline
+        policy = Policy.of(views).changed(merge, adaptive)
+        given = {"size": size, "resize": resize, "interpolation": interpolation, "mean": mean, "std": std}
+        overrides = {name: (policy.input or {}).get(name) if own is None else own for name, own in given.items()}
+        cutting: dict[str, Any] = {
+            "normalized": normalized,
+            "backend": backend,
+            "seed": (seed := as_seed(seed)),
+            "pipeline": pipeline,
+        }
+        self._member: Callable[..., Member] = functools.partial(
+            Member.of, overrides=overrides, spatial=self.task.spatial, **cutting
         )
-        self.policy = Policy.of(views).changed(merge, adaptive)
+        self.passes = Passes([], normalized, batch_size, precision, compile, noise_samples is not None, seed)
+        self._adopt(policy)
+
+    def _adopt(self, policy: Policy) -> None:
+        """Work everything out for ``self.model``, unless that has been done: it may have been replaced since."""
+        models = members_of(self.model)
+        if models != [(own.model, own.share) for own in self.passes.members]:
+            members = [self._member(*own) for own in models]
+            for member in members:
+                self.task.check_model(unwrap(member.model))
+            differ = len({(own.preprocessing.size, own.cutter.gain, own.cutter.bias) for own in members}) > 1
+            if differ and isinstance(members[0].cutter.pipeline, Pipeline):
+                raise ValueError(
+                    "The members differ in their input. Name the pipeline by preset or path, so that it adapts."
+                )
+            self.passes, self.preprocessing = replace(self.passes, members=members), members[0].preprocessing
+            self.policy = policy
 
     @property
     def policy(self) -> Policy:
-        """The views, weights, merge, temperature and exit threshold in force. It can be saved, and replaced."""
+        """The views, weights, merge, temperature and exit threshold in force. It can be saved."""
         return self.setting.policy
 
     @policy.setter
@@ -194,15 +218,19 @@ class TTA(nn.Module):
 
         A batch that comes with more, as ``(images, labels)`` does, gives ``(result, labels)``.
         """
-        for (values,), form, rest in self.start([self.setting], predict).results(map(_split, batches)):
+        self._adopt(self.policy)
+        for (values,), form, rest in self.start([self.setting], predict).results(batches_of(batches)):
             result = as_prediction(values) if predict else form.rebuild(values)
             yield result if rest is None else (result, *rest)
 
-    def calibrate(self, images: Any, disagreement: float = 0.005, confidence: float = 0.95) -> float:
+    def calibrate(
+        self, images: Any, disagreement: float = stopping.DISAGREEMENT, confidence: float = stopping.CONFIDENCE
+    ) -> float:
         """Turn early exit on, with a threshold set from unlabelled images or a loader of them. Returns the threshold.
 
         With probability ``confidence`` over the choice of these images, at most a share ``disagreement`` of new images
         from the same source get another class than all views would give them. The defaults take 598 images or more.
+        It holds for the policy as it is, so calibrate last.
         """
         stopping.images_needed(disagreement, confidence)
         merge, weights = self.task.merge(replace(self.policy, threshold=0)), self.setting.weights
@@ -216,13 +244,13 @@ class TTA(nn.Module):
         tables, found, held = [], [], 0
         for logits, rest in self._logits(images):
             tables.append(logits)
-            found += [torch.as_tensor(rest[0]).cpu()] if rest else []
+            found += [labels_of(rest)] if rest else []
             if (held := held + logits.numel()) > fitting.MAX_VALUES:
                 raise ValueError(
                     f"A fit holds at most {fitting.MAX_VALUES:,} logits. A few thousand images are enough."
                 )
-        if labels is None and not found:
-            raise ValueError("fit needs labels: pass them, or a loader that yields (images, labels).")
+        if not tables or (labels is None) != bool(found):
+            raise ValueError("fit takes images and their labels, or else a loader that yields (images, labels).")
         truth = torch.cat(found) if labels is None else torch.as_tensor(labels)
         self.policy = fitting.fit(
             self.policy, torch.cat(tables), truth, self.setting.order, self.setting.weights.sum(0)
@@ -233,10 +261,12 @@ class TTA(nn.Module):
         """For some images at a time, the (B,S,M,K) logits of all steps; and once a batch, its other items."""
         if self.task.name != "classification":
             raise ValueError("Calibrating and fitting are for classification.")
-        whole = is_single(images) or (_is_batch(images) and not (isinstance(images, list) and _split(images[0])[1]))
+        self._adopt(self.policy)
         exact = replace(self.setting, policy=self.policy.changed("probs", adaptive=False))
-        for job, rest, last in self.start([exact]).jobs(map(_split, [images] if whole else images)):
-            yield job.logits(), rest if last else None
+        for job, rest, last in self.start([exact]).jobs(images_or_batches(images)):
+            if not (logits := job.logits()).isfinite().all():
+                raise ValueError("The model's outputs are not all finite.")
+            yield logits, rest if last else None
 
     def _check_export(self, images: Any) -> None:
         random = self.setting.noisy or any(view.draw >= 0 for view in self.setting.views[0])
@@ -246,6 +276,9 @@ class TTA(nn.Module):
             raise ValueError("Export takes a (B,C,H,W) tensor of a fixed shape.")
 
     def _one(self, images: Any, uncertain: bool) -> tuple[dict[Any, Any], Outputs]:
+        if isinstance(images, ImageLoader | DataLoader):
+            raise TypeError("For a loader, call tta.stream(loader), which yields each batch's result.")
+        self._adopt(self.policy)
         values, form = self.start([self.setting], uncertain).one(images)
         return {key: value[0] for key, value in values.items()} if is_single(images) else values, form
 
@@ -258,14 +291,7 @@ def as_prediction(values: Mapping[str, Any]) -> Prediction | Estimate:
     return Prediction(**values) if "probs" in values else Estimate(**values)
 
 
-def _is_batch(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return bool(value) and is_single(value[0])
-    return isinstance(value, ImageBatch) or (isinstance(value, Tensor | np.ndarray) and value.ndim == 4)
-
-
-def _split(batch: Any) -> tuple[Any, Sequence[Any] | None]:
-    """A batch's images, and whatever came with them."""
-    if isinstance(batch, Mapping) and "image" in batch:
-        return batch["image"], [batch]
-    return (batch[0], batch[1:]) if isinstance(batch, list | tuple) and batch and _is_batch(batch[0]) else (batch, None)
+def _class_indices(classes: Any) -> tuple[int, ...]:
+    values = classes.tolist() if hasattr(classes, "tolist") else list(classes)
+    require(("classes", classes, all((own == 0 and own is not False) or is_count(own) for own in values), "indices"))
+    return tuple(map(int, values))

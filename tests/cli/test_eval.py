@@ -133,7 +133,7 @@ def test_an_unreadable_image(augtta_command, folder, tmp_path):
         ([*OWN, "--checkpoint", "missing.pt"], 1, "missing.pt"),
         ([*OWN, "--json", "missing/out.json"], 1, "Cannot write"),
         ([*OWN, "--device", "cuda:9"], 1, "no device"),
-        ([*OWN, "--mean", "123,116,103"], 1, "by 255"),
+        ([*OWN[:6], "--mean", "123,116,103", "--std", "1"], 1, "by 255"),
         (["--tta", "center,10corp"], 2, "Did you mean 10crop"),
         (["--checkpoint", "own.pt"], 2, "--model"),
         (["--predictions", "emu/0.jpg"], 2, "named like an image"),
@@ -142,7 +142,6 @@ def test_an_unreadable_image(augtta_command, folder, tmp_path):
         ([*OWN, "--tta", "missing.yaml"], 1, "missing.yaml: No such file"),
         ([*OWN, "--merge", "learned"], 1, "augtta tune"),
         ([*OWN, "--noise-samples", "4"], 1, "drew no random number"),
-        (["--tta", "p.yaml", "--json", "p.yaml"], 2, "not an input"),
         (["--size", "big"], 2, "--size"),
         (["--json", "a", "--probs", "a"], 2, "a file of its own"),
         (["--labels", "a.csv", "--predictions", "a.csv"], 2, "not an input"),
@@ -180,3 +179,8 @@ def test_two_ranks_give_the_result_of_one(augtta_command, folder, tmp_path):
 
 def test_help_does_not_import_torch():
     assert "False" in run_python("-c", "import sys, augtta.cli; print('torch' in sys.modules)")
+
+
+def test_a_policy_is_not_written_over(augtta_command, folder, tmp_path):
+    (policy := tmp_path / "p.yaml").write_text("views: hflip")
+    assert "not an input" in augtta_command("eval", folder, "--tta", f"{policy}+adaptive", "--json", policy, status=2)

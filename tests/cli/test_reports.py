@@ -1,12 +1,14 @@
 import html.parser
 import json
 import math
+import re
 
 import pytest
 import torch
 
 from tests.cli.conftest import INPUT, OWN, rows
 from tests.cli.models import Corner, brightest
+from tests.images import write_image
 
 CORNER = ["--model", "tests.cli.models:Corner", *INPUT]
 
@@ -129,3 +131,54 @@ def test_predict(augtta_command, folder, tmp_path):
     assert printed.startswith("path,tta,prediction,")
     assert "0.jpg,10crop,2,2," in printed
     assert "one setting" in augtta_command("predict", folder, "--tta", "center,d4", status=2)
+
+
+@pytest.mark.parametrize(
+    ("sample", "classes", "want"),
+    [
+        ("id,label\n10,r\n2,r\n7,b\n", "r,g,b", "id,label\n10,g\n2,b\n7,b\n"),
+        ("\ufeffy;file\r\n0;2.jpg\r\n0;10.jpg\r\n", "r,g,b", "y;file\n2;2.jpg\n1;10.jpg\n"),
+        ("id,label\n2,5\n", "7,8,9", "id,label\n2,9\n"),
+        ("id,B,G,R\n10,0.3,0.3,0.3\n", "r,g,b", r"id,B,G,R\n10,[\d.]+e-0\d,0.999\d+,[\d.]+e-0\d\n"),
+        ("id,label\n2,r\n3,r\n", "r,g,b", "3: '3' is not among"),
+        ("id,label\n2,0.5\n", "r,g,b", "has 3 classes"),
+        ("id,r,x\n2,0,0\n", "r,g,b", "none of the model's classes"),
+    ],
+)
+def test_a_submission_follows_its_sample(augtta_command, tmp_path, sample, classes, want):
+    for number in (2, 10):
+        write_image(tmp_path / "test" / f"{number}.jpg", channel=number % 3)
+    (tmp_path / "test" / "7.jpg").touch()
+    (tmp_path / "sample.csv").write_bytes(sample.encode())
+    command = [
+        "predict",
+        tmp_path / "test",
+        *OWN,
+        "--classes",
+        classes,
+        "--skip-bad",
+        "--like",
+        tmp_path / "sample.csv",
+    ]
+    if "\n" in want or want.startswith("id"):
+        augtta_command(*command, "--out", tmp_path / "out.csv")
+        assert re.fullmatch(want, (tmp_path / "out.csv").read_text())
+    else:
+        assert want in augtta_command(*command, "--out", tmp_path / "out.csv", status=1)
+
+
+def test_each_member_gets_its_own_size(augtta_command, folder):
+    two = [
+        "eval",
+        folder,
+        *["--model", "tests.cli.models:brightest"] * 2,
+        "--resize",
+        40,
+        "--mean",
+        "0,0,0",
+        "--std",
+        1,
+    ]
+    assert re.search("size 32×32.*size 24×24", augtta_command(*two, "--size", 32, "--size", 24))
+    assert "one for each of the 2" in augtta_command(*two, *["--size", 32] * 3, status=2)
+    assert "repeat the option" in augtta_command(*two, "--size", "32,24", status=2)

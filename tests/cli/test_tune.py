@@ -23,8 +23,8 @@ def test_a_policy_within_the_budget_that_loads(augtta_command, patchy, tmp_path,
     assert (policy.threshold is None) == bool(options)
     assert len(policy.weights) == len(policy.views) > 1
 
-    augtta_command("eval", patchy, *CORNER, "--tta", out, "--json", summary)
-    tta = augtta.TTA(Corner(), str(out), size=28, resize=32, mean=0, std=1)
+    augtta_command("eval", patchy, *CORNER[:2], "--tta", out, "--json", summary)
+    tta = augtta.TTA(Corner(), str(out))  # the policy holds the input options that tune was given
     right = sum(int((probs.argmax(1) == y).sum()) for probs, y in tta.stream(augtta.ImageLoader(patchy, device="cpu")))
     assert json.loads(summary.read_text())["results"][0]["top1"] == pytest.approx(right / 3)
 

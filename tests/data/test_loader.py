@@ -18,6 +18,7 @@ from augtta import ImageLoader, Pipeline
 from augtta.data import deferred, workers
 from augtta.data.cache import Cache
 from augtta.data.decoding import ImageError
+from tests.images import write_image
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 CACHES = [{"cache": "ram"}, {"cache": "ram", "cache_bytes": 60_000}, {"cache": "ram", "cache_bytes": 0}]
@@ -286,3 +287,12 @@ def test_a_look_at_one_batch_does_not_disturb_a_running_loop(folder):
     loader = make(folder)
     seen = [(batch, next(iter(loader)))[0] for batch in loader]
     assert_same(seen, list(make(folder)))
+
+
+def test_paths_stay_in_line_when_files_are_skipped(tmp_path):
+    files = [str(write_image(tmp_path / f"{index}.png", channel=index)) for index in (0, 2)]
+    (tmp_path / "1.png").touch()
+    loader = augtta.ImageLoader(tmp_path, labels=False, paths=True, on_error="skip", device="cpu")
+    ((images, paths),) = loader
+    assert paths == files == loader.dataset.images[::2]
+    assert [int(image.float().mean((1, 2)).argmax()) for image in images] == [0, 2]

@@ -11,6 +11,7 @@ import torchvision
 import augtta
 from augtta.evaluation.demo import demo_source
 from augtta.evaluation.models import head_of
+from augtta.preprocessing import Preprocessing
 
 
 def prefixed(prefix, state):
@@ -99,3 +100,20 @@ def test_a_hugging_face_model_gets_its_processors_transform():
     got = augtta.TTA(model, "center")(image)
     torch.testing.assert_close(got, want, atol=0.02, rtol=0)
     assert head_of(model, 1000).names[got.argmax()] == "espresso"
+
+
+def test_a_keepers_checkpoint_knows_its_input_and_classes(tmp_path):
+    model = timm.create_model("vit_tiny_patch16_224", num_classes=2, img_size=48)
+    keeper = augtta.CheckpointKeeper(tmp_path, classes=["b", "a"])
+    keeper.save(augtta.EMA(augtta.set_preprocessing(model, resize=(50, 60), mean=0.1)), 1)
+    loaded = augtta.load_model("vit_tiny_patch16_224", keeper.best)
+    assert Preprocessing.of(loaded) == Preprocessing.of(model)
+    assert head_of(loaded, 2).names == ["b", "a"]
+    with pytest.raises(ValueError, match="Name one in it: step-00000001"):
+        augtta.load_model("vit_tiny_patch16_224", tmp_path)
+
+
+def test_a_function_that_must_be_told_its_classes(tmp_path):
+    (tmp_path / "needy.py").write_text("import torch\ndef build(num_classes): return torch.nn.Linear(3, num_classes)")
+    torch.save(torch.nn.Linear(3, 7).state_dict(), tmp_path / "own.pt")
+    assert augtta.load_model(f"{tmp_path / 'needy.py'}:build", tmp_path / "own.pt").out_features == 7

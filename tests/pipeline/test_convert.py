@@ -13,7 +13,7 @@ from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from augtta import Pipeline
+from augtta import Pipeline, wrap
 from tests.pipeline.cases import name
 
 pytestmark = pytest.mark.filterwarnings("ignore:ShiftScaleRotate", "ignore:The transform `ToTensor")
@@ -308,3 +308,15 @@ def test_kornia_containers():
         (True, False),
         (False, True),
     }
+
+
+def test_additional_targets_keep_their_roles():
+    compose = A.Compose(
+        [A.RandomResizedCrop((8, 8)), A.Normalize()], additional_targets={"image2": "image", "edge": "mask"}
+    )
+    aug, x = Pipeline.convert(compose), torch.randint(0, 256, (2, 3, 12, 12), dtype=torch.uint8)
+    items = {"image": x, "image2": x, "mask": x[:, 0], "edge": x[:, 0]}
+    out, plan = aug(**items, return_plan=True)
+    for own in (out, plan(items), aug.for_testing()(items), next(iter(wrap([items], aug, "cpu")))):
+        assert torch.equal(own["image"], own["image2"])
+        assert torch.equal(own["mask"], own["edge"])

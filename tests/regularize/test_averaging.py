@@ -4,6 +4,7 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+import torchvision
 from torch import nn
 
 import augtta
@@ -109,7 +110,7 @@ def test_the_keeper_keeps_the_best_or_latest_and_others_files(tmp_path, mode, wa
     assert len(list(tmp_path.iterdir())) == 4
     with pytest.raises(FileExistsError, match="resume=True"):
         CheckpointKeeper(tmp_path).save(constant(0), 7)
-    CheckpointKeeper(tmp_path, resume=True).save(constant(0), 7)
+    CheckpointKeeper(tmp_path, 5, mode or "max", resume=True).save(constant(0), 7, 0.5 if mode else None)
     assert len(keeper.paths) == 3
 
 
@@ -157,3 +158,31 @@ def test_an_ensemble_by_itself_gives_mean_probabilities():
     a, b, c, x = nn.Linear(3, 4), nn.Linear(3, 4), nn.Linear(3, 4), torch.randn(5, 3)
     got = Ensemble([a, Ensemble([nn.Sequential(b, nn.Softmax(1)), c])])(x)
     torch.testing.assert_close(got, a(x).softmax(1) / 2 + b(x).softmax(1) / 4 + c(x).softmax(1) / 4)
+
+
+def test_the_keeper_never_trades_a_better_checkpoint_for_a_worse(tmp_path):
+    keeper = CheckpointKeeper(tmp_path, 1, "min")
+    keeper.save(constant(1), torch.tensor(3), torch.tensor(0.1))
+    keeper.save(constant(2), 3, 0.9)
+    for other, score in ((keeper, None), (CheckpointKeeper(tmp_path, 1, resume=True), 0.5)):
+        with pytest.raises(ValueError, match="keeps the min"):
+            other.save(constant(3), 4, score)
+    assert augtta.uniform_soup(constant(0), keeper.paths).weight == 1
+
+
+def test_ema_of_a_model_that_changes():
+    model = net()
+    twin = copy.deepcopy(ema := EMA(model))
+    model[2] = nn.Linear(4, 2)
+    ema.update()
+    twin.update(model)
+    torch.testing.assert_close([ema.module[2].weight, twin.module[2].weight], [model[2].weight] * 2)
+    model[2] = nn.Linear(4, 1)
+    with pytest.raises(ValueError, match="changed its shape"):
+        ema.update()
+
+
+def test_a_soup_of_a_detector_from_a_training_scripts_checkpoints():
+    model = torchvision.models.detection.fcos_resnet50_fpn(weights_backbone=None, min_size=64)
+    saved, images = {"model_state_dict": model.state_dict(), "epoch": 1}, [torch.rand(3, 40, 50), torch.rand(3, 50, 40)]
+    assert augtta.uniform_soup(model, [saved], [(images, None)]).backbone.body.bn1.running_mean.any()

@@ -223,17 +223,17 @@ def test_set_dropout():
         (lambda: timm.create_model("test_vit", img_size=32, depth=4), 4),
         (lambda: timm.create_model("test_vit", img_size=32, depth=4, drop_path_rate=0.1), 4),
         (lambda: timm.create_model("resnet10t"), 4),
-        (torchvision.models.efficientnet_b0, 16),
+        (torchvision.models.efficientnet_b0, 9),
     ],
 )
 def test_the_linear_survival_schedule(make, blocks):
     model = make()
     survival = augtta.set_stochastic_depth(model, 0.5)
     assert survival == pytest.approx([1 - 0.5 * n / blocks for n in range(1, blocks + 1)])
-    layers = [own for own in model.modules() if type(own).__name__ in ("DropPath", "StochasticDepth")]
+    layers = map(model.get_submodule, augtta.noise_sources(model, torch.randn(2, 3, 32, 32)))
+    layers = [own for own in layers if not isinstance(own, nn.Dropout)]
     rates = [getattr(own, "p", None) or own.drop_prob for own in layers]
     assert list(dict.fromkeys(rates)) == pytest.approx([1 - own for own in survival])
-    assert augtta.noise_sources(model, torch.randn(2, 3, 32, 32))
 
 
 def test_dropconnect_trains_with_several_masks_a_batch():
@@ -242,4 +242,39 @@ def test_dropconnect_trains_with_several_masks_a_batch():
         out = layer(torch.ones(8, 30))
         assert len(out.detach().round(decimals=5).unique(dim=0)) == distinct
     layer(torch.ones(30)).sum().backward()
-    assert layer.layer.weight.grad.unique().tolist() == [0, 2]
+    assert layer.weight.grad.unique().tolist() == [0, 2]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        Tokens(nn.TransformerEncoderLayer(6, 2, 8), batch_first=False),
+        Tokens(augtta.DropConnect(nn.Linear(6, 4)), batch_first=False),
+        Calling(lambda x: {"out": x @ F.dropout(torch.ones(6, 6))}),
+    ],
+)
+def test_the_batchs_axis_is_not_guessed_from_sizes(model):
+    images = torch.randn(3, 1, 6, 6)  # as many tokens and weights as a pass has pictures
+    want = sampled(model, 6, batch_size=1).predict(images).mean
+    for size in (4, 6, 18):
+        torch.testing.assert_close(sampled(model, 6, batch_size=size).predict(images).mean, want)
+
+
+def test_noise_is_looked_for_again_when_rates_change():
+    model, image = timm.create_model("test_vit", img_size=32, depth=1), torch.randn(3, 32, 32)
+    tta = sampled(model, 3)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="drew no random number"):
+            tta(image)
+        augtta.set_dropout(model, {"*attn_drop": 0.5})
+        assert tta.predict(image).std.max() > 0
+        augtta.set_dropout(model, 0)
+
+
+def test_dropconnect_takes_a_layers_place():
+    model = nn.Sequential(nn.Conv2d(1, 2, 1, bias=False), nn.Flatten(), nn.Linear(8, 2))
+    other, x = copy.deepcopy(model), torch.randn(3, 1, 2, 2, dtype=torch.float64)
+    other[0], other[2] = augtta.DropConnect(nn.Conv2d(1, 2, 1, bias=False)), augtta.DropConnect(nn.Linear(8, 2))
+    other.load_state_dict(model.state_dict(), assign=True)
+    torch.testing.assert_close(copy.deepcopy(other).double().eval()(x), model.double()(x))
+    assert other[2].in_features == 8

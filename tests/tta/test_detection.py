@@ -81,6 +81,8 @@ def test_torchvisions_own_detector():
     model.backbone.register_forward_pre_hook(lambda _, x: seen.append(x[0].shape[2]))
     TTA(model, Views(scales=(1, 1.5)), task="detection")(image)
     assert (seen, model.transform.min_size) == ([64, 96], (64,))
+    with pytest.raises(ValueError, match="normalise their input themselves"):
+        TTA(model, task="detection", mean=0.5, std=0.5)
 
 
 @pytest.mark.parametrize(

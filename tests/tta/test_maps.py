@@ -81,7 +81,7 @@ def test_outputs_keep_their_form():
     torch.testing.assert_close(run(lambda x: {"aux": x[:, :1], "out": x}), {"aux": images[:, :1], "out": images})
     torch.testing.assert_close(run(lambda x: (x, x.mean((2, 3)))), (images, means))
     torch.testing.assert_close(run(lambda x: types.SimpleNamespace(logits=x)), images)
-    torch.testing.assert_close(run(lambda x: x[:, 0]), images[:, 0])
+    torch.testing.assert_close(run(lambda x: (x[:, 0], x[:, 1])), (images[:, 0], images[:, 1]))
 
 
 def test_probabilities_and_their_uncertainty():
@@ -99,9 +99,34 @@ def test_an_ensemble_of_different_strides():
     torch.testing.assert_close(segment(Ensemble([nn.Identity(), coarse], [3, 1]))(images), want)
 
 
-def test_crops_that_leave_pixels_unseen_are_refused():
-    with pytest.raises(ValueError, match="unseen"):
-        segment(nn.Identity(), Views(crops="top_left"))(noise(3, 40, 40))
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (nn.Identity(), {"views": Views(crops="top_left")}, "unseen"),
+        (nn.Identity(), {"views": Views(crops="center"), "window": 8}, "unseen"),
+        (Calling(lambda x: x.argmax(1)), {}, "Return the logits"),
+        (nn.Conv2d(3, 1, 9), {}, "lose a margin"),
+    ],
+)
+def test_what_cannot_be_put_back_is_refused(model, options, message):
+    with pytest.raises(ValueError, match=message):
+        segment(model, **options)(noise(3, 40, 40))
+
+
+def test_a_net_that_needs_even_sides_gets_a_hint():
+    net = Calling(lambda x: x + F.interpolate(x[..., ::2, ::2], scale_factor=2))
+    with pytest.raises(RuntimeError, match="pad_to="):
+        segment(net)(noise(3, 9, 9))
+    assert segment(net, pad_to=2)(noise(3, 9, 9)).shape == (3, 9, 9)
+
+
+def test_a_peak_is_found_between_a_coarse_maps_pixels():
+    y, x, _ = ramps(64, 64) * 64
+    image = (-((x - 20.3) ** 2 + (y - 31.6) ** 2) / 128).exp()[None]
+    got = TTA(nn.AvgPool2d(4), "center", task="keypoints", **RAW)(image)
+    torch.testing.assert_close(
+        got[0, :2], torch.tensor([20.3, 31.6]), atol=1, rtol=0
+    )  # the cells' centres are 1.6 away
 
 
 def sided(x):

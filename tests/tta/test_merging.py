@@ -1,8 +1,11 @@
+import types
+
 import pytest
+import timm
 import torch
 from torch import nn
 
-from augtta import TTA
+from augtta import TTA, Ensemble
 from tests.tta.models import PLAIN, Calling, brightest, noise, smooth
 
 SQUARE = {"size": 8, "mean": 0, "std": 1}
@@ -94,9 +97,57 @@ def test_learned_weights_find_the_view_and_temperature_that_made_the_labels(merg
         ({"task": "detection", "merge": "probs"}, "wbf or nms"),
         ({"noise_samples": 0}, "noise_samples must be"),
         ({"precision": "half"}, "precision must be"),
+        ({"batch_size": 2.5}, "whole number"),
+        ({"classes": torch.tensor([False, True, True])}, "indices"),
         ({"adaptive": -1}, "threshold must be"),
     ],
 )
 def test_options_that_do_not_fit(options, message):
     with pytest.raises(ValueError, match=message):
         TTA(Calling(brightest), **PLAIN | options)(smooth(1, 40, 40))
+
+
+def test_the_main_entry_depends_on_the_task():
+    model, images = Calling(lambda x: {"scores": x.mean((2, 3)), "pooler_output": x[:, 0, 0]}), torch.rand(2, 3, 8, 8)
+    assert TTA(model, "center", **SQUARE).predict(images).probs.shape == (2, 3)
+    assert TTA(model, "center", task="embedding", **SQUARE).predict(images).mean.shape == (2, 8)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_probabilities_are_known_beside_a_nan_and_after_rounding(dtype):
+    probs = (5 * torch.randn(40, 7)).softmax(1).to(dtype).float()
+    probs[0] = torch.nan
+    got = TTA(Calling(lambda x: probs), "center", **SQUARE)(torch.rand(40, 3, 8, 8))
+    torch.testing.assert_close(got[1:], probs[1:] / probs[1:].sum(1, keepdim=True))
+
+
+def test_each_member_must_show_that_it_returns_logits(case):
+    images, net, _ = case
+    with pytest.raises(ValueError, match="if they are probabilities"):
+        TTA(Ensemble([net, nn.Sequential(net, nn.Sigmoid())]), "d4", task="multilabel", **SQUARE)(images)
+
+
+def test_a_model_that_says_it_is_no_classifier():
+    with pytest.raises(ValueError, match='task="embedding"'):
+        TTA(timm.create_model("test_resnet", num_classes=0))
+    model = Calling()
+    model.config = types.SimpleNamespace(problem_type="multi_label_classification")
+    with pytest.raises(ValueError, match='task="multilabel"'):
+        TTA(model, **PLAIN)
+
+
+def test_what_fit_takes(case):
+    images, net, _ = case
+    labels, tta = torch.arange(6) % 3, TTA(net, "hflip", classes=[0, 1, 2], **SQUARE)
+    want = tta.fit(images, labels).policy
+    for given in [(images, labels), (list(images), labels), [(images, labels)], [{"image": images, "label": labels}]]:
+        assert tta.fit(given).policy == want
+    for given, message in [
+        (([(images, labels)], labels), "or else a loader"),
+        (([], []), "or else a loader"),
+        ((images, labels + 0.7), "integer label"),
+        ((images, labels + 1), "not among classes"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            tta.fit(*given)
+    assert TTA(net, "hflip", adaptive=0, **SQUARE).policy.threshold is None

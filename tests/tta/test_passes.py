@@ -1,5 +1,6 @@
 import copy
 import pickle
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -121,3 +122,33 @@ def test_members_get_their_own_size_and_normalisation():
         Ensemble(members)(images)
     with pytest.raises(ValueError, match="the same outputs"):
         TTA(Ensemble([small_net(), Calling()]), **PLAIN)(images)
+
+
+def test_a_stream_from_a_source_that_reuses_its_memory():
+    image, label = torch.empty(1, 3, 4, 4), torch.empty(1)
+    tta = TTA(Calling(), "hflip", task="regression", normalized=True)
+    results = tta.stream((image.fill_(value), label.fill_(value)) for value in range(4))
+    assert [(mean[0, 0].item(), own.item()) for mean, own in results] == [(value, value) for value in range(4)]
+
+
+def test_a_stream_gives_what_came_before_a_bad_batch():
+    stream = TTA(Calling(), **PLAIN).stream([noise(1, 3, 40, 40), noise(2, 3, 40, 40), torch.randn(1, 3, 40, 40)])
+    assert [len(next(stream)), len(next(stream))] == [1, 2]
+    with pytest.raises(ValueError, match="normalized=True"):
+        next(stream)
+    with pytest.raises(ValueError, match="batches of images"):
+        next(TTA(Calling(), **PLAIN).stream(noise(2, 3, 40, 40)))
+
+
+def test_one_threads_noise_does_not_reach_another():
+    net, images = nn.Sequential(Calling(lambda x: (time.sleep(0.002), x)[1]), small_net()).eval(), noise(1, 3, 40, 50)
+    plain, noisy = TTA(net, "center", **PLAIN), TTA(net, "center", noise_samples=2, **PLAIN)
+    want = [plain(images), noisy(images)]
+    with ThreadPoolExecutor(4) as pool:
+        torch.testing.assert_close(list(pool.map(lambda tta: tta(images), [plain, noisy] * 20)), want * 20)
+
+
+def test_a_replaced_model_is_the_one_that_runs():
+    tta, other, images = TTA(small_net(), **PLAIN), small_net(), noise(1, 3, 40, 50)
+    tta.model = other
+    torch.testing.assert_close(tta(images), TTA(other, **PLAIN)(images))

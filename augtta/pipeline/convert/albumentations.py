@@ -78,8 +78,10 @@ def _read_targets(compose: Any, c: Conversion) -> None:
                 "Convert them, and set format='xy'."
             )
         c.note(points.params, 'becomes the item "keypoints", with pixel centres at halves; points outside are kept')
-    if compose.additional_targets:
-        c.note(compose, f"has additional_targets, which you name in each call with keys={compose.additional_targets}")
+    renamed = {"images": "image", "masks": "instance_masks", "bboxes": "boxes"}
+    c.roles = {key: renamed.get(kind, kind) for key, kind in compose.additional_targets.items()}
+    if c.roles:
+        c.note(compose, f"has additional_targets. A saved config does not hold them, and needs keys={c.roles}")
 
 
 def _convert(t: Any, c: Conversion, p: float) -> list[nn.Module]:

@@ -28,6 +28,7 @@ class Conversion:
     ops: list[nn.Module] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    roles: dict[str, str] = field(default_factory=dict)
     form: Form = "uint8"
     """The form that the source pipeline's images have at this point."""
 
