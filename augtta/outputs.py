@@ -71,13 +71,12 @@ def rebuild(kind: type, items: list[Any]) -> Any:
 
 def are_probabilities(scores: Tensor) -> Tensor:
     """Whether all finite rows along axis 1 are distributions, within the precision that they were computed in."""
-    wide = scores.float()
-    slack = torch.where((wide.half() == wide).all(1), 1e-3, 1e-4).masked_fill((wide.bfloat16() == wide).all(1), 8e-3)
-    total = wide.sum(1)
-    return (((wide.amin(1) >= 0) & ((total - 1).abs() <= slack)) | total.isnan()).all()
+    low, top, total = scores.amin(1), scores.amax(1).float(), scores.sum(1, dtype=torch.float32)
+    slack = torch.where(top.half() == top, 1e-3, 1e-4).masked_fill(top.bfloat16() == top, 8e-3)
+    return (((low >= 0) & ((total - 1).abs() <= slack)) | total.isnan()).all()
 
 
 def as_logits(scores: Tensor) -> Tensor:
     """Float32 logits from logits or probabilities along axis 1, so that no softmax is taken twice."""
     wide = scores.float()
-    return torch.where(are_probabilities(scores), wide.clamp_min(torch.finfo(torch.float32).tiny).log(), wide)
+    return torch.where(are_probabilities(wide), wide.clamp_min(torch.finfo(torch.float32).tiny).log(), wide)

@@ -30,6 +30,11 @@ CASES = [
 ]
 
 
+def steps_for(count: int) -> int:
+    """The batches in a loader's epoch: many if they are tiny, so that starting the epoch is not all that counts."""
+    return 64 if count == 1 else 1
+
+
 def contenders(images: list[torch.Tensor], rotate: bool, device: str) -> dict[str, Any]:
     """RandomResizedCrop, a flip, perhaps a rotation and colour jitter, and Normalize."""
     channels, side = len(images[0]), min(224, *images[0].shape[1:]) if len({i.shape for i in images}) == 1 else 224
@@ -42,9 +47,10 @@ def contenders(images: list[torch.Tensor], rotate: bool, device: str) -> dict[st
         tv += [v2.RandomRotation(15, v2.InterpolationMode.BILINEAR), v2.ColorJitter(*jitter)][: 1 + (channels <= 3)]
         albu += [A.Rotate(15, p=1), A.ColorJitter(*jitter, p=1)][: 1 + (channels <= 3)]
     pipeline, placed = augtta.Pipeline(*ours, K.Normalize(mean, std)), [image.to(device) for image in images]
+    steps = steps_for(len(images))
     field = {
         "Pipeline": functools.partial(pipeline, placed),
-        "wrap": each(len, augtta.wrap([(placed, torch.zeros(len(images)))], pipeline, device)),
+        "wrap": each(len, augtta.wrap([(placed, torch.zeros(len(images)))] * steps, pipeline, device)),
         "torchvision": each(
             v2.Compose([*tv, v2.ToDtype(torch.float32, scale=True), v2.Normalize(mean, std, True)]), placed
         ),
@@ -52,8 +58,8 @@ def contenders(images: list[torch.Tensor], rotate: bool, device: str) -> dict[st
     if len({image.shape for image in images}) == 1:
         stacked = torch.stack([image.permute(1, 2, 0) for image in placed]).permute(0, 3, 1, 2)
         field["Pipeline"] = functools.partial(pipeline, stacked)
-        field["wrap"] = each(len, augtta.wrap([(stacked, torch.zeros(len(images)))], pipeline, device))
-        field["ImageLoader"] = each(len, augtta.ImageLoader(stacked, pipeline, len(images), True, device=device))
+        field["wrap"] = each(len, augtta.wrap([(stacked, torch.zeros(len(images)))] * steps, pipeline, device))
+        field["ImageLoader"] = each(len, augtta.ImageLoader(stacked.expand(steps, -1, -1, -1) if steps > 1 else stacked, pipeline, len(images), True, device=device))
     if device == "cpu":
         compose = A.Compose([*albu, A.Normalize(mean, std, 1 if images[0].is_floating_point() else 255)])
         field["Albumentations"] = each(lambda own: compose(image=own), [own.permute(1, 2, 0).numpy() for own in images])
@@ -72,7 +78,7 @@ def rows(options: argparse.Namespace) -> Iterator[list[Any]]:
                 times = harness.race(contenders(images, rotate, options.device), options.seconds, options.device)
                 peer = min(times.get(own, float("inf")) for own in ("torchvision", "Albumentations"))
                 cells.append(f"{harness.number(times['Pipeline'] / count * 1e6)} (**{peer / times['Pipeline']:.1f}×**)")
-                cells += [f"{peer / times[own]:.1f}×" if own in times else "" for own in ("wrap", "ImageLoader")]
+                cells += [f"{peer * steps_for(count) / times[own]:.1f}×" if own in times else "" for own in ("wrap", "ImageLoader")]
             yield [name, *cells]
 
 

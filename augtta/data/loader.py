@@ -246,8 +246,14 @@ class ImageLoader:
         if isinstance(images, Tensor):
             if device not in self._held:
                 self._held[device] = images.to(device)
+            held = self._held[device]
+            # A pipeline reads large images where they lie. Small ones are cheaper to gather than to list.
+            whole = ImageBatch.stack(held) if self._views and held[0].nbytes >= 2**15 else None
             for indices in batches:
-                yield ImageBatch.stack(self._held[device][send(torch.from_numpy(indices), device)]), indices
+                if whole is not None:
+                    yield whole.take(indices), indices
+                else:
+                    yield ImageBatch.stack(held.index_select(0, send(torch.from_numpy(indices), device))), indices
             return
         settings = self._channels, self._threads, self._gpu_share, self._cache(device), self._skip, self.batch_size
         with Workers(device, *settings) as workers:

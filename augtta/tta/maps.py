@@ -2,6 +2,7 @@
 
 import collections
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from augtta.tta.cutting import CORNER, MEMBER, MIRROR, RESIZED, SHAPE, SIZE, TUR
 from augtta.tta.spatial import Spatial
 
 Frame = tuple[int, int]
+_STRIP = 2**17
 
 
 class Maps(Spatial):
@@ -48,12 +50,13 @@ class Maps(Spatial):
         self.form, main, first = outputs.form(), entries.pop(outputs.main), self.cuts.rows[which[0]]
         _check_maps(main, first[SHAPE].tolist())
         given = {"value": main} | (
-            {} if self.uncertain else {("other", key): own.float() for key, own in entries.items()}
+            {} if self.uncertain else {("other", key): own for key, own in entries.items()}
         )
         sizes = main.shape[-2:], tuple(first[SHAPE].tolist())
         self._flat = {key for key, value in given.items() if value.ndim == 3 and value.shape[1:] in sizes}
         terms = {key: value[:, None] if key in self._flat else value for key, value in given.items()}
-        terms |= self.merge.terms(self.task.read(terms["value"], int(first[MEMBER])), self.uncertain)
+        if self.uncertain or self.merge.link != "none":  # raw maps are widened strip by strip, as they are added
+            terms |= self.merge.terms(self.task.read(terms["value"], int(first[MEMBER])), self.uncertain)
         channels = terms["value"].shape[1]
         for view, run, owners in self.runs(which):
             for key, value in terms.items():
@@ -61,7 +64,7 @@ class Maps(Spatial):
                     paired = value.shape[1] == channels
                     self._paste(key, self.unswap(value[run], view) if paired else value[run], view, owners)
                 else:
-                    self.add(key, value[run], view, owners)
+                    self.add(key, value[run].float(), view, owners)
             self._missing[frame := self._frames[view]] -= run.stop - run.start
             if not self._missing[frame]:
                 self._finish(frame)
@@ -73,20 +76,22 @@ class Maps(Spatial):
         self.sums[key][owners].add_(values, alpha=float(self.weights[view]))
 
     def _paste(self, key: Any, maps: Tensor, view: int, owners: slice) -> None:
-        row, frame = self.views[view], self._frames[view]
+        row, frame, wide = self.views[view], self._frames[view], torch.promote_types(maps.dtype, torch.float32)
         if frame in self._pieced or self._padded[view]:
             height, width = turned(row[SIZE], row[TURNS]).tolist()
-            maps = _resized(maps, row[SHAPE].tolist(), self.filter)[..., :height, :width]
-        maps = _upright(maps, int(row[MIRROR]), int(row[TURNS]))
+            maps = _resized(maps.to(wide), row[SHAPE].tolist(), self.filter)[..., :height, :width]
+        maps = maps.transpose(2, 3) if row[TURNS] % 2 else maps
         shape = torch.Size([len(self.images), maps.shape[1], *(frame if frame in self._pieced else maps.shape[2:])])
         if (canvas := self._canvases[frame].get((key, shape))) is None:
             layout = torch.channels_last if maps.stride(1) == 1 else torch.contiguous_format
-            canvas = torch.empty(shape, dtype=maps.dtype, device=maps.device, memory_format=layout).zero_()
+            canvas = torch.empty(shape, dtype=wide, device=maps.device, memory_format=layout).zero_()
             self._canvases[frame][key, shape] = canvas
-        if frame in self._pieced:
-            canvas[owners, :, *_region(row)].addcmul_(maps, self._blend(view), value=float(self.weights[view]))
-        else:
-            canvas[owners].add_(maps, alpha=float(self.weights[view]))
+        target = canvas[owners, :, *_region(row)] if frame in self._pieced else canvas[owners]
+        for rows, strip in _upright(maps, int(row[MIRROR]), int(row[TURNS])):
+            if self.task.window and frame in self._pieced:
+                target[:, :, rows].addcmul_(strip, self._blend(view)[rows], value=float(self.weights[view]))
+            else:
+                target[:, :, rows].add_(strip, alpha=float(self.weights[view]))
 
     def _blend(self, view: int) -> Tensor:
         height, width = self.views[view, SIZE].tolist()
@@ -149,11 +154,15 @@ def _resized(maps: Tensor, size: list[int], filter: str) -> Tensor:
     return maps if list(maps.shape[2:]) == size else functional.interpolate(maps, size, mode=filter)
 
 
-def _upright(maps: Tensor, mirror: int, turns: int) -> Tensor:
-    """Undo a mirror and quarter turns, in one copy at most."""
+def _upright(maps: Tensor, mirror: int, turns: int) -> Iterator[tuple[slice, Tensor]]:
+    """Undo a mirror and quarter turns but for their transposition. On a CPU, in strips that fit the cache."""
     axes = [axis for axis, flipped in ((2, turns >= 2), (3, (turns in (1, 2)) != mirror)) if flipped]
-    maps = maps.transpose(2, 3) if turns % 2 else maps
-    return maps.flip(axes) if axes else maps
+    height, whole = maps.shape[2], not maps.is_cpu or torch.compiler.is_exporting()
+    length = height if whole else max(_STRIP * height // maps.numel(), 16)
+    for top in range(0, height, length):
+        bottom = min(top + length, height)
+        strip = maps[:, :, height - bottom : height - top] if 2 in axes else maps[:, :, top:bottom]
+        yield slice(top, bottom), strip.flip(axes) if axes else strip
 
 
 def _bell(height: int, width: int, device: torch.device) -> Tensor:

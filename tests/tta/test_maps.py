@@ -168,3 +168,9 @@ def test_coordinates_are_mapped_back(dots):
     torch.testing.assert_close(got, points.expand(2, 3, 2))
     with pytest.raises(ValueError, match="coordinates="):
         TTA(relative, "center", task="keypoints", **RAW)(image)
+
+
+@pytest.mark.parametrize("window", [None, (190, 150)])
+def test_large_half_precision_maps_are_summed_in_float32(window):
+    images = torch.rand(2, 3, 301, 203).bfloat16().float()
+    torch.testing.assert_close(segment(Calling(lambda x: x.bfloat16()), "d4", window=window)(images), images)

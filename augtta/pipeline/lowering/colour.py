@@ -47,6 +47,8 @@ def _jitter(op: K.ColorJitter | K.ColorJiggle, draw: Draw) -> Lowered | None:
     used = [bounds(op, name) != (neutral, neutral) for name, neutral in zip(names, (1, 1, 1, 0), strict=True)]
     if any(used[1:]) and draw.channels not in PLAIN:
         return None
+    if draw.channels == 1:  # grey has no saturation or hue to change
+        used[2:] = False, False
     brightness, contrast, saturation, hue = factors = [uniform(op, name, draw) for name in names]
     if isinstance(op, K.ColorJitter):
         parts = [
