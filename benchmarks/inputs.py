@@ -59,7 +59,12 @@ def contenders(images: list[torch.Tensor], rotate: bool, device: str) -> dict[st
         stacked = torch.stack([image.permute(1, 2, 0) for image in placed]).permute(0, 3, 1, 2)
         field["Pipeline"] = functools.partial(pipeline, stacked)
         field["wrap"] = each(len, augtta.wrap([(stacked, torch.zeros(len(images)))] * steps, pipeline, device))
-        field["ImageLoader"] = each(len, augtta.ImageLoader(stacked.expand(steps, -1, -1, -1) if steps > 1 else stacked, pipeline, len(images), True, device=device))
+        field["ImageLoader"] = each(
+            len,
+            augtta.ImageLoader(
+                stacked.expand(steps, -1, -1, -1) if steps > 1 else stacked, pipeline, len(images), True, device=device
+            ),
+        )
     if device == "cpu":
         compose = A.Compose([*albu, A.Normalize(mean, std, 1 if images[0].is_floating_point() else 255)])
         field["Albumentations"] = each(lambda own: compose(image=own), [own.permute(1, 2, 0).numpy() for own in images])
@@ -78,7 +83,10 @@ def rows(options: argparse.Namespace) -> Iterator[list[Any]]:
                 times = harness.race(contenders(images, rotate, options.device), options.seconds, options.device)
                 peer = min(times.get(own, float("inf")) for own in ("torchvision", "Albumentations"))
                 cells.append(f"{harness.number(times['Pipeline'] / count * 1e6)} (**{peer / times['Pipeline']:.1f}×**)")
-                cells += [f"{peer * steps_for(count) / times[own]:.1f}×" if own in times else "" for own in ("wrap", "ImageLoader")]
+                cells += [
+                    f"{peer * steps_for(count) / times[own]:.1f}×" if own in times else ""
+                    for own in ("wrap", "ImageLoader")
+                ]
             yield [name, *cells]
 
 

@@ -73,7 +73,9 @@ def summary(scores: Scores, results: Sequence[Scores]) -> dict[str, Any]:
 def verdict(figures: dict[str, Any], first: dict[str, Any], comparisons: int) -> str:
     """A sentence on whether a setting helped. Bonferroni's correction allows for the number of comparisons."""
     change, counts = figures["top1"] - first["top1"], f"{figures['fixed']} fixed, {figures['broken']} broken"
-    outcome = "no clear difference from"
+    outcome, chance = "no clear difference from", f"p = {figures['p_value']:.2g}"
     if figures["p_value"] < LEVEL / comparisons:
         outcome = "better than" if change > 0 else "worse than"
-    return f"{figures['tta']}: {outcome} {first['tta']} ({change:+.1f} points; {counts}; p = {figures['p_value']:.2g})."
+    elif figures["p_value"] < LEVEL:
+        chance += f", but {comparisons} comparisons call for {LEVEL / comparisons:.2g}"
+    return f"{figures['tta']}: {outcome} {first['tta']} ({change:+.1f} points; {counts}; {chance})."

@@ -17,7 +17,7 @@ VERSION = 1
 TABLE = {
     "top-1": "{top1:.1f}",
     "top-5": "{top5:.1f}",
-    "95% interval": "{top1_interval[0]:.1f}–{top1_interval[1]:.1f}",
+    "top-1 range": "{top1_interval[0]:.1f}–{top1_interval[1]:.1f}",
     "log loss": "{log_loss:.3f}",
     "ECE": "{calibration_error:.1f}",
     "cost": "{cost:.3g}",

@@ -49,9 +49,7 @@ class Maps(Spatial):
         entries = {key: value.to(self.images.device) for key, value in outputs.tensors(total, rows).items()}
         self.form, main, first = outputs.form(), entries.pop(outputs.main), self.cuts.rows[which[0]]
         _check_maps(main, first[SHAPE].tolist())
-        given = {"value": main} | (
-            {} if self.uncertain else {("other", key): own for key, own in entries.items()}
-        )
+        given = {"value": main} | ({} if self.uncertain else {("other", key): own for key, own in entries.items()})
         sizes = main.shape[-2:], tuple(first[SHAPE].tolist())
         self._flat = {key for key, value in given.items() if value.ndim == 3 and value.shape[1:] in sizes}
         terms = {key: value[:, None] if key in self._flat else value for key, value in given.items()}

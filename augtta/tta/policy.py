@@ -2,6 +2,7 @@
 
 import numbers
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -129,8 +130,19 @@ def _checked(name: str, value: Any) -> Any:
     return float(value)
 
 
+def _as_meant(value: Any) -> Any:
+    """Words in any case, and numbers in quotes."""
+    if isinstance(value, dict):
+        return {key: _as_meant(own) for key, own in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(map(_as_meant, value))
+    if isinstance(value, str) and re.fullmatch(r"\d{1,9}(\.\d*)?", value := value.strip().lower()):
+        return float(value) if "." in value else int(value)
+    return value
+
+
 def _at(node: Node, check: Callable[..., T], *first: Any) -> T:
-    value = node.data() if node.is_mapping else node.value()
+    value = _as_meant(node.data() if node.is_mapping else node.value())
     try:
         return check(*first, value)
     except ValueError as error:

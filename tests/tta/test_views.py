@@ -75,8 +75,8 @@ def test_random_views_of_ones_own_pipeline_are_normalised_once(normalises):
 
 def test_a_policy_file_gives_the_same_as_python(tmp_path):
     (tmp_path / "views.yaml").write_text(
-        "version: 1\nviews:\n  - Center @ 42\n  - {scales: [1, 1.25], flips: horizontal}\n"
-        "weights: [2, 1, 1]\nmerge: logits\ntemperature: 0.5\nthreshold: 9\n"
+        "version: 1\nviews:\n  - Center @ 42\n  - {scales: [1, 1.25], flips: Horizontal}\n"
+        "weights: [2, 1, 1]\nmerge: logits\ntemperature: '0.5'\nthreshold: 9\n"
     )
     policy = Policy(("center@42", Views(scales=(1, 1.25), flips="horizontal")), (2, 1, 1), "logits", 0.5, 9)
     assert Policy.load(tmp_path / "views.yaml") == policy
