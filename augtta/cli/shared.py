@@ -54,7 +54,7 @@ class ModelOptions:
     ] = None
     mean: Annotated[list[str] | None, Option(metavar="R,G,B", help="For pixels in [0, 1].")] = None
     std: Annotated[list[str] | None, Option(metavar="R,G,B", help="For pixels in [0, 1].")] = None
-    interpolation: Annotated[list[str] | None, Option(help="bilinear, bicubic or nearest.")] = None
+    interpolation: Annotated[list[str] | None, Option(metavar="FILTER", help="bilinear, bicubic or nearest.")] = None
     noise_samples: Annotated[
         int | None,
         Option(min=1, metavar="N", help="Run each view N times with the model's dropout and other noise on."),
