@@ -5,6 +5,7 @@ import pytest
 import augtta
 from tests.cli.conftest import INPUT, OWN
 from tests.cli.models import Corner
+from tests.images import run_python
 
 CORNER = ["--model", "tests.cli.models:Corner", *INPUT]
 
@@ -50,3 +51,10 @@ def test_one_clear_message(augtta_command, folder, tmp_path, options, status, me
     assert message in augtta_command(
         "tune", folder, *OWN, "--budget", 4, "--out", tmp_path / "p.yaml", *options, status=status
     )
+
+
+def test_two_ranks_choose_the_policy_of_one(augtta_command, patchy, tmp_path):
+    command = ["tune", patchy, *CORNER, "--device", "cpu", "--budget", 3, "--candidates", "d4", "--out"]
+    augtta_command(*command, tmp_path / "one.yaml")
+    assert run_python("-m", "augtta", *command, tmp_path / "two.yaml", ranks=2).count("Wrote") == 1
+    assert (tmp_path / "one.yaml").read_text() == (tmp_path / "two.yaml").read_text()
