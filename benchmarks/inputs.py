@@ -27,6 +27,7 @@ CASES = [
     ("32, 12 channels, float32", 32, (375, 500), 12, True),
     ("32 of 1080×1920", 32, (1080, 1920), 3, False),
     ("16 of 3000×4000", 16, (3000, 4000), 3, False),
+    ("16 of 3000×4000, none antialiasing", 16, (3000, 4000), 3, False),
 ]
 
 
@@ -35,18 +36,21 @@ def steps_for(count: int) -> int:
     return 64 if count == 1 else 1
 
 
-def contenders(images: list[torch.Tensor], rotate: bool, device: str) -> dict[str, Any]:
+def contenders(images: list[torch.Tensor], rotate: bool, antialias: bool, device: str) -> dict[str, Any]:
     """RandomResizedCrop, a flip, perhaps a rotation and colour jitter, and Normalize."""
     channels, side = len(images[0]), min(224, *images[0].shape[1:]) if len({i.shape for i in images}) == 1 else 224
     mean, std, jitter = (0.45,) * channels, (0.25,) * channels, (0.4, 0.4, 0.4, 0.1)
     ours = [K.RandomResizedCrop((side, side)), K.RandomHorizontalFlip()]
-    tv = [v2.RandomResizedCrop(side), v2.RandomHorizontalFlip()]
-    albu = [A.RandomResizedCrop((side, side), area_for_downscale="image"), A.HorizontalFlip()]
+    tv = [v2.RandomResizedCrop(side, antialias=antialias), v2.RandomHorizontalFlip()]
+    albu = [A.RandomResizedCrop((side, side), area_for_downscale="image" if antialias else None), A.HorizontalFlip()]
     if rotate:
         ours += [K.RandomRotation(15.0, p=1), K.ColorJitter(*jitter)][: 1 + (channels <= 3)]
         tv += [v2.RandomRotation(15, v2.InterpolationMode.BILINEAR), v2.ColorJitter(*jitter)][: 1 + (channels <= 3)]
         albu += [A.Rotate(15, p=1), A.ColorJitter(*jitter, p=1)][: 1 + (channels <= 3)]
-    pipeline, placed = augtta.Pipeline(*ours, K.Normalize(mean, std)), [image.to(device) for image in images]
+    pipeline, placed = (
+        augtta.Pipeline(*ours, K.Normalize(mean, std), antialias=antialias),
+        [image.to(device) for image in images],
+    )
     steps = steps_for(len(images))
     field = {
         "Pipeline": functools.partial(pipeline, placed),
@@ -80,7 +84,11 @@ def rows(options: argparse.Namespace) -> Iterator[list[Any]]:
             ]
             images, cells = [own / 255 if floats else own for own in images], []
             for rotate in (False, True):
-                times = harness.race(contenders(images, rotate, options.device), options.seconds, options.device)
+                times = harness.race(
+                    contenders(images, rotate, "none antialiasing" not in name, options.device),
+                    options.seconds,
+                    options.device,
+                )
                 peer = min(times.get(own, float("inf")) for own in ("torchvision", "Albumentations"))
                 cells.append(f"{harness.number(times['Pipeline'] / count * 1e6)} (**{peer / times['Pipeline']:.1f}×**)")
                 cells += [
