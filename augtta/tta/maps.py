@@ -112,7 +112,7 @@ class Maps(Spatial):
         covered = torch.zeros(frame, device=self.images.device)
         for view in views:
             covered[_region(self.views[view])].add_(self._blend(view), alpha=float(self.weights[view]))
-        return float(self.weights[views].sum()) / covered
+        return covered.reciprocal_().mul_(float(self.weights[views].sum()))
 
     def results(self, uncertain: bool) -> list[dict[Any, Any]]:
         """The merged outputs by key, or if ``uncertain`` the fields of a prediction."""

@@ -17,6 +17,8 @@ from augtta.tta.members import Member
 
 PRECISIONS = ("float32", "float16", "bfloat16")
 _CPU_PIXELS, _GPU_PIXELS = 16 * 224**2, 256 * 224**2
+_CPU_PICTURES = 512
+"""A model of tiny images is wide for its pixels, so more than this leave the cache."""
 
 
 class Group(NamedTuple):
@@ -73,7 +75,8 @@ class Passes:
 
     def limit(self, pixels: int, device: torch.device) -> int:
         """How many pictures of this many pixels go in a pass."""
-        most = self.batch_size or (_CPU_PIXELS if device.type == "cpu" else _GPU_PIXELS) // pixels
+        usual = min(_CPU_PIXELS // pixels, _CPU_PICTURES) if device.type == "cpu" else _GPU_PIXELS // pixels
+        most = self.batch_size or usual
         return max(min(most, self._fitting_pixels // pixels) if self._fitting_pixels else most, 1)
 
     def shrink(self, pixels: int) -> None:

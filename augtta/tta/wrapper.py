@@ -64,7 +64,7 @@ class TTA(nn.Module):
         coordinates: whether a model gives keypoints in ``pixels``, or ``relative`` to the view's sides.
         iou, min_score: the overlap above which boxes are one object, and the score below which they are dropped.
         batch_size: the most pictures in one pass. The default is 256 of 224×224 on a GPU and 16 on a CPU, and in
-            proportion for other sizes. It shrinks if the GPU's memory runs out.
+            proportion for other sizes, up to 512 on a CPU. It shrinks if the GPU's memory runs out.
         precision: ``float16`` or ``bfloat16`` for autocast, or ``float32``. None follows the caller.
         compile: whether to run the model through ``torch.compile``, with one graph for all batch sizes.
     """
