@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from augtta.wrappers import unwrap
+from augtta.wrappers import members_of, unwrap
 
 Size = tuple[int, int]
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest")
@@ -107,9 +107,8 @@ def set_preprocessing(model: nn.Module, **values: Any) -> nn.Module:
 
     `TTA` and `Pipeline.load` then take them from there, also for each member of an `Ensemble`.
     """
-    vars(unwrap(model))["preprocessing"] = Preprocessing.of(model).override(**values)
-    for member in getattr(model, "members", ()) if type(model).__name__ == "Ensemble" else ():
-        set_preprocessing(member, **values)
+    for member, _ in members_of(model):
+        vars(unwrap(member))["preprocessing"] = Preprocessing.of(member).override(**values)
     return model
 
 

@@ -1,4 +1,4 @@
-"""Modules that only stand around a model."""
+"""Modules that only stand around models."""
 
 from torch import nn
 
@@ -9,6 +9,19 @@ class Wrapper(nn.Module):
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self.module = module
+
+
+class Combination(nn.Module):
+    """A module whose result is a weighted mean over ``members``."""
+
+    members: nn.ModuleList
+    weights: tuple[float, ...]
+
+
+def members_of(model: nn.Module) -> list[tuple[nn.Module, float]]:
+    """An ensemble's models with their shares, or else the model itself."""
+    inner = getattr(model, "_orig_mod", model)
+    return list(zip(inner.members, inner.weights, strict=True)) if isinstance(inner, Combination) else [(model, 1.0)]
 
 
 def unwrap(model: nn.Module) -> nn.Module:

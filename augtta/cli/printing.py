@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
@@ -67,20 +68,27 @@ def print_results(report: Report) -> None:
         out.print(sentence)
 
 
-def write_outputs(report: Report, outputs: Mapping[str, Path], **writers: Callable[[Path], None]) -> None:
+def write_outputs(report: Report, outputs: Mapping[str, Path], **own: Callable[[Path], None]) -> None:
     """All files take their places together, or none does. Partial results replace no file, and end the command."""
+    writers = {
+        "json": report.write_json,
+        "predictions": report.write_predictions,
+        "probs": report.write_probs,
+        "report": functools.partial(_write_page, report),
+        **own,
+    }
     with contextlib.ExitStack() as stack:
         for name, wanted in outputs.items():
             path = wanted
             if report.scored.partial and path.is_file():
                 path = path.with_suffix(f".partial{path.suffix}")
                 console(stderr=True).print(f"{wanted} stays as it was; the partial results are in {path}.")
-            draft = stack.enter_context(replacing(path))
-            if name == "report":
-                from augtta.evaluation.page import write_page
-
-                write_page(report, draft)
-            else:
-                (writers.get(name) or getattr(report, f"write_{name}"))(draft)
+            writers[name](stack.enter_context(replacing(path)))
     if report.scored.partial:
         raise typer.Exit(INTERRUPTED)
+
+
+def _write_page(report: Report, path: Path) -> None:
+    from augtta.evaluation.page import write_page  # matplotlib is slow to import
+
+    write_page(report, path)

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from augtta.outputs import Outputs, as_logits
 from augtta.preprocessing import Preprocessing
+from augtta.wrappers import Combination, members_of
 
 
-class Ensemble(nn.Module):
+class Ensemble(Combination):
     """Models with the same outputs, whose predictions are averaged with ``weights``.
 
     Give it to `TTA`, which cuts each member's views at that member's size and normalisation, for any task. Called by
@@ -81,9 +82,3 @@ class Ensemble(nn.Module):
         if probs[0].shape[1] == 1:
             raise ValueError('A softmax over one class is always 1. Use TTA(ensemble, "center", task=...).')
         return torch.stack([own * weight for own, weight in zip(probs, self.weights, strict=True)]).sum(0)
-
-
-def members_of(model: nn.Module) -> list[tuple[nn.Module, float]]:
-    """An ensemble's models with their shares, or else the model itself."""
-    model = inner if isinstance(inner := getattr(model, "_orig_mod", None), Ensemble) else model
-    return list(zip(model.members, model.weights, strict=True)) if isinstance(model, Ensemble) else [(model, 1.0)]

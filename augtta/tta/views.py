@@ -82,8 +82,12 @@ class Views:
     def __post_init__(self) -> None:
         for factor in fields(self):
             object.__setattr__(self, factor.name, checked_factor(factor.name, getattr(self, factor.name)))
-        if math.prod(map(len, vars(self).values())) > MAX_VIEWS:
+        if self.count > MAX_VIEWS:
             raise ValueError(f"That is more than the limit of {MAX_VIEWS} views.")
+
+    @property
+    def count(self) -> int:
+        return math.prod(map(len, vars(self).values()))
 
     def of(self, p: Preprocessing, spatial: bool) -> list[View]:
         """The views for a model, with the last factor changing fastest."""
@@ -223,7 +227,7 @@ def views_of(part: str | Views, p: Preprocessing, spatial: bool) -> list[View]:
 def count_views(part: str | Views) -> int:
     """How many views a checked name or a product has for a classifier."""
     if isinstance(part, Views):
-        return math.prod(map(len, vars(part).values()))
+        return part.count
     return len(views_of(part, Preprocessing((224, 224), (256, 256)), spatial=False))
 
 

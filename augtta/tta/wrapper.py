@@ -18,7 +18,6 @@ from augtta.outputs import Outputs
 from augtta.pipeline.core import Pipeline
 from augtta.pipeline.stream import as_seed
 from augtta.preprocessing import as_size
-from augtta.regularize.ensemble import members_of
 from augtta.tta import fitting, stopping
 from augtta.tta.batches import batches_of, images_or_batches, labels_of
 from augtta.tta.members import Member
@@ -29,7 +28,7 @@ from augtta.tta.setting import Setting
 from augtta.tta.streaming import Stream
 from augtta.tta.tasks import SPATIAL, Task
 from augtta.tta.views import Views
-from augtta.wrappers import unwrap
+from augtta.wrappers import members_of, unwrap
 
 MAX_SAMPLES = 100_000
 
@@ -233,8 +232,11 @@ class TTA(nn.Module):
         It holds for the policy as it is, so calibrate last.
         """
         stopping.images_needed(disagreement, confidence)
-        merge, weights = self.task.merge(replace(self.policy, threshold=0)), self.setting.weights
-        found = [stopping.critical(*stopping.trace(logits, weights, merge)).cpu() for logits, _ in self._logits(images)]
+        merge = self.task.merge(replace(self.policy, threshold=0))
+        found = [
+            stopping.critical(*stopping.trace(logits, self.setting.weights, merge)).cpu()
+            for logits, _ in self._logits(images)
+        ]
         threshold = stopping.safe_threshold(torch.cat([torch.empty(0), *found]), disagreement, confidence)
         self.policy = replace(self.policy, threshold=threshold)
         return threshold
