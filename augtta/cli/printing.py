@@ -70,7 +70,7 @@ def print_results(report: Report) -> None:
 
 def write_outputs(report: Report, outputs: Mapping[str, Path], **own: Callable[[Path], None]) -> None:
     """All files take their places together, or none does. Partial results replace no file, and end the command."""
-    writers = {
+    writers: dict[str, Callable[[Path], None]] = {
         "json": report.write_json,
         "predictions": report.write_predictions,
         "probs": report.write_probs,
