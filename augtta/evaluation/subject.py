@@ -18,6 +18,7 @@ from augtta.regularize.ensemble import Ensemble
 from augtta.tta.policy import MERGES, Policy
 from augtta.tta.setting import Setting
 from augtta.tta.wrapper import TTA
+from augtta.wrappers import members_of
 
 
 @dataclass(frozen=True)
@@ -63,13 +64,16 @@ class Subject:
     def __init__(self, request: Request) -> None:
         self.request, self.device = request, resolve_device(request.device)
         self.precision = request.precision or ("float16" if self.device.type == "cuda" else "float32")
-        models = [self._load(member) for member in request.members]
+        loaded = [self._load(spec) for spec in request.members]
+        # A function of the user's may itself return an ensemble.
+        self._specs = [spec for spec, own in zip(request.members, loaded, strict=True) for _ in members_of(own)]
+        model = loaded[0] if len(loaded) == 1 else Ensemble(loaded)
+        models = [member for member, _ in members_of(model)]
         self.names = [
-            own.model + f" with {own.checkpoint}" * bool(own.checkpoint) + f" (its entry {entry})" * bool(entry)
-            for own, model in zip(request.members, models, strict=True)
-            for entry in [vars(model).get("weights_entry")]
+            spec.model + f" with {spec.checkpoint}" * bool(spec.checkpoint) + f" (its entry {entry})" * bool(entry)
+            for spec, member in zip(self._specs, models, strict=True)
+            for entry in [vars(member).get("weights_entry")]
         ]
-        model = models[0] if len(models) == 1 else Ensemble(models)
         self.tta = TTA(model, "center", precision=self.precision, **request.options)
         self.preprocessings = [member.preprocessing for member in self.tta.passes.members]
         wanted = {input_channels(own) or len(p.mean or ()) for own, p in zip(models, self.preprocessings, strict=True)}
@@ -131,7 +135,7 @@ class Subject:
         """The settings in force, for a report. ``model`` and the next two keys are the first member's."""
         members = [
             {"model": own.model, "checkpoint": own.checkpoint, "preprocessing": vars(p)}
-            for own, p in zip(self.request.members, self.preprocessings, strict=True)
+            for own, p in zip(self._specs, self.preprocessings, strict=True)
         ]
         return {
             **members[0],

@@ -22,9 +22,12 @@ def batches_of(source: Iterable[Any]) -> Iterator[Batch]:
         raise ValueError(
             f"Expected batches of images, as an ImageLoader or a DataLoader yields; got {type(source).__name__}."
         )
+    fresh = isinstance(source, ImageLoader | list | tuple) or (
+        isinstance(source, DataLoader) and source.num_workers > 0
+    )
     for batch in source:
         images, rest = _split(batch)
-        if not isinstance(source, ImageLoader | DataLoader | list | tuple):
+        if not fresh:
             images = ImageBatch.of(images)
             images, rest = images.pack() if images.pieces() is None else images, map_tensors(_copy, rest)
         yield images, rest

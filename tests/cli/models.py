@@ -6,6 +6,8 @@ import signal
 import torch
 from torch import nn
 
+import augtta
+
 
 def brightest(num_classes=3):
     """Says which channel is the brightest."""
@@ -43,3 +45,7 @@ class Interrupted(nn.Module):
         if next(self.calls) == 3:
             signal.raise_signal(signal.SIGINT)
         return self.inner(x)
+
+
+def pair():
+    return augtta.Ensemble([brightest(), brightest()])

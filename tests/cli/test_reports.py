@@ -182,3 +182,9 @@ def test_each_member_gets_its_own_size(augtta_command, folder):
     assert re.search("size 32×32.*size 24×24", augtta_command(*two, "--size", 32, "--size", 24))
     assert "one for each of the 2" in augtta_command(*two, *["--size", 32] * 3, status=2)
     assert "repeat the option" in augtta_command(*two, "--size", "32,24", status=2)
+
+
+def test_a_function_may_return_an_ensemble(augtta_command, folder, tmp_path):
+    augtta_command("eval", folder, "--model", "tests.cli.models:pair", *INPUT, "--json", tmp_path / "out.json")
+    summary = json.loads((tmp_path / "out.json").read_text())
+    assert [own["top1"] for own in summary["results"][0]["members"]] == [90, 90]

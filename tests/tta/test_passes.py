@@ -152,3 +152,13 @@ def test_a_replaced_model_is_the_one_that_runs():
     tta, other, images = TTA(small_net(), **PLAIN), small_net(), noise(1, 3, 40, 50)
     tta.model = other
     torch.testing.assert_close(tta(images), TTA(other, **PLAIN)(images))
+
+
+def test_a_stream_from_a_data_loader_that_passes_on_reused_memory():
+    class Frames(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            image = torch.empty(1, 3, 4, 4)
+            return (image.fill_(value) for value in range(4))
+
+    tta = TTA(Calling(), "hflip", task="regression", normalized=True)
+    assert [own[0, 0].item() for own in tta.stream(torch.utils.data.DataLoader(Frames(), None))] == [0, 1, 2, 3]
