@@ -9,11 +9,14 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from augtta.devices import host_buffer, move, pinned_copy
 from augtta.pixels import FULL_SCALE, as_tensor, to_unit
 
 # The columns of ImageBatch.layout. Offsets and strides count elements.
 BUFFER, OFFSET, HEIGHT, WIDTH, CHANNEL_STRIDE, ROW_STRIDE, PIXEL_STRIDE = range(7)
 COLUMNS = 7
+ADDRESS = OFFSET
+"""In `ImageBatch.table`, that column holds the address of the image's first element."""
 
 MAX_ELEMENTS = 2**31 - 1
 """Kernels index within one image with 32 bits."""
@@ -52,7 +55,7 @@ class ImageBatch:
             batch = ImageBatch.gather(_harmonise([as_tensor(image) for image in images]))
         else:
             batch = ImageBatch.gather([as_tensor(images)])
-        _check(batch, maps)
+        check_batch(batch, maps)
         return batch
 
     @staticmethod
@@ -104,10 +107,12 @@ class ImageBatch:
         if all_equal(sizes):
             count, (height, width) = len(sizes), sizes[0].tolist()
             area = height * width
+            _check_span(channels * area, (channels, height, width))
             strides = (1, width * channels, channels) if channels_last else (area, width, 1)
             buffer = allocate(count * channels * area)
             return ImageBatch.stack(buffer.as_strided((count, channels, height, width), (channels * area, *strides)))
         areas = sizes[:, 0] * sizes[:, 1]
+        _check_span(channels * areas.max(), (channels, *sizes[areas.argmax()].tolist()))
         ends = np.cumsum(areas * channels)
         layout = np.zeros((len(sizes), COLUMNS), np.int64)
         layout[1:, OFFSET], layout[:, HEIGHT : WIDTH + 1] = ends[:-1], sizes
@@ -186,12 +191,14 @@ class ImageBatch:
         return None
 
     def table(self) -> np.ndarray:
-        """The layout with offsets counted from the first buffer's address, as kernels read it."""
-        if len(self.buffers) == 1:
-            return self.layout
+        """The layout as kernels read it, with each image's `ADDRESS`.
+
+        An offset from one allocation into another would not do: ROCm cuts it to 32 bits, and buffers need not lie a
+        whole number of elements apart.
+        """
         starts = np.array([buffer.data_ptr() for buffer in self.buffers])
         table = self.layout.copy()
-        table[:, OFFSET] += ((starts - starts[0]) // self.dtype.itemsize)[table[:, BUFFER]]
+        table[:, ADDRESS] = starts[table[:, BUFFER]] + table[:, OFFSET] * self.dtype.itemsize
         return table
 
     def pack(self, allocate: Callable[[int], Tensor] | None = None) -> "ImageBatch":
@@ -202,17 +209,18 @@ class ImageBatch:
             copy_pixels(packed[index], image)
         return packed
 
-    def to(self, device: torch.device | str, non_blocking: bool = False) -> "ImageBatch":
-        """The batch on ``device``."""
-        if torch.empty(0, device=device).device == self.device:
+    def to(self, device: torch.device | str, non_blocking: bool = False, *, owned: bool = False) -> "ImageBatch":
+        """The batch on ``device``. `augtta.devices.move` explains ``owned``, and when the copy blocks."""
+        target = torch.empty(0, device=device).device
+        if target == self.device:
             return self
-        return self._map(lambda buffer: buffer.to(device, non_blocking=non_blocking))
+        if self.device.type == "cpu" and not (self.stacked or self.packed):
+            return self.pack(lambda count: host_buffer(count, self.dtype, target)).to(target, owned=True)
+        return self._map(lambda buffer: move(buffer, target, owned))
 
     def pin_memory(self) -> "ImageBatch":
         """The batch in page-locked memory. DataLoader calls this under ``pin_memory=True``."""
-        if self.stacked or self.packed:
-            return self._map(pinned)
-        return self.pack(lambda count: torch.empty(count, dtype=self.dtype, device="cpu", pin_memory=True))
+        return self._map(pinned_copy)
 
     def float(self) -> "ImageBatch":
         """The batch in float32, with white at 1."""
@@ -230,11 +238,6 @@ class ImageBatch:
 def all_equal(sizes: np.ndarray) -> bool:
     """Whether all rows are the same. Comparing bytes takes a fraction of NumPy's time at these lengths."""
     return sizes.tobytes() == sizes[0].tobytes() * len(sizes)
-
-
-def pinned(tensor: Tensor) -> Tensor:
-    """In page-locked memory. Pinning keeps strides, which fails for an expanded tensor."""
-    return (tensor.contiguous() if 0 in tensor.stride() else tensor).pin_memory()
 
 
 def copy_pixels(target: Tensor, source: Tensor) -> None:
@@ -264,7 +267,8 @@ def _check_dtype(pixels: Tensor) -> Tensor:
     return pixels
 
 
-def _check(batch: ImageBatch, maps: bool) -> None:
+def check_batch(batch: ImageBatch, maps: bool) -> None:
+    """Raise unless the kernels can read the batch. See `ImageBatch.of` for ``maps``."""
     _check_dtype(batch.buffers[0])
     rows = batch.layout[:1] if batch.stacked else batch.layout
     if not len(rows):
@@ -282,7 +286,10 @@ def _check(batch: ImageBatch, maps: bool) -> None:
                 f"An image of shape {(channels, height, width)} looks like (H,W,C), but tensors are (C,H,W). "
                 "Call .movedim(-1, -3) on it."
             )
-        if (channels - 1) * channel_stride + (height - 1) * row_stride + width * pixel_stride > MAX_ELEMENTS:
-            raise ValueError(
-                f"An image of shape {(channels, height, width)} spans more than {MAX_ELEMENTS:,} elements."
-            )
+        span = (channels - 1) * channel_stride + (height - 1) * row_stride + width * pixel_stride
+        _check_span(span, (channels, height, width))
+
+
+def _check_span(elements: int, shape: tuple[int, ...]) -> None:
+    if elements > MAX_ELEMENTS:
+        raise ValueError(f"An image of shape {shape} spans more than {MAX_ELEMENTS:,} elements.")

@@ -52,4 +52,8 @@ def as_tensor(image: Any) -> Tensor:
 
 def to_unit(pixels: Tensor) -> Tensor:
     """Float32 pixels in which white is 1."""
-    return pixels.float() / FULL_SCALE[pixels.dtype] if pixels.dtype in FULL_SCALE else pixels.float()
+    if pixels.dtype not in FULL_SCALE:
+        return pixels.float()
+    # CUDA would multiply by the reciprocal of a plain number, which rounds differently.
+    white = torch.full((), FULL_SCALE[pixels.dtype], dtype=torch.float32, device=pixels.device)
+    return pixels.float() / white

@@ -53,5 +53,10 @@ class DeferredBatch(ImageBatch):
     def expand(self, channels: int) -> ImageBatch:
         return replace(self, channels=channels)
 
+    def to(self, device: torch.device | str, non_blocking: bool = False, *, owned: bool = False) -> ImageBatch:
+        target = torch.empty(0, device=device).device
+        empty = torch.empty(0, dtype=self.dtype, device=target)
+        return replace(self, buffers=(empty,), fetch=lambda originals: self._decoded(originals).to(target))
+
     def _map(self, function: Callable[[Tensor], Tensor]) -> ImageBatch:
         return ImageBatch.gather([function(image) for image in self])

@@ -7,8 +7,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from augtta.batch import ImageBatch, pinned
+from augtta.batch import ImageBatch
+from augtta.devices import move
 from augtta.outputs import rebuild
+from augtta.pipeline.targets import as_given
 
 T = TypeVar("T")
 
@@ -24,15 +26,15 @@ def map_tensors(function: Callable[[Tensor | ImageBatch], Any], value: Any) -> A
     return value
 
 
-def send(value: Any, device: torch.device) -> Any:
-    """Start copying all tensors in ``value`` to ``device``, on the current stream."""
+def send(value: Any, device: torch.device, owned: bool = False) -> Any:
+    """`move` all tensors in ``value`` to ``device``, on the current stream."""
 
     def one(item: Tensor | ImageBatch) -> Any:
         if item.device == device:
             return item
-        if device.type == "cuda" and item.device.type == "cpu":
-            return (pinned(item) if isinstance(item, Tensor) else item.pin_memory()).to(device, non_blocking=True)
-        return item.to(device)
+        if isinstance(item, ImageBatch):
+            return item.to(device, owned=owned)
+        return as_given(move(item, device, owned), item)
 
     return map_tensors(one, value)
 

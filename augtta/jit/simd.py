@@ -176,6 +176,16 @@ def pointer(typing: Any, array: Any) -> Any:
 
 
 @intrinsic
+def at_address(typing: Any, like: Any, address: Any) -> Any:
+    """A pointer to ``address``, to elements of the type that the array ``like`` has."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[1], context.get_value_type(signature.return_type))
+
+    return types.CPointer(like.dtype)(like, types.int64), emit
+
+
+@intrinsic
 def advance(typing: Any, start: Any, count: Any) -> Any:
     """The pointer ``count`` elements after ``start``."""
     return start(start, types.intp), lambda context, builder, signature, args: builder.gep(args[0], [args[1]])

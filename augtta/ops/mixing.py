@@ -8,6 +8,7 @@ from kornia.augmentation import MixAugmentationBaseV2
 from kornia.constants import DataKey
 from torch import Tensor
 
+from augtta.devices import from_host
 from augtta.ops.draw import Draw, Params, Sampled
 
 
@@ -15,7 +16,7 @@ def mix_images(images: Tensor, blends: np.ndarray, boxes: np.ndarray) -> Tensor:
     """Move each image towards its partner by (B,) ``blends``, and take the (B,4) XYXY ``boxes`` from the partner."""
     out = images
     if blends.any():
-        out = images.lerp(images.roll(1, 0), _send(blends, images)[:, None, None, None])
+        out = images.lerp(images.roll(1, 0), from_host(blends, images.device, images.dtype)[:, None, None, None])
     if not boxes.any():
         return out
     if images.device.type == "cpu":  # copies only the boxes, where a GPU would pay a launch for each
@@ -23,7 +24,7 @@ def mix_images(images: Tensor, blends: np.ndarray, boxes: np.ndarray) -> Tensor:
         for index, (left, top, right, bottom) in enumerate(boxes.tolist()):
             out[index, :, top:bottom, left:right] = images[index - 1, :, top:bottom, left:right]
         return out
-    x0, y0, x1, y1 = torch.from_numpy(boxes).to(images.device, non_blocking=True).T[..., None, None, None]
+    x0, y0, x1, y1 = from_host(boxes, images.device).T[..., None, None, None]
     y, x = (torch.arange(side, device=images.device) for side in images.shape[2:])
     return torch.where(((x >= x0) & (x < x1)) & ((y[:, None] >= y0) & (y[:, None] < y1)), images.roll(1, 0), out)
 
@@ -43,11 +44,7 @@ def mix_labels(labels: Tensor, shares: np.ndarray, num_classes: int | None) -> T
             f"labels must be (B,) class indices or (B,num_classes), got {labels.dtype} {tuple(labels.shape)}"
         )
     labels = labels.float()
-    return labels.lerp(labels.roll(1, 0), _send(shares, labels)[:, None])
-
-
-def _send(values: np.ndarray, like: Tensor) -> Tensor:
-    return torch.from_numpy(values).to(like.dtype).to(like.device, non_blocking=True)
+    return labels.lerp(labels.roll(1, 0), from_host(shares, labels.device, labels.dtype)[:, None])
 
 
 class PairMix(Sampled, MixAugmentationBaseV2):

@@ -11,10 +11,12 @@ from kornia.augmentation import AugmentationBase2D
 from kornia.geometry.transform import warp_affine
 from torch import Tensor
 
+from augtta.executors.reference.colour import is_flat
 from augtta.ops.draw import Draw, Params, Sampled
 from augtta.ops.geometry import Fill, sampling_flags
 from augtta.plan import stages
 from augtta.plan.coordinates import index_matrices
+from augtta.plan.steps import LEVEL_SLACK
 
 
 class Edit(IntEnum):
@@ -74,9 +76,9 @@ def edit_stages(sizes: np.ndarray, edits: np.ndarray, amounts: np.ndarray) -> np
 
 _COLOUR_EDITS = {
     Edit.POSTERIZE: lambda x, amount: kornia.enhance.posterize(x, int(amount)),
-    Edit.SOLARIZE: kornia.enhance.solarize,
+    Edit.SOLARIZE: lambda x, amount: torch.where(x < amount - LEVEL_SLACK / 255, x, 1 - x),
     Edit.AUTOCONTRAST: lambda x, amount: torch.where(
-        x.amax((2, 3), True) > x.amin((2, 3), True), kornia.enhance.normalize_min_max(x), x
+        is_flat(x.amin((2, 3), True), x.amax((2, 3), True)), x, kornia.enhance.normalize_min_max(x)
     ),
     Edit.EQUALIZE: lambda x, amount: kornia.enhance.equalize(x),
     Edit.BRIGHTNESS: lambda x, amount: kornia.enhance.adjust_brightness_accumulative(x, 1 + amount),

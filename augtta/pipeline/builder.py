@@ -1,15 +1,22 @@
 """Collects ops' effects into fused runs, and runs each when it is complete.
 
-A run is geometry, then colour, then a gain and a bias. It ends when a sample that already has colour steps is
-to move again, or when an op needs another filter or fill than the run has. Ops are never reordered.
+A run is geometry, then colour, then a gain and a bias. It ends when a sample that may have colour steps may move
+again, or when an op needs another filter or fill than the run has. Ops are never reordered.
+
+Where runs end depends on the ops and not on the draws. So a sample's result does not depend on what its batch mates
+drew, and a GPU meets all of a pipeline's kernels in the first call.
 """
 
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from augtta.devices import CPU
 from augtta.pipeline.lowering.colour import PLAIN
 from augtta.pipeline.lowering.effects import Blend, Effect, Mix, Move, Rescale, Tint
 from augtta.pipeline.plan import Blended, Fused, Mixed, Output, Part, blaming
@@ -30,10 +37,17 @@ class _Pending:
     from_unit: bool = False
     moves: list[np.ndarray] = field(default_factory=list)
     fields: list[Tensor] = field(default_factory=list)
+    field_makers: list[Callable[[torch.device], Tensor]] = field(default_factory=list)
     filter: int | None = None
     fill: tuple[float, ...] | None = None
     steps: list[np.ndarray] = field(default_factory=list)
     rescale: Rescale | None = None
+    drawn: bool = False
+    """Whether any sample drew one of its moves or steps."""
+    coloured: bool = False
+    """Whether a sample that comes to the next op may have steps."""
+    curved: bool = False
+    possible_steps: frozenset[int] = frozenset()
 
 
 class Builder:
@@ -77,23 +91,22 @@ class Builder:
 
     def _move(self, name: str, move: Move, on: np.ndarray) -> None:
         run, rows = self._run, move.stage
+        curved = bool(rows[0, stages.KIND] > stages.MATRIX)
         rows[:, stages.KIND] *= on
         moving = rows[:, stages.KIND] != stages.SKIP
         fill = move.fill if stages.FILL in rows[:, stages.EDGE] else None
         if fill is not None and fill != (0.0,):
             self._check_fill(name, fill)
-        if (
-            run.rescale
-            or any(row[moving, steps.KIND].any() for row in run.steps)
-            or _clash(run.filter, move.filter)
-            or _clash(run.fill, fill)
-        ):
+        if run.rescale or run.coloured or _clash(run.filter, move.filter) or _clash(run.fill, fill):
             self.flush()
             run = self._run
         if move.field:
             stages.shift_fields(rows, sum(map(len, run.fields)))
             run.fields.append(move.field(self._device))
+            run.field_makers.append(move.field)
         run.moves.append(rows)
+        run.curved |= curved
+        run.drawn |= bool(moving.any())
         run.filter, run.fill = run.filter if move.filter is None else move.filter, run.fill or fill
         if move.sizes is not None:
             self.sizes = move.sizes if moving.all() else np.where(moving[:, None], move.sizes, self.sizes)
@@ -117,10 +130,14 @@ class Builder:
         if tint.needs_unit and (self.values != Values.UNIT or self._overshoots()):
             rows.insert(0, steps.linear(len(on)))
             rows[0][:, steps.KIND] *= np.any([row[:, steps.KIND] for row in tint.steps], 0)
+        if self._device.type == "cuda":
+            self._run.possible_steps |= tint.kinds or {int(row[0, steps.KIND]) for row in tint.steps} | {steps.MATRIX}
         if not on.all():
             for row in rows:
                 row[:, steps.KIND] *= on
         self._run.steps += rows
+        self._run.coloured = True
+        self._run.drawn |= bool(on.any())
         if not tint.keeps_unit and self.values == Values.UNIT:
             self.values = Values.LOOSE
 
@@ -130,6 +147,7 @@ class Builder:
             if self.channels in PLAIN:
                 self._run.steps.append(steps.linear(len(self.sizes), rescale.gain, rescale.bias, clamp=False))
                 self._run.rescale = None
+                self._run.coloured = self._run.drawn = True
             else:
                 self.flush()
 
@@ -145,6 +163,8 @@ class Builder:
 
     def _blend(self, name: str, blend: Blend, on: np.ndarray) -> None:
         self.flush()
+        if self.may_skip(on):
+            return
         chains = []
         for effects in blend.chains:
             branch = self.branch()
@@ -153,6 +173,21 @@ class Builder:
             branch.flush()
             chains.append([part for _, part in branch.parts])
         self.run(name, Blended(chains, blend.weights))
+
+    def may_skip(self, on: np.ndarray) -> bool:
+        """Whether work for the samples that are ``on`` can be left out. A GPU would compile it at a later step."""
+        return self._device.type != "cuda" and not on.any()
+
+    @contextlib.contextmanager
+    def alternatives(self) -> Iterator[Callable[[], None]]:
+        """For ops of which no sample gets more than one. Call the function that it gives before each of them."""
+        run, before = self._run, self._run.coloured
+
+        def begin() -> None:
+            self._run.coloured = before and self._run is run
+
+        yield begin
+        self._run.coloured = bool(self._run.steps)
 
     def branch(self) -> "Builder":
         """A builder that starts where this one stands and runs nothing."""
@@ -172,18 +207,24 @@ class Builder:
             (name, mix), self._mix = self._mix, None
             self.run(name, Mixed(mix))
         elif run.moves or run.steps or run.rescale or (output and not self.parts):
-            kind, buffer = (
-                run.filter or geometry.NEAREST,
-                torch.cat(run.fields) if len(run.fields) > 1 else next(iter(run.fields), None),
-            )
+            if not (run.rescale or output) and self.may_skip(np.array(run.drawn)):
+                self._run = _Pending(self.sizes, self.values == Values.UNIT)
+                return
+            kind = run.filter or geometry.NEAREST
+            buffer = torch.cat(run.fields) if len(run.fields) > 1 else next(iter(run.fields), None)
             moved = geometry.compose(
                 run.source_sizes, run.moves, self.sizes, kind, self._antialias, run.fill or (0.0,), buffer
             )
+            if run.curved:
+                remake = functools.cache(lambda: torch.cat([make(CPU) for make in run.field_makers]))
+                moved = replace(moved, curved=True, remake_field=remake)
             gain, bias = (run.rescale.gain, run.rescale.bias) if run.rescale else ((1.0,), (0.0,))
             clip = kind == geometry.CUBIC and run.from_unit
             if self._overshoots() and self.values == Values.UNIT:
                 self.values = Values.LOOSE
-            fused = Run(moved, steps.schedule(run.steps), gain, bias, clip, form.dtype, form.channels_last)
+            fused = Run(
+                moved, steps.schedule(run.steps), gain, bias, clip, form.dtype, form.channels_last, run.possible_steps
+            )
             self.run("Pipeline", Fused(fused, [moved] if run.moves else []))
 
     def run(self, name: str, part: Part) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torchvision import tv_tensors
 from torchvision.transforms.v2.functional import to_pil_image
 
+from augtta.devices import CPU, move
 from augtta.pipeline.stream import PrivateGenerator
 from augtta.pixels import as_tensor, to_unit
 
@@ -46,7 +47,7 @@ class Foreign(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         """(B,C,H,W) floats to a list of (C,H,W) floats."""
-        host = images.cpu()
+        host = move(images, CPU)
         if self.form != "float" and not -_OVERSHOOT <= host.min() <= host.max() <= 1 + _OVERSHOOT:
             raise ValueError("it is taken to run on 8-bit images, but these floats are far outside [0, 1]")
         results = [self._call(image) for image in host]
@@ -54,7 +55,7 @@ class Foreign(nn.Module):
             raise ValueError(
                 "it must return one image. For several views, give ImageLoader a list of pipelines, or use TTA"
             )
-        return [to_unit(as_tensor(result)).to(images.device) for result in results]
+        return [move(to_unit(as_tensor(result)), images.device) for result in results]
 
     def trace(self, grids: Tensor, channels: int) -> list[Tensor]:
         """Where (B,3,H,W) grids of x, y and 1 go, as masks. Pixel centres lie at halves, and no fill does."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from augtta.batch import ImageBatch, is_single
+from augtta.devices import from_host
 from augtta.flip_pairs import check_pairs
 from augtta.pipeline.roles import TARGET_ROLES, TARGET_TYPES, Keys, assign_roles, refuse_strays
 from augtta.pipeline.targets import Boxes, Bundle, Keypoints, Masks, Pixels, Target, as_given
@@ -167,5 +168,5 @@ def _keep(rows: Any, flags: np.ndarray) -> Any:
     if flags.all():
         return rows
     if isinstance(rows, Tensor):
-        return as_given(rows[torch.from_numpy(np.flatnonzero(flags)).to(rows.device, non_blocking=True)], rows)
+        return as_given(rows[from_host(np.flatnonzero(flags), rows.device)], rows)
     return rows[flags] if isinstance(rows, np.ndarray) else list(itertools.compress(rows, flags))

@@ -89,7 +89,7 @@ class Call:
     def apply(self, bundle: Bundle, backend: str) -> None:
         if self.known is None:
             check_carries(self.op, bundle)
-        if isinstance(self.op, K.RandomTransplantation):
+        if isinstance(self.op, K.RandomTransplantation) and self.on.any():
             self._transplant(bundle)
             return
         if bundle.images is not None:
@@ -101,7 +101,7 @@ class Call:
     @functools.cached_property
     def geometries(self) -> list[Geometry]:
         """The op's coordinate maps."""
-        if self.known is not None or is_still(self.op):
+        if self.known is not None or is_still(self.op) or not self.on.any():
             return self.known or []
         if carries(self.op) == "no":
             raise ValueError(_LOST)
@@ -121,7 +121,7 @@ class Call:
         # Kornia takes one order of ColorJitter's steps a call.
         keys = np.hstack([self.source_sizes, self.params["order"]]) if "order" in self.params else self.source_sizes
         if all_equal(keys):
-            return [np.flatnonzero(self.on)]
+            return [np.flatnonzero(self.on)] if self.on.any() else []
         groups = np.unique(keys, axis=0, return_inverse=True)[1]
         return [np.flatnonzero(self.on & (groups == group)) for group in np.unique(groups[self.on])]
 

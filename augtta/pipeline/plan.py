@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from augtta.batch import ImageBatch
+from augtta.devices import from_host
 from augtta.executors import execute
 from augtta.ops.mixing import mix_images, mix_labels
 from augtta.pipeline.inputs import Inputs, TargetOptions
@@ -85,7 +86,7 @@ class Blended:
             self.geometries  # noqa: B018
         if (images := bundle.images) is None:
             return
-        weights = torch.from_numpy(self.weights).float().to(images.device, non_blocking=True)[..., None, None, None]
+        weights = from_host(self.weights, images.device, torch.float32)[..., None, None, None]
         sums = [piece * weight for piece, weight in _pieces(images.float(), weights[:, 0])]
         for index, chain in enumerate(self.chains, 1):
             branch = Bundle(images)

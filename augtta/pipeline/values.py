@@ -5,6 +5,7 @@ from enum import Enum, auto
 import torch
 
 from augtta.batch import ImageBatch
+from augtta.devices import in_memory_order
 
 _SLACK = 1e-3
 
@@ -26,7 +27,7 @@ def check_unit(images: ImageBatch, user: str) -> None:
         return
     pieces = [images.tensor()] if images.stacked else list(images)
     # In memory order, since a reduction over a permuted tensor is many times slower.
-    pieces = [piece.detach().permute(*sorted(range(piece.ndim), key=piece.stride, reverse=True)) for piece in pieces]
+    pieces = [in_memory_order(piece.detach()) for piece in pieces]
     low, high = (value.item() for value in torch.stack([torch.stack(piece.aminmax()) for piece in pieces]).aminmax())
     if not (low >= -_SLACK and high <= 1 + _SLACK):
         if low >= 0 and high > 16:

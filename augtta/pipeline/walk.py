@@ -55,9 +55,7 @@ class Walk:
             on = on & (draw.unit() < chance)
             draw = Draw(draw.rng, draw.sizes, draw.channels, on, draw.same, draw.antialias)
         if isinstance(op, ops.SomeOf):
-            for turn in op.sample(draw)["turns"].transpose(1, 2, 0):
-                for child, chosen in zip(op.ops, turn, strict=True):
-                    self.visit(child, on & chosen)
+            self._choose(op, draw, on)
             return
         with blaming(name):
             lowered = None if op in self._learning else lower(op, draw)
@@ -66,18 +64,25 @@ class Walk:
         self._admit(name, op, lowered, on)
         if lowered and any(isinstance(effect, Mix) for effect in lowered.effects):
             self._mix(name, lowered, on)
-        elif not on.any():
-            return
         elif lowered and self._fuse:
             for effect in lowered.effects:
                 builder.add(name, effect, on)
         else:
             self._call(name, op, lowered, on)
-        if isinstance(op, K.Normalize | K.Denormalize):
+        if isinstance(op, K.Normalize | K.Denormalize) and on.any():
             builder.values = Values.NORMALISED if isinstance(op, K.Normalize) else Values.LOOSE
             self._normalised[on] = isinstance(op, K.Normalize)
         if builder.sizes is not draw.sizes and not all_equal(builder.sizes):
             self.uneven_since = name
+
+    def _choose(self, choice: ops.SomeOf, draw: Draw, on: np.ndarray) -> None:
+        exclusive = choice.shuffle or choice.n[1] == 1  # a sample gets one op a turn at most
+        for turn in choice.sample(draw)["turns"].transpose(1, 2, 0):
+            with self._builder.alternatives() as begin:
+                for child, chosen in zip(choice.ops, turn, strict=True):
+                    if exclusive:
+                        begin()
+                    self.visit(child, on & chosen)
 
     def _admit(self, name: str, op: nn.Module, lowered: Lowered | None, on: np.ndarray) -> None:
         """Check that the values are what the op takes them for."""
@@ -109,6 +114,8 @@ class Walk:
         builder = self._builder
         builder.flush()
         call = Call(op, on, int(self._rng.integers(2**62)) if lowered is None else 0, builder.sizes)
+        if builder.may_skip(on):
+            return
         if lowered and not any(isinstance(effect, Blend) for effect in lowered.effects):
             branch = builder.branch()
             for effect in lowered.effects:

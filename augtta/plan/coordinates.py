@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from augtta.devices import from_host
 from augtta.plan import stages
 from augtta.plan.stages import EDGE, KIND, LEFT, RIGHT, SCALE_X, TERMS
 
@@ -24,7 +25,7 @@ _REACH = 0.25
 
 def columns(rows: np.ndarray, like: Tensor) -> Tensor:
     """(COLUMNS,N,1): each column, ready to broadcast against points."""
-    return torch.tensor(rows.T[..., None], dtype=like.dtype, device=like.device)
+    return from_host(rows.T[..., None], like.device, like.dtype)
 
 
 def pull(rows: np.ndarray, x: Tensor, y: Tensor, field: Tensor | None) -> Points:
@@ -32,7 +33,7 @@ def pull(rows: np.ndarray, x: Tensor, y: Tensor, field: Tensor | None) -> Points
     u, v = x, y
     for kind in np.unique(rows[:, KIND]):
         if kind != stages.SKIP:
-            chosen = torch.as_tensor(np.flatnonzero(rows[:, KIND] == kind), device=x.device)
+            chosen = from_host(np.flatnonzero(rows[:, KIND] == kind), x.device)
             moved = _KINDS[kind](columns(rows[rows[:, KIND] == kind, TERMS:], x), x[chosen], y[chosen], field)
             u, v = u.index_copy(0, chosen, moved[0]), v.index_copy(0, chosen, moved[1])
     return u, v

@@ -1,12 +1,13 @@
 """A coordinate map, composed from the stages of several ops so that it resamples once."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from torch import Tensor
 
+from augtta import devices
 from augtta.jit import inline, kernel
 from augtta.jit.simd import Pointer, advance, pointer
 from augtta.plan.stages import (
@@ -59,6 +60,16 @@ class Geometry:
     """The colour outside a FILL frame: one value, or one for each channel."""
     field: Tensor | None = None
     """Flat float32 displacements: for each FIELD row, a (2,H,W) block of x and y."""
+    curved: bool = False
+    """Whether a stage is more than a matrix, or could be under another draw."""
+    remake_field: Callable[[], Tensor] | None = None
+    """Computes a device's field on the host, where downloading it would wait for the device."""
+
+    def field_on_host(self) -> Tensor | None:
+        """The displacements, for boxes and keypoints."""
+        if self.field is None or self.field.is_cpu or self.remake_field is None:
+            return None if self.field is None else devices.move(self.field, devices.CPU)
+        return self.remake_field()
 
     def take(self, rows: np.ndarray) -> "Geometry":
         """The maps of the samples ``rows``, which may repeat."""
@@ -82,7 +93,8 @@ def compose(
         sizes.flatten("F").reshape(2, -1),
         antialias and filter != NEAREST,
     )
-    return Geometry(stages[:, :depth], forms, sizes, filter, fill, field)
+    curved = depth > 1 and bool(stages[..., KIND].max() > MATRIX)
+    return Geometry(stages[:, :depth], forms, sizes, filter, fill, field, curved)
 
 
 @kernel

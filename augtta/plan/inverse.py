@@ -1,5 +1,7 @@
 """The coordinate map that undoes another."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -36,11 +38,11 @@ def invert(geometry: Geometry, source_sizes: np.ndarray, sizes: np.ndarray) -> G
     window[:, LEFT : BOTTOM + 1] = frames
     inverse = compose(sizes, [*moves, window], source_sizes, LINEAR, field=torch.cat(fields) if fields else None)
     inverse.stages[:, 1:, SCALE_X : SCALE_Y + 1] = 1e-6
-    return inverse
+    return replace(inverse, curved=geometry.curved)
 
 
 def _tabulate(row: np.ndarray, height: int, width: int, geometry: Geometry) -> torch.Tensor:
     """A curved stage has no closed inverse, so it is solved for each pixel."""
     y, x = (torch.cartesian_prod(torch.arange(height), torch.arange(width)).T[:, None] + 0.5).float()
-    u, v = push(row[None], x, y, None if geometry.field is None else geometry.field.cpu())
+    u, v = push(row[None], x, y, geometry.field_on_host())
     return torch.cat([u - x, v - y]).flatten()

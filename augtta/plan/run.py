@@ -24,6 +24,8 @@ class Run:
     """Whether to limit the resampled values to [0, 1], which a cubic filter overshoots."""
     dtype: torch.dtype = torch.float32
     channels_last: bool = False
+    possible_steps: frozenset[int] = frozenset()
+    """The kinds of step that any draw could bring. Kernels are chosen for these, so a later draw compiles nothing."""
 
     def take(self, rows: np.ndarray) -> "Run":
         """The run for the samples ``rows``."""

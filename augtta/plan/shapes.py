@@ -10,7 +10,7 @@ import torch
 from augtta.jit import inline, kernel
 from augtta.plan.coordinates import pull, push
 from augtta.plan.geometry import Geometry
-from augtta.plan.stages import BOTTOM, KIND, LEFT, MATRIX, SKIP, TERMS
+from augtta.plan.stages import BOTTOM, FIELD, KIND, LEFT, MATRIX, SKIP, TERMS
 
 _PIECES, _CORNERS = 16, 512
 """Into how many pieces a polygon's side is cut before a map bends it, while it has fewer corners than this."""
@@ -73,7 +73,7 @@ def _within(points: np.ndarray, frames: np.ndarray) -> np.ndarray:
 
 
 def _through(geometry: Geometry, rows: np.ndarray, points: np.ndarray, forwards: bool) -> np.ndarray:
-    field = None if geometry.field is None else geometry.field.cpu()
+    field = geometry.field_on_host() if FIELD in rows[:, KIND] else None
     x, y = torch.from_numpy(points).unbind(2)
     return torch.stack((push if forwards else pull)(rows, x, y, field), 2).numpy()
 

@@ -15,7 +15,7 @@ from augtta.jit import kernel
 KIND, CLAMP, TERMS = range(3)  # CLAMP: whether the result is limited to [0, 1]
 COLUMNS = TERMS + 12
 
-# Kinds that need one pixel, and their terms
+# Kinds, and their terms
 SKIP = 0
 MATRIX = 1  # 3×4, row by row
 HUE = 2  # turns
@@ -25,7 +25,6 @@ SOLARIZE = 5  # threshold
 POSTERIZE = 6  # the 8-bit levels in one band
 NOISE = 7  # mean, spread, two seeds below 2**24; 1 for uniform in ±spread, 0 for Gaussian
 ERASE = 8  # left, top, right, bottom; r, g, b
-# Kinds that need the whole image as the earlier steps left it
 CONTRAST = 9  # factor on the distance from the mean grey
 STRETCH = 10  # each channel's range becomes [0, 1]; 1 to leave a flat channel as it is, 0 to make it black
 EQUALIZE = 11
@@ -33,10 +32,19 @@ SHARPEN = 12  # factor on the distance from a 3×3 smoothing
 BLUR_X = 13  # sigma, taps, a stage's edge mode
 BLUR_Y = 14
 
+# What each kind needs of the image as the earlier steps left it
+NEED_PIXEL = frozenset([MATRIX, HUE, CHROMA, GAMMA, SOLARIZE, POSTERIZE, NOISE, ERASE])
+NEED_STATISTICS = frozenset([CONTRAST, STRETCH, EQUALIZE])
+NEED_NEIGHBOURS = frozenset([SHARPEN, BLUR_X, BLUR_Y])
+NEED_WHOLE_IMAGE = NEED_STATISTICS | NEED_NEIGHBOURS
+_WITHIN_PASS, _STARTING_PASS = tuple(NEED_PIXEL), tuple(NEED_WHOLE_IMAGE)  # Numba reads tuples, and no sets
+
 GREY = (0.299, 0.587, 0.114)
 LEVEL_SLACK = 1e-3
 """Added to 255·value before it is cut to an 8-bit level, so that a whole level stays whole."""
 STRETCH_SLACK = 1e-6
+FLAT_RANGE = 1e-5
+"""STRETCH takes a channel with at most this range for flat. That is rounding, and less than one level of 16 bits."""
 GREY_SLACK = 1e-5
 """CHROMA takes a pixel whose channels are this close for grey, since its hue is only rounding."""
 HASH = (0x7FEB352D, 0x846CA68B)
@@ -81,6 +89,11 @@ def saturate(factors: np.ndarray) -> np.ndarray:
     return _TO_GREY + factors[:, None].astype(np.float32) * _FROM_GREY
 
 
+def solarize(thresholds: np.ndarray) -> np.ndarray:
+    """Invert the values from (B,) thresholds up. Rounding must not split an area that lies at its threshold."""
+    return step(SOLARIZE, len(thresholds), thresholds - LEVEL_SLACK / 255)
+
+
 def posterize(bits: np.ndarray) -> np.ndarray:
     """Keep (B,) high bits of 8. All 8 leave the image as it is, unrounded."""
     rows = step(POSTERIZE, len(bits), 2.0 ** (8 - bits))
@@ -109,13 +122,17 @@ def _schedule(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for sample in range(count):
         used, passes = 0, 1
         for index in range(given):
-            if rows[index, sample, KIND] >= CONTRAST:
+            kind = int(rows[index, sample, KIND])
+            if kind == SKIP:
+                continue
+            if kind in _STARTING_PASS:
                 cuts[sample, passes] = used
                 passes += 1
-            if rows[index, sample, KIND] != SKIP:
-                for column in range(COLUMNS):
-                    steps[sample, used, column] = rows[index, sample, column]
-                used += 1
+            elif kind not in _WITHIN_PASS:
+                raise ValueError("A colour step is of a kind that augtta.plan.steps does not list.")
+            for column in range(COLUMNS):
+                steps[sample, used, column] = rows[index, sample, column]
+            used += 1
         for index in range(passes, given + 2):
             cuts[sample, index] = used
         most_steps, most_passes = max(most_steps, used), max(most_passes, passes)

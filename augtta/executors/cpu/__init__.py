@@ -2,15 +2,16 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from augtta.batch import OFFSET, PIXEL_STRIDE, ImageBatch
+from augtta.devices import CPU, move
 from augtta.executors.cpu.colour import recolour
 from augtta.executors.cpu.memory import allocate
 from augtta.executors.cpu.separable import resample_separable
 from augtta.executors.cpu.threads import share
 from augtta.executors.cpu.warp import resample_warped
 from augtta.executors.cpu.writing import convert
+from augtta.pixels import FULL_SCALE
 from augtta.plan.geometry import WARPED
 from augtta.plan.run import BIAS, GAIN, Run
 
@@ -18,6 +19,8 @@ _CHUNK = 2**18
 """Output values in one piece of work: few enough to stay in the cache between the kernels."""
 
 _NO_FIELD = np.zeros(1, np.float32)
+_ELEMENTS = {torch.uint8: np.zeros(1, np.uint8), torch.float32: np.zeros(1, np.float32)}
+"""Kernels take the type of the pixels from one of these, and their addresses from the table."""
 
 
 def execute(images: ImageBatch, run: Run) -> ImageBatch:
@@ -30,13 +33,10 @@ def execute(images: ImageBatch, run: Run) -> ImageBatch:
     geometry, colour, channels = run.geometry, run.colour, images.channels
     out = ImageBatch.empty(geometry.sizes, channels, lambda count: allocate(count, run.dtype), run.channels_last)
 
-    pixels, table, white = (
-        _first_element(images.buffers[0]),
-        images.table(),
-        255.0 if images.dtype == torch.uint8 else 1.0,
-    )
+    table, pixels = images.table(), _ELEMENTS[images.dtype]
+    white = FULL_SCALE.get(images.dtype, 1.0)
     stages = geometry.stages.astype(np.float32, order="C")
-    field = _NO_FIELD if geometry.field is None else geometry.field.cpu().numpy()
+    field = _NO_FIELD if geometry.field is None else move(geometry.field, CPU).numpy()
     tones = first_tones = run.tones(channels)
     if colour:
         first_tones = tones.copy()
@@ -74,8 +74,3 @@ def execute(images: ImageBatch, run: Run) -> ImageBatch:
     length = max(1, _CHUNK * len(images) // len(flat))
     share(work, [slice(start, start + length) for start in range(0, len(images), length)])
     return out
-
-
-def _first_element(buffer: Tensor) -> np.ndarray:
-    """Kernels take only the address and the type from this; the table says where the images are."""
-    return buffer.detach().as_strided((1,), (1,)).numpy()

@@ -7,7 +7,7 @@ strip's memory ahead, since the processor does not foresee sixteen interleaved s
 
 import numpy as np
 
-from augtta.batch import CHANNEL_STRIDE, HEIGHT, OFFSET, PIXEL_STRIDE, ROW_STRIDE, WIDTH
+from augtta.batch import ADDRESS, CHANNEL_STRIDE, HEIGHT, OFFSET, PIXEL_STRIDE, ROW_STRIDE, WIDTH
 from augtta.executors.cpu.rows import Axis, make_axis, starting_at, sum_rows
 from augtta.executors.cpu.scratch import floats, ints, keep, round_up
 from augtta.executors.cpu.taps import centres, count_taps, find_taps, finish, read_tone, walk
@@ -17,6 +17,7 @@ from augtta.jit.simd import (
     Pointer,
     advance,
     any_of,
+    at_address,
     gather,
     lanes,
     load,
@@ -76,7 +77,7 @@ def resample_separable(
                 find_taps(source, 1, kind, taps_y, y, cover_y, layout[ROW_STRIDE], own.places, own.weights, pitch),
             )
 
-        image, planes = advance(pointer(pixels), layout[OFFSET]), advance(pointer(out), out_table[sample, OFFSET])
+        image, planes = at_address(pixels, layout[ADDRESS]), advance(pointer(out), out_table[sample, OFFSET])
         if kind == NEAREST and not turned and layout[PIXEL_STRIDE] == 1:
             _pick(image, layout[CHANNEL_STRIDE], across, down, white, clip, tones, planes)
         else:

@@ -6,12 +6,24 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from augtta.batch import CHANNEL_STRIDE, HEIGHT, OFFSET, PIXEL_STRIDE, ROW_STRIDE, WIDTH
+from augtta.batch import ADDRESS, CHANNEL_STRIDE, HEIGHT, OFFSET, PIXEL_STRIDE, ROW_STRIDE, WIDTH
 from augtta.executors.cpu.rows import Axis, sum_rows
 from augtta.executors.cpu.scratch import floats, ints, keep, round_up
 from augtta.executors.cpu.taps import centres, count_taps, find_taps, finish, read_tone, walk
 from augtta.jit import inline, kernel
-from augtta.jit.simd import LANES, Pointer, Vector, advance, any_of, gather, load, pointer, spread, to_floats
+from augtta.jit.simd import (
+    LANES,
+    Pointer,
+    Vector,
+    advance,
+    any_of,
+    at_address,
+    gather,
+    load,
+    pointer,
+    spread,
+    to_floats,
+)
 from augtta.jit.vectors import write
 from augtta.plan.geometry import LINEAR, WARPED
 from augtta.plan.stages import BOTTOM, LEFT, RIGHT, TOP
@@ -52,7 +64,7 @@ def resample_warped(
 
         for group in range(0, channels, 3):
             count = min(3, channels - group)
-            image = advance(pointer(pixels), table[sample, OFFSET] + group * stride)
+            image = advance(at_address(pixels, table[sample, ADDRESS]), group * stride)
             second, third = min(1, count - 1) * stride, (count - 1) * stride
             planes = advance(pointer(out), out_table[sample, OFFSET] + group * height * width)
             target = planes, count, height, width, white, clip, pointer(tones[group])

@@ -65,7 +65,7 @@ def apply(step: Pointer, plane: Pointer, height: int, width: int) -> None:
         _equalize(plane, height * width)
     elif step[KIND] == steps.SHARPEN:
         _sharpen(plane, height, width, t[0])
-    else:
+    elif step[KIND] in (steps.BLUR_X, steps.BLUR_Y):
         _blur(plane, height, width, step[KIND] == steps.BLUR_X, t[0], int(t[1]), t[2])
 
 
@@ -76,9 +76,11 @@ def _stretch(plane: Pointer, area: int, keep_flat: bool) -> None:
         value = where(lanes() < area - at, read(plane, at, area), plane[0])
         lows, highs = minimum(lows, value), maximum(highs, value)
     low, high = smallest(lows), largest(highs)
-    if high > low or not keep_flat:
+    flat = high - low <= steps.FLAT_RANGE * max(-low, high, 1.0)
+    if not (flat and keep_flat):
+        gain = 0.0 if flat else 1 / (high - low + steps.STRETCH_SLACK)
         for at in range(0, area, LANES):
-            write(plane, at, area, (read(plane, at, area) - low) * (1 / (high - low + steps.STRETCH_SLACK)))
+            write(plane, at, area, (read(plane, at, area) - low) * gain)
 
 
 @inline

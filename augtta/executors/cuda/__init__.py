@@ -8,11 +8,12 @@ import triton
 from torch import Tensor
 
 from augtta.batch import ImageBatch
+from augtta.devices import move
 from augtta.executors.cuda import kernels
 from augtta.executors.cuda.record import upload
 from augtta.executors.reference.colour import equalizing_tables
 from augtta.pixels import FULL_SCALE
-from augtta.plan import stages, steps
+from augtta.plan import steps
 from augtta.plan.run import Run
 
 _BLOCK = 512
@@ -41,11 +42,11 @@ def _launch(images: ImageBatch, run: Run, device: torch.device) -> ImageBatch:
     openers = _openers(run)
     onward = spare = sums = summaries = records.words  # stand-ins until a pass needs them
     if openers:
-        onward, spare = _workspace(images, out, run, set().union(*openers))
+        onward, spare = _workspace(images, out, run, openers)
         sums = torch.zeros((groups, count, blocks), dtype=torch.float32, device=device)
     kernels.resample[grid](
         images.buffers[0],
-        records.words if geometry.field is None else geometry.field.to(device, non_blocking=True),
+        records.words if geometry.field is None else move(geometry.field, device),
         out,
         onward,
         sums,
@@ -55,8 +56,8 @@ def _launch(images: ImageBatch, run: Run, device: torch.device) -> ImageBatch:
         geometry.filter,
         FULL_SCALE.get(images.dtype, 1.0),
         run.clip,
-        bool(geometry.stages[..., stages.KIND].max() > stages.MATRIX),
-        run.colour is not None,
+        geometry.curved,
+        bool(run.colour or run.possible_steps),
         run.channels_last,
         _BLOCK,
     )
@@ -89,22 +90,28 @@ def _launch(images: ImageBatch, run: Run, device: torch.device) -> ImageBatch:
 
 
 def _openers(run: Run) -> list[set[int]]:
-    """For each pass after the first, the kinds of step that start it in some sample."""
-    if not run.colour:
-        return []
-    cuts, openers = run.colour.cuts, []
-    for index in range(1, cuts.shape[1] - 1):
-        rows = np.flatnonzero(cuts[:, index] < cuts[:, index + 1])
-        openers.append(set(run.colour.steps[rows, cuts[rows, index], steps.KIND].tolist()))
+    """For each pass after the first, the kinds of step that start it in some sample.
+
+    The kinds that another draw could bring count as starting the second pass, so that their kernels compile now.
+    """
+    openers: list[set[int]] = []
+    if run.colour:
+        cuts = run.colour.cuts
+        for index in range(1, cuts.shape[1] - 1):
+            rows = np.flatnonzero(cuts[:, index] < cuts[:, index + 1])
+            openers.append(set(run.colour.steps[rows, cuts[rows, index], steps.KIND].tolist()))
+    if possible := run.possible_steps & steps.NEED_WHOLE_IMAGE:
+        openers = openers or [set()]
+        openers[0] |= possible
     return openers
 
 
-def _workspace(images: ImageBatch, out: Tensor, run: Run, kinds: set[int]) -> tuple[Tensor, Tensor]:
+def _workspace(images: ImageBatch, out: Tensor, run: Run, openers: list[set[int]]) -> tuple[Tensor, Tensor]:
     """The two planar buffers between which passes alternate: the same one, unless a step reads neighbours."""
-    assert run.colour is not None
-    if max(kinds) >= steps.SHARPEN:
+    kinds = set().union(*openers)
+    if kinds & steps.NEED_NEIGHBOURS:
         first = out.new_empty(out.numel(), dtype=torch.float32)
-        return first, torch.empty_like(first) if run.colour.cuts.shape[1] > 3 else first
+        return first, torch.empty_like(first) if len(openers) > 1 else first
     if out.dtype == torch.float32 and not run.channels_last:
         return out, out
     coarse = kinds == {steps.CONTRAST} and out.dtype == torch.bfloat16 and images.dtype == torch.uint8

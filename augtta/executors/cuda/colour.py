@@ -6,11 +6,13 @@ from triton.language import tensor
 
 from augtta.executors.cuda.names import (
     BLUR_X,
+    BLUR_Y,
     CHROMA,
     CLAMP,
     CONTRAST,
     EQUALIZE,
     ERASE,
+    FLAT_RANGE,
     GAMMA,
     GREY_SLACK,
     HASH_A,
@@ -170,8 +172,10 @@ def open_pass(
     value = tl.load(at, live, 0).to(tl.float32)
     if kind == STRETCH:
         low, high = -tl.load(summary), tl.load(summary + 1)
-        if (high > low) | (tl.load(t) == 0):
+        if high - low > tl.maximum(tl.maximum(-low, high), 1.0) * FLAT_RANGE:
             value = (value - low) / (high - low + STRETCH_SLACK)
+        else:
+            value *= tl.load(t)
     elif kind == EQUALIZE:
         mapped = tl.load(summary + 2 + level(value).to(tl.int32))
         value = tl.where(mapped < 0, value, mapped)
@@ -181,7 +185,7 @@ def open_pass(
         for tap in tl.static_range(9):
             sums += tl.load(at + ((tap // 3 - 1) * width + tap % 3 - 1), inner, 0).to(tl.float32)
         value = tl.where(inner, value + (value - sums / 13) * (tl.load(t) - 1), value)
-    elif kind != CONTRAST:
+    elif (kind == BLUR_X) | (kind == BLUR_Y):
         across = kind == BLUR_X
         value = _blur(t, at, live, tl.where(across, x, y), tl.where(across, width, height), tl.where(across, 1, width))
     return value

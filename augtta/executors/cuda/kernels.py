@@ -92,7 +92,7 @@ def resample(
     channels_last: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
-    """Resample once, and run the first pass of colour steps."""
+    """Resample once, and run the first pass of colour steps. ``pixels`` gives only the type of the source."""
     fields, stages, steps = locate(words, start, length, depth, passes, tl.program_id(0) // blocks)
     width = field(fields, WIDTH)
     area, first = field(fields, HEIGHT) * width, tl.program_id(0) % blocks * block
@@ -104,7 +104,7 @@ def resample(
 
         group, stride = tl.program_id(1) * 3, field(fields, CHANNEL_STRIDE)
         second, third = tl.minimum(channels - 1 - group, 1), tl.minimum(channels - 1 - group, 2)
-        image = pixels + tl.load(fields + SOURCE) + group * stride
+        image = tl.load(fields + SOURCE).to(pixels.dtype) + group * stride
         row_stride, pixel_stride, cover = (
             field(fields, ROW_STRIDE),
             field(fields, PIXEL_STRIDE),

@@ -4,13 +4,14 @@ import numpy as np
 import torch
 
 from augtta.batch import ImageBatch
+from augtta.devices import from_host
 from augtta.executors.reference.colour import recolour
 from augtta.executors.reference.resample import resample
 from augtta.plan.run import BIAS, GAIN, Run
 
 
 def execute(images: ImageBatch, run: Run) -> ImageBatch:
-    tones = torch.tensor(run.tones(images.channels), device=images.device)[..., None, None]
+    tones = from_host(run.tones(images.channels), images.device)[..., None, None]
     layout = torch.channels_last if run.channels_last else torch.contiguous_format
     sizes, groups = np.unique(run.geometry.sizes, axis=0, return_inverse=True)
     results: dict[int, torch.Tensor] = {}

@@ -1,6 +1,5 @@
 """Colour steps in plain PyTorch. Each takes (B,G,3,H,W) groups of channels and terms as (12,B,1,1,1,1)."""
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from augtta.devices import from_host
 from augtta.plan import stages, steps
 from augtta.plan.coordinates import confine
 from augtta.plan.steps import CLAMP, KIND, TERMS
@@ -22,9 +22,14 @@ def recolour(pixels: Tensor, rows: np.ndarray) -> Tensor:
     for column in rows.transpose(1, 0, 2):
         for kind in np.unique(column[:, KIND]):
             if kind != steps.SKIP:
-                chosen = torch.as_tensor(np.flatnonzero(column[:, KIND] == kind), device=pixels.device)
-                row = torch.tensor(column[column[:, KIND] == kind].T, device=pixels.device)[..., None, None, None, None]
-                value = _KINDS[kind](groups[chosen], row[TERMS:]).flatten(1, 2)[:, padded].unflatten(1, (-1, 3))
+                chosen = from_host(np.flatnonzero(column[:, KIND] == kind), pixels.device)
+                own = column[column[:, KIND] == kind]
+                row = from_host(own.T, pixels.device)[..., None, None, None, None]
+                if kind in _BLURRED_AXES:
+                    value = _blur(groups[chosen], _BLURRED_AXES[kind], own[:, TERMS:])
+                else:
+                    value = _KINDS[kind](groups[chosen], row[TERMS:])
+                value = value.flatten(1, 2)[:, padded].unflatten(1, (-1, 3))
                 groups = groups.index_copy(0, chosen, torch.where(row[CLAMP] != 0, value.clamp(0, 1), value))
     return groups.flatten(1, 2)[:, :channels]
 
@@ -36,6 +41,11 @@ def equalizing_tables(counts: Tensor) -> Tensor:
     share = (counts.sum(-1, keepdim=True) - brightest) // 255
     table = ((counts.cumsum(-1) - counts + share // 2) // share.clamp_min(1)).clamp_max(255)
     return torch.where(share > 0, table / 255, -1.0)
+
+
+def is_flat(low: Tensor, high: Tensor) -> Tensor:
+    """Whether values between these ends differ by rounding alone."""
+    return high - low <= steps.FLAT_RANGE * torch.maximum(-low, high).clamp_min(1)
 
 
 def _matrix(x: Tensor, t: Tensor) -> Tensor:
@@ -90,13 +100,13 @@ def _erase(x: Tensor, t: Tensor) -> Tensor:
 
 
 def _contrast(x: Tensor, t: Tensor) -> Tensor:
-    mean = (x.mean((3, 4), keepdim=True) * x.new_tensor(steps.GREY)[:, None, None]).sum(2, keepdim=True)
+    mean = (x.mean((3, 4), keepdim=True) * from_host(steps.GREY, x.device, x.dtype)[:, None, None]).sum(2, keepdim=True)
     return t[0] * x + (1 - t[0]) * mean
 
 
 def _stretch(x: Tensor, t: Tensor) -> Tensor:
     low, high = x.amin((3, 4), keepdim=True), x.amax((3, 4), keepdim=True)
-    return torch.where((high > low) | (t[0] == 0), (x - low) / (high - low + steps.STRETCH_SLACK), x)
+    return torch.where(is_flat(low, high), x * t[0], (x - low) / (high - low + steps.STRETCH_SLACK))
 
 
 def _equalize(x: Tensor, t: Tensor) -> Tensor:
@@ -114,13 +124,14 @@ def _sharpen(x: Tensor, t: Tensor) -> Tensor:
     return x + functional.pad((t[0] - 1) * (inner - smooth), (1, 1, 1, 1))
 
 
-def _blur(axis: int, x: Tensor, t: Tensor) -> Tensor:
-    length, (sigma, taps, edge) = x.shape[axis], t[:3].flatten(1)
+def _blur(x: Tensor, axis: int, terms: np.ndarray) -> Tensor:
+    """It takes its (B,12) terms on the host, since they say how long its loop is."""
+    length, (sigma, taps) = x.shape[axis], from_host(terms[:, :2].T, x.device)
     frame = stages.stage(stages.MATRIX, stages.INSIDE, np.full((len(x), 2), length))
-    frame[:, stages.EDGE], frame[:, stages.SCALE_X] = edge.cpu(), 1
+    frame[:, stages.EDGE], frame[:, stages.SCALE_X] = terms[:, 2], 1
     centres = torch.arange(length, device=x.device) + 0.5
     x, value, total = x.movedim(axis, -1), torch.zeros((), device=x.device), torch.zeros_like(sigma)
-    for tap in range(int(taps.max())):
+    for tap in range(int(terms[:, 1].max())):
         offset = tap - (taps - 1) // 2
         weight = torch.exp(-(offset**2) / (2 * sigma**2)) * (tap < taps)
         place, shown = confine(frame, 0, centres + offset[:, None], hard=True)
@@ -142,6 +153,5 @@ _KINDS: dict[int, Callable[[Tensor, Tensor], Tensor]] = {
     steps.STRETCH: _stretch,
     steps.EQUALIZE: _equalize,
     steps.SHARPEN: _sharpen,
-    steps.BLUR_X: functools.partial(_blur, 4),
-    steps.BLUR_Y: functools.partial(_blur, 3),
 }
+_BLURRED_AXES = {steps.BLUR_X: 4, steps.BLUR_Y: 3}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from augtta.batch import ImageBatch
+from augtta.devices import from_host, move
 from augtta.pixels import to_unit
 from augtta.plan import geometry
 from augtta.plan.coordinates import columns, confine, pull
@@ -18,7 +19,7 @@ def resample(images: ImageBatch, run: Run, rows: np.ndarray) -> Tensor:
     """(B,C,H,W) float32 for the run's samples ``rows``, which share one output size."""
     device, kind = images.device, run.geometry.filter
     stages, (height, width) = run.geometry.stages[rows], run.geometry.sizes[rows[0]].tolist()
-    field = None if run.geometry.field is None else run.geometry.field.to(device)
+    field = None if run.geometry.field is None else move(run.geometry.field, device)
 
     index = torch.arange(height * width, device=device).expand(len(rows), -1)
     x, y, cover = (index % width).float() + 0.5, (index // width).float() + 0.5, torch.ones((), device=device)
@@ -30,14 +31,14 @@ def resample(images: ImageBatch, run: Run, rows: np.ndarray) -> Tensor:
             cover = cover * cover_x * cover_y
 
     pixels, starts = _flatten(images)
-    widths = torch.tensor(images.sizes[:, 1:], device=device)
+    widths = from_host(images.sizes[:, 1:], device)
     across, down = _taps(stages[:, 0], 0, x, kind), _taps(stages[:, 0], 1, y, kind)
     value = torch.zeros((), device=device)
     for row, row_weight in down:
         for column, weight in across:
             value = value + pixels[:, starts + row * widths + column] * (row_weight * weight)
     shown = cover * sum(weight for _, weight in across) * sum(weight for _, weight in down)
-    fill = torch.tensor(run.tones(images.channels)[:, FILL, None, None], device=device)
+    fill = from_host(run.tones(images.channels)[:, FILL, None, None], device)
     value = value * cover + (1 - (shown if kind == geometry.SHARP_CUBIC else cover)) * fill
     return (value.clamp(0, 1) if run.clip else value).transpose(0, 1).unflatten(2, (height, width))
 
@@ -45,7 +46,7 @@ def resample(images: ImageBatch, run: Run, rows: np.ndarray) -> Tensor:
 def _flatten(images: ImageBatch) -> tuple[Tensor, Tensor]:
     """All pixels as (C, total), and (B,1) starts."""
     areas = images.sizes.prod(1)
-    starts = torch.tensor((np.cumsum(areas) - areas)[:, None], device=images.device)
+    starts = from_host((np.cumsum(areas) - areas)[:, None], images.device)
     if images.stacked:
         return to_unit(images.tensor()).transpose(0, 1).flatten(1), starts
     return torch.cat([to_unit(image).flatten(1) for image in images], 1), starts

@@ -139,7 +139,7 @@ def _invert(op: K.RandomInvert, draw: Draw) -> Lowered | None:
 @lowering(K.RandomSolarize)
 def _solarize(op: K.RandomSolarize, draw: Draw) -> Lowered:
     thresholds, additions = uniform(op, "thresholds", draw), uniform(op, "additions", draw)
-    rows = [steps.linear(draw.count, 1, additions[:, None]), steps.step(steps.SOLARIZE, draw.count, thresholds)]
+    rows = [steps.linear(draw.count, 1, additions[:, None]), steps.solarize(thresholds)]
     return Lowered(Tint(rows), thresholds=thresholds, additions=additions)
 
 

@@ -34,6 +34,8 @@ class Tint:
     """Whether the op clamps its input to [0, 1]."""
     keeps_unit: bool = True
     """Whether values in [0, 1] stay there."""
+    kinds: frozenset[int] | None = None
+    """The kinds of step that a draw can bring, where not every sample gets all of them."""
 
 
 @dataclass(frozen=True)

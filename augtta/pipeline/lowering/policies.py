@@ -12,6 +12,10 @@ from augtta.pipeline.lowering.reading import filter_of, numbers
 from augtta.pipeline.lowering.registry import lowering
 from augtta.plan import steps
 
+_KINDS = frozenset(
+    [steps.MATRIX, steps.POSTERIZE, steps.SOLARIZE, steps.STRETCH, steps.EQUALIZE, steps.CONTRAST, steps.SHARPEN]
+)
+
 
 def _edits(op: Policy, draw: Draw, edits: np.ndarray, amounts: np.ndarray) -> list[Move | Tint]:
     """One stage and one step for each turn; each sample skips at least one of the two."""
@@ -19,7 +23,7 @@ def _edits(op: Policy, draw: Draw, edits: np.ndarray, amounts: np.ndarray) -> li
     for edit, amount in zip(edits.T, amounts.T, strict=True):
         choices = {
             Edit.POSTERIZE: steps.posterize(amount.clip(0, 8)),
-            Edit.SOLARIZE: steps.step(steps.SOLARIZE, draw.count, amount),
+            Edit.SOLARIZE: steps.solarize(amount),
             Edit.AUTOCONTRAST: steps.step(steps.STRETCH, draw.count, 1, clamp=False),
             Edit.EQUALIZE: steps.step(steps.EQUALIZE, draw.count, clamp=False),
             Edit.BRIGHTNESS: steps.linear(draw.count, 1 + amount[:, None]),
@@ -32,7 +36,7 @@ def _edits(op: Policy, draw: Draw, edits: np.ndarray, amounts: np.ndarray) -> li
             np.copyto(row, rows, where=edit[:, None] == name.value)
         effects += (
             Move(edit_stages(draw.sizes, edit, amount), None, filter_of(op, draw), numbers(op.flags["fill"])),
-            Tint([row]),
+            Tint([row], kinds=_KINDS),
         )
     return effects
 

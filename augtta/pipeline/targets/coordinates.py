@@ -9,6 +9,7 @@ from torch import Tensor
 from torchvision import tv_tensors
 from torchvision.transforms.v2.functional import convert_bounding_box_format
 
+from augtta.devices import CPU, from_host, move
 from augtta.flip_pairs import swapped
 from augtta.pipeline.targets.bundle import as_given
 from augtta.plan import shapes
@@ -29,7 +30,7 @@ class _Shapes:
 
     def _join(self, parts: Sequence[Tensor]) -> np.ndarray:
         self._owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-        return torch.cat([part.as_subclass(Tensor).detach().double() for part in parts]).cpu().numpy()
+        return torch.cat(list(parts)).numpy()
 
     def _split(self, joined: np.ndarray) -> list[Tensor]:
         first = self._given[0]
@@ -38,8 +39,13 @@ class _Shapes:
             if first.dtype == torch.float64 and all(item.dtype == first.dtype for item in self._given)
             else torch.float32
         )
-        whole = torch.from_numpy(joined).to(dtype).to(first.device, non_blocking=True)
+        whole = from_host(joined, first.device, dtype)
         return list(whole.split(np.bincount(self._owners, minlength=len(self._given)).tolist()))
+
+
+def _on_host(coordinates: Tensor) -> Tensor:
+    """In float64, which not every device has."""
+    return move(coordinates.as_subclass(Tensor).detach(), CPU).double()
 
 
 def _check_pixels(coordinates: np.ndarray) -> None:
@@ -54,7 +60,7 @@ class Boxes(_Shapes):
         super().__init__(boxes)
         if any(item.numel() and (item.ndim != 2 or item.shape[1] != 4) for item in self._given):
             raise ValueError(f"boxes must be (N,4) for each image, got {[tuple(item.shape) for item in self._given]}")
-        xyxy = self._join([self._convert(item.reshape(-1, 4), item, to_xyxy=True) for item in self._given])
+        xyxy = self._join([self._convert(_on_host(item).reshape(-1, 4), item, to_xyxy=True) for item in self._given])
         if not np.isfinite(xyxy).all() or (xyxy[:, 2:] < xyxy[:, :2]).any():
             raise ValueError("boxes must be finite pixel coordinates (x1, y1, x2, y2) with x1 <= x2 and y1 <= y2")
         _check_pixels(xyxy)
@@ -65,10 +71,7 @@ class Boxes(_Shapes):
         if not isinstance(given, tv_tensors.BoundingBoxes):
             return boxes
         formats = (given.format, tv_tensors.BoundingBoxFormat.XYXY)
-        plain = boxes.as_subclass(Tensor)
-        return convert_bounding_box_format(
-            plain.double() if to_xyxy else plain, *(formats if to_xyxy else formats[::-1])
-        )
+        return convert_bounding_box_format(boxes, *(formats if to_xyxy else formats[::-1]))
 
     def move(self, geometry: Geometry, backend: str) -> None:
         if len(self._owners):
@@ -105,7 +108,7 @@ class Keypoints(_Shapes):
                 f"{[tuple(item.shape) for item in self._given]}"
             )
         width = widths.pop()
-        self._points = self._join([item.reshape(-1, width) for item in self._given])
+        self._points = self._join([_on_host(item).reshape(-1, width) for item in self._given])
         _check_pixels(self._points[:, :2])
         self._mirrored = np.zeros(len(self._given), bool)
         self._orders = {
@@ -131,6 +134,6 @@ class Keypoints(_Shapes):
         ):
             points = part.view(given.shape)
             if mirrored and points.numel():
-                points = points[..., self._orders[points.shape[-2]], :]
+                points = points.index_select(-2, from_host(self._orders[points.shape[-2]], points.device))
             results.append(as_given(points, given, canvas_size=tuple(size)))
         return results

@@ -9,7 +9,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from augtta.batch import ImageBatch
+from augtta import devices
+from augtta.batch import ImageBatch, check_batch
 from augtta.executors import execute
 from augtta.pipeline.targets.bundle import as_given
 from augtta.pixels import from_array
@@ -80,6 +81,7 @@ class Masks:
                 if len(planes) == 1
                 else ImageBatch.gather([p for part in planes for p in part])
             )
+            check_batch(self._planes, maps=True)
 
     def _fill_bytes(self, fill: float) -> tuple[float, ...]:
         value = torch.tensor([fill], dtype=torch.float64).to(self._carrier)
@@ -90,14 +92,8 @@ class Masks:
         return tuple((value.view(torch.uint8) / 255).tolist())
 
     def _as_bytes(self, masks: Tensor) -> Tensor:
-        flat = (
-            masks.as_subclass(Tensor)
-            .detach()
-            .to(self._carrier)
-            .to(self._device, non_blocking=True)
-            .contiguous()
-            .view(-1)
-        )
+        narrow = masks.as_subclass(Tensor).detach().to(self._carrier)
+        flat = devices.move(narrow, self._device).contiguous().view(-1)
         return flat.view(torch.uint8).view(-1, *masks.shape[-2:], self._carrier.itemsize).permute(0, 3, 1, 2)
 
     def overwrite(self, masks: Tensor) -> None:
