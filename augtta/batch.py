@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from augtta.devices import host_buffer, move, pinned_copy
-from augtta.pixels import FULL_SCALE, as_tensor, to_unit
+from augtta.pixels import FULL_SCALE, as_tensor, to_unit, view_of
 
 # The columns of ImageBatch.layout. Offsets and strides count elements.
 BUFFER, OFFSET, HEIGHT, WIDTH, CHANNEL_STRIDE, ROW_STRIDE, PIXEL_STRIDE = range(7)
@@ -48,7 +48,7 @@ class ImageBatch:
         if isinstance(images, ImageBatch):
             return images
         if isinstance(images, np.ndarray) and images.ndim == 4:
-            images = torch.from_numpy(np.require(images, requirements=["C", "W"])).permute(0, 3, 1, 2)
+            images = view_of(images).permute(0, 3, 1, 2)
         if isinstance(images, Tensor) and images.ndim == 4:
             batch = ImageBatch.stack(images)
         elif isinstance(images, list | tuple):

@@ -1,4 +1,4 @@
-"""Train on several GPUs or hosts. ImageLoader finds its rank by itself.
+"""Train on several GPUs or hosts. With shard=True, ImageLoader gives each rank its part of the data.
 
 torchrun --nproc-per-node 8 examples/train_ddp.py data/train data/val
 """
@@ -27,10 +27,11 @@ def main() -> None:
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     torch.manual_seed(0)
 
-    val = augtta.ImageLoader(args.val, batch_size=args.batch_size, device=device, classes=args.train)
+    val = augtta.ImageLoader(args.val, batch_size=args.batch_size, device=device, classes=args.train, shard=True)
     net = timm.create_model(args.model, num_classes=len(val.classes)).to(device)
+    pipeline = augtta.Pipeline.load("resnet", model=net)
     train = augtta.ImageLoader(
-        args.train, augtta.Pipeline.load("resnet", model=net), args.batch_size, shuffle=True, device=device, cache="ram"
+        args.train, pipeline, args.batch_size, shuffle=True, device=device, cache="ram", shard=True
     )
     model = torch.nn.parallel.DistributedDataParallel(net)
     optimiser = torch.optim.AdamW(model.parameters(), 1e-3, weight_decay=0.05)

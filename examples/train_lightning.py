@@ -23,7 +23,9 @@ class Classifier(lightning.LightningModule):
     def train_dataloader(self) -> augtta.ImageLoader:
         # Lightning calls its set_epoch, and keeps its state_dict in every checkpoint.
         pipeline = augtta.Pipeline.load("resnet", model=self.net, seed=0)
-        return augtta.ImageLoader(self.folder, pipeline, self.batch_size, shuffle=True, seed=0, device=self.device)
+        return augtta.ImageLoader(
+            self.folder, pipeline, self.batch_size, shuffle=True, seed=0, device=self.device, shard=True
+        )
 
     def training_step(self, batch: tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:
         x, y = batch

@@ -1,45 +1,66 @@
 """Decoded pixels, kept within a byte budget."""
 
 import threading
+import weakref
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
 from augtta.batch import BUFFER, COLUMNS, HEIGHT, OFFSET, WIDTH, ImageBatch, copy_pixels
 from augtta.ranks import ranks_on_host
+from augtta.resources import resources
 
 _FIRST_SLAB, _LARGEST_SLAB = 2**24, 2**30
 
 
 def default_budget(device: torch.device) -> int:
-    """Half of the host's free RAM, or a quarter of the GPU's free memory."""
+    """Half of the RAM that the process may still take, or a quarter of the GPU's free memory."""
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0] // 4
-    free = psutil.virtual_memory().available
-    try:  # in a container, the host's figure is not ours
-        with open("/sys/fs/cgroup/memory.max", encoding="ascii") as limit:  # noqa: PTH123
-            return min(free, int(limit.read())) // 2
-    except (OSError, ValueError):
-        return int(free // 2)
+    return resources().free_memory // 2
+
+
+class _Budget:
+    """Bytes for some caches together. A cache that is gone gives its bytes back."""
+
+    def __init__(self, total: int, device: torch.device) -> None:
+        sharing = ranks_on_host() if device.type != "cuda" else -(-ranks_on_host() // torch.cuda.device_count())
+        self.total = total // sharing
+        self.caches: weakref.WeakSet[Cache] = weakref.WeakSet()
+        self.lock = threading.RLock()
+
+    @property
+    def left(self) -> int:
+        with self.lock:
+            return self.total - sum(cache.nbytes for cache in self.caches)
+
+
+_default_budgets: weakref.WeakValueDictionary[torch.device, _Budget] = weakref.WeakValueDictionary()
 
 
 class Cache:
     """Images by index, in a few large slabs, so that a batch of them is a table and no copy.
 
-    Images stay once they are in: each is needed once an epoch, so evicting one could never help.
+    Images stay once they are in: each is needed once an epoch, so evicting one could never help. All caches of a
+    device that are given no ``budget`` share the default one.
     """
 
     def __init__(self, count: int, channels: int, device: torch.device, budget: int | None) -> None:
-        budget = default_budget(device) if budget is None else budget
-        sharing = ranks_on_host() if device.type != "cuda" else -(-ranks_on_host() // torch.cuda.device_count())
-        self.budget, self.device, self._channels = budget // sharing, device, channels
-        self._layout, self._held = np.zeros((count, COLUMNS), np.int64), np.zeros(count, bool)
+        self.device = device
+        self._channels = channels
+        self._layout = np.zeros((count, COLUMNS), np.int64)
+        self._held = np.zeros(count, bool)
         self._slabs: list[Tensor] = []
-        self._used, self._lock = 0, threading.Lock()
+        self._used = 0
         self._unpublished: dict[int, list[int]] = {}
         self._adopted: dict[torch.cuda.Stream, int] = {}
+        if budget is None:
+            self._budget = _default_budgets.setdefault(device, _Budget(default_budget(device), device))
+        else:
+            self._budget = _Budget(budget, device)
+        with self._budget.lock:
+            self._budget.caches.add(self)
 
     @property
     def nbytes(self) -> int:
@@ -53,19 +74,19 @@ class Cache:
     def has_room(self, size: tuple[int, int]) -> bool:
         """Whether an image of this size would fit now."""
         spare = len(self._slabs[-1]) - self._used if self._slabs else 0
-        return size[0] * size[1] * self._channels <= max(spare, self.budget - self.nbytes)
+        return size[0] * size[1] * self._channels <= max(spare, self._budget.left)
 
     def put(self, index: int, image: Tensor) -> Tensor | None:
         """Copy an image in, unless it is there or does not fit, and return the copy. `publish` makes it held."""
         _, height, width = image.shape
         interleaved = image.stride(0) < image.stride(2)
         strides = (1, width * self._channels, self._channels) if interleaved else (height * width, width, 1)
-        with self._lock:
+        with self._budget.lock:
             if self._layout[index, HEIGHT] or not self.has_room((height, width)):
                 return None
             if not self._slabs or self._used + image.numel() > len(self._slabs[-1]):
                 wanted = max(image.numel(), min(max(self.nbytes, _FIRST_SLAB), _LARGEST_SLAB))
-                self._slabs.append(self._allocate(min(wanted, self.budget - self.nbytes)))
+                self._slabs.append(self._allocate(min(wanted, self._budget.left)))
                 self._used = 0
             self._layout[index] = len(self._slabs) - 1, self._used, height, width, *strides
             copy = self._slabs[-1].as_strided(image.shape, strides, self._used)

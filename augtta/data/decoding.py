@@ -1,29 +1,25 @@
 """One encoded image to pixels, as a viewer shows it."""
 
 import contextlib
-import functools
-import io
-import logging
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import BinaryIO
 
+import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
-from torchcodec.decoders import decode_jpeg, get_image_metadata
 
-from augtta.pixels import FULL_SCALE, from_pillow, to_unit
+from augtta.data import jpeg, orientation, pillow_files
+from augtta.pixels import FULL_SCALE, from_array, from_pillow, to_unit
 
 MAX_PIXELS = 2**29
 EXTENSIONS = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".gif", ".bmp", ".tif", ".tiff"}
     | {".ppm", ".pgm", ".pbm", ".pnm"}
 )
-
-_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM")  # not EPS, which Pillow hands to Ghostscript
 
 Encoded = bytes | bytearray | memoryview | str | os.PathLike[str]
 """A file's contents, or its path."""
@@ -48,21 +44,20 @@ class Opened:
     data: bytes
     size: tuple[int, int]
     """Height and width, upright."""
-    plain_jpeg: bool
-    """Whether it is a grey or colour JPEG, and not CMYK."""
-
-    @property
-    def suits_gpu(self) -> bool:
-        """The GPU's decoder takes a truncated file without a word, so it only gets those that end as they should."""
-        return self.plain_jpeg and self.data.endswith(b"\xff\xd9")
+    jpeg_orientation: int | None
+    """That of a grey or colour JPEG, and None for all other files."""
 
 
-def read_image(source: Encoded, channels: int = 3) -> Tensor:
-    """An upright uint8 (3,H,W) RGB image, or (1,H,W) grey, from a path or a file's bytes.
+def read_image(source: Encoded | BinaryIO, channels: int = 3) -> Tensor:
+    """An upright uint8 (3,H,W) RGB image, or (1,H,W) grey, from a path, a file's bytes or an open binary file.
 
-    Transparency lies over white, 16 bits are scaled to 8, and an animation gives its first frame.
+    Transparency lies over white, 12 and 16 bits are scaled to 8, and an animation gives its first frame.
     """
-    return decode(open_image(source), channels)
+    if not hasattr(source, "read"):
+        return decode(open_image(source), channels)
+    if source.seekable():  # as Pillow does, so that a buffer that was just written can be read
+        source.seek(0)
+    return decode(open_image(source.read(), str(getattr(source, "name", "given as a file object"))), channels)
 
 
 def open_image(source: Encoded, name: str = "given as bytes") -> Opened:
@@ -73,17 +68,15 @@ def open_image(source: Encoded, name: str = "given as bytes") -> Opened:
         data = Path(source).read_bytes() if on_disk else bytes(source)  # type: ignore[arg-type]
         if not data:
             raise ValueError("the file is empty")
-        if data.startswith(b"\xff\xd8\xff"):
-            header = get_image_metadata(_as_tensor(data))
-            size, plain = (header.height, header.width), header.num_channels in (1, 3)
+        if header := jpeg.read_header(data):
+            turn = orientation.of_exif(header.exif)
+            file = Opened(name, data, orientation.upright_size(header.height, header.width, turn), turn)
         else:
-            with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
-                # Pillow's PNG reader would decode the whole file to look for EXIF; its TIFF reader turns the size.
-                turned = image.format != "TIFF" and Image.Image.getexif(image).get(0x0112, 1) in (5, 6, 7, 8)
-                size, plain = (image.size if turned else image.size[::-1]), False
-        if size[0] * size[1] > MAX_PIXELS:
-            raise ValueError(f"its header says {size[1]}×{size[0]} pixels, and the limit is {MAX_PIXELS:,}")
-    return Opened(name, data, size, plain)
+            file = Opened(name, data, pillow_files.read(data, _upright_size), None)
+        height, width = file.size
+        if height * width > MAX_PIXELS:
+            raise ValueError(f"its header says {width}×{height} pixels, and the limit is {MAX_PIXELS:,}")
+    return file
 
 
 def decode(file: Opened, channels: int = 3) -> Tensor:
@@ -91,50 +84,32 @@ def decode(file: Opened, channels: int = 3) -> Tensor:
     if channels not in (1, 3):
         raise ValueError(f"Files decode to 1 or 3 channels, not {channels}.")
     with _naming(file.name):
-        if file.plain_jpeg:
-            return decode_jpeg([_as_tensor(file.data)], mode=_mode(channels))[0]
-        with Image.open(io.BytesIO(file.data), formats=_FORMATS) as image:
-            ImageOps.exif_transpose(image, in_place=True)
-            pixels = from_pillow(image)
+        if file.jpeg_orientation is None:
+            pixels, turn = pillow_files.read(file.data, _stored_pixels)
+        else:
+            turn = file.jpeg_orientation
+            pixels = jpeg.decode(file.data, channels)
+            if pixels is None:  # Pillow lets harmless oddities pass, and refuses a file that is cut short
+                pixels, _ = pillow_files.read(file.data, _stored_pixels)
+    pixels = orientation.upright(pixels, turn)
+    if pixels.shape[2] > channels:
+        return from_pillow(Image.fromarray(pixels).convert("L"))
+    return from_array(pixels) if pixels.shape[2] == channels else from_array(pixels).repeat(channels, 1, 1)
+
+
+def _upright_size(image: Image.Image) -> tuple[int, int]:
+    return orientation.upright_size(image.height, image.width, orientation.of_image(image))
+
+
+def _stored_pixels(image: Image.Image) -> tuple[np.ndarray, int]:
+    """(H,W,C) uint8, and the orientation."""
+    image.load()
+    pixels = from_pillow(image)
     if pixels.dtype != torch.uint8:
         if pixels.dtype not in FULL_SCALE and not 0 <= pixels.min() <= pixels.max() <= 1:
-            raise ImageError(file.name, "it holds floats outside [0, 1], which have no 8-bit value")
+            raise ValueError("it holds floats outside [0, 1], which have no 8-bit value")
         pixels = (to_unit(pixels) * 255).round().byte()
-    if len(pixels) > channels:
-        return from_pillow(Image.fromarray(pixels.permute(1, 2, 0).numpy()).convert("L"))
-    return pixels if len(pixels) == channels else pixels.repeat(channels, 1, 1)
-
-
-@functools.cache
-def gpu_decodes(device: torch.device) -> bool:
-    """Whether the device's JPEG decoder works at all, which a TorchCodec for another CUDA version's does not."""
-    Image.new("RGB", (16, 16)).save(probe := io.BytesIO(), "JPEG")
-    torch.cuda.synchronize(device)  # older decoders write to memory that queued kernels may still read
-    if not (works := decode_on_gpu([open_image(probe.getvalue())], 3, device)[0] is not None):
-        logging.getLogger("augtta").warning("TorchCodec cannot decode on %s, so the CPU decodes all files.", device)
-    return works
-
-
-def decode_on_gpu(files: list[Opened], channels: int, device: torch.device) -> list[Tensor | None]:
-    """Decode JPEGs in one call. None stands for each that the GPU's decoder refuses, whatever its batch mates."""
-    try:
-        return list(decode_jpeg([_as_tensor(file.data) for file in files], mode=_mode(channels), device=device))
-    except torch.OutOfMemoryError:
-        raise
-    except RuntimeError:
-        if len(files) == 1:
-            return [None]
-        half = len(files) // 2
-        return decode_on_gpu(files[:half], channels, device) + decode_on_gpu(files[half:], channels, device)
-
-
-def _mode(channels: int) -> Literal["RGB", "GRAY"]:
-    return "RGB" if channels == 3 else "GRAY"
-
-
-def _as_tensor(data: bytes) -> Tensor:
-    """TorchCodec would do this inside warnings.catch_warnings, which is not thread-safe."""
-    return torch.frombuffer(bytearray(data), dtype=torch.uint8)
+    return pixels.permute(1, 2, 0).numpy(), orientation.of_image(image)
 
 
 @contextlib.contextmanager
@@ -142,9 +117,9 @@ def _naming(name: str) -> Iterator[None]:
     try:
         yield
     except Image.UnidentifiedImageError:
-        raise ImageError(name, f"it is none of {', '.join(_FORMATS)}, or its header is broken") from None
+        raise ImageError(name, f"it is none of {', '.join(pillow_files.FORMATS)}, or its header is broken") from None
     except MemoryError:
         raise
     except Exception as error:  # decoders report broken data under many types
         reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-        raise ImageError(name, reason.rpartition(".cpp:")[2].lstrip("0123456789, ").rstrip(".")) from error
+        raise ImageError(name, reason.rstrip(".")) from error

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from augtta.batch import COLUMNS, HEIGHT, WIDTH, ImageBatch
+from augtta.resources import memory_share
 
-PIECE_BYTES = 2**29
+PIECE_BYTES = memory_share(32, 2**29)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

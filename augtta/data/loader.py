@@ -16,16 +16,17 @@ from torch import Tensor
 from augtta.batch import ImageBatch
 from augtta.checks import require
 from augtta.data.ahead import ahead
-from augtta.data.cache import Cache
+from augtta.data.cache import Cache, default_budget
 from augtta.data.decoding import ImageError
 from augtta.data.label_files import check_spelling
-from augtta.data.order import Order
-from augtta.data.sources import Classes, open_source
+from augtta.data.order import Order, check_same_seed
+from augtta.data.sources import Classes, Source, open_source
 from augtta.data.transfer import send
 from augtta.data.workers import Decoded, Workers
+from augtta.devices import move
 from augtta.pipeline.core import Pipeline
 from augtta.pipeline.stream import as_seed
-from augtta.ranks import Device, resolve_device, world
+from augtta.ranks import Device, place_in_data, resolve_device, world
 
 _log = logging.getLogger("augtta")
 
@@ -45,8 +46,7 @@ class RawBatch:
 class ImageLoader:
     """Yields ``(images, labels)`` on the device. Each pass is a new epoch.
 
-    Under ``torch.distributed`` each rank gets its own share. The batches do not depend on ``threads``,
-    ``prefetch`` or the cache.
+    The batches do not depend on ``threads``, ``prefetch`` or the cache.
 
     Args:
         data: a folder of class folders; a folder with ``labels``; a list of files; a torchvision data set's name,
@@ -55,15 +55,16 @@ class ImageLoader:
         seed: of the shuffling; None takes one from ``torch.manual_seed``. A pipeline has its own.
         device: None is CUDA if there is one.
         cache: ``ram`` or ``gpu`` keeps decoded pixels, up to ``cache_bytes``.
-        cache_bytes: for the host's RAM, shared by its ranks, or for each GPU. The default is half of the free RAM,
-            or a quarter of the GPU's free memory.
+        cache_bytes: for the host's RAM, shared by its ranks, or for each GPU. By default all loaders
+            together take half of the free RAM, or a quarter of the GPU's free memory.
         labels: a label file for a folder, or one label for each listed file or image. False yields images alone.
         classes: the class names in index order, a ``class_to_idx`` mapping, or the training folder.
         paths: whether each batch ends with the list of its files, or for images in memory their indices as text.
         on_error: ``raise`` stops at a broken file, and ``skip`` leaves it out and lists it in `skipped`.
         even: whether all ranks take as many steps, for which a rank may repeat one image. The default is
             ``shuffle``; otherwise each image comes exactly once.
-        shard: False gives every rank all of the data.
+        shard: with several ranks, True gives each its part of data that all of them hold and run, and False gives
+            each all of its own. It must then be given.
         channels: 3 decodes files as RGB, and 1 as grey.
         threads: for decoding; the default is this rank's share of the cores.
         prefetch: how many batches are decoded ahead.
@@ -88,18 +89,13 @@ class ImageLoader:
         on_error: Literal["raise", "skip"] = "raise",
         drop_last: bool = False,
         even: bool | None = None,
-        shard: bool = True,
+        shard: bool | None = None,
         channels: int = 3,
         threads: int | None = None,
         prefetch: int = 2,
         gpu_share: float = 2 / 3,
     ) -> None:
-        self._views = list(pipeline) if isinstance(pipeline, Sequence) else [] if pipeline is None else [pipeline]
-        if not all(isinstance(view, Pipeline) for view in self._views):
-            raise TypeError(
-                f"pipeline must be an augtta.Pipeline or a list of them, got {pipeline!r}. "
-                "See Pipeline.convert and Pipeline.load."
-            )
+        self.pipeline = pipeline
         require(
             ("batch_size", batch_size, operator.index(batch_size) > 0, "1 or more"),
             ("cache", cache, cache in (None, "ram", "gpu"), '"ram", "gpu" or None'),
@@ -115,12 +111,14 @@ class ImageLoader:
             ("prefetch", prefetch, prefetch >= 0, "0 or more"),
             ("gpu_share", gpu_share, 0 <= gpu_share <= 1, "from 0 to 1"),
         )
-        self.dataset = open_source(data, labels, classes, label_column)
+        self._dataset = open_source(data, labels, classes, label_column)
         if classes is None and isinstance(labels, str | os.PathLike):
             check_spelling(self.dataset.classes, labels)
         if isinstance(self.dataset.images, Tensor) and channels == 1 != self.dataset.images.shape[1]:
             raise ValueError("channels=1 is for files; images in memory keep their channels.")
-        self.pipeline, self.batch_size, self.drop_last, self._paths = pipeline, batch_size, drop_last, paths
+        self.batch_size = batch_size
+        self.drop_last = drop_last
+        self._paths = paths
         self.skipped: dict[str, str] = {}
         """The files that this rank has left out, each with the reason."""
         seed = as_seed(seed) if shuffle or seed is not None else 0
@@ -130,6 +128,29 @@ class ImageLoader:
         self._cache_kind, self._cache_bytes = cache, None if cache_bytes is None else int(cache_bytes)
         self._held: dict[torch.device, Any] = {}
         self._epoch, self._step, self._resuming = 0, 0, False
+
+    @property
+    def dataset(self) -> Source:
+        """The images and their labels."""
+        return self._dataset
+
+    @property
+    def pipeline(self) -> Pipeline | Sequence[Pipeline] | None:
+        """Another may be assigned, as for progressive resizing. It runs from the next batch, and the cache stays."""
+        return self._pipeline
+
+    @pipeline.setter
+    def pipeline(self, pipeline: Pipeline | Sequence[Pipeline] | None) -> None:
+        if not all(isinstance(view, Pipeline) for view in _listed(pipeline)):
+            raise TypeError(
+                f"pipeline must be an augtta.Pipeline or a list of them, got {pipeline!r}. "
+                "See Pipeline.convert and Pipeline.load."
+            )
+        self._pipeline = pipeline
+
+    @property
+    def _views(self) -> Sequence[Pipeline]:
+        return _listed(self._pipeline)
 
     @property
     def classes(self) -> list[str]:
@@ -153,7 +174,7 @@ class ImageLoader:
     batch_sampler = None  # Lightning reads it of whatever has a sampler
 
     def _place(self) -> tuple[int, int]:
-        return world() if self._shard else (0, 1)
+        return place_in_data(self._shard)
 
     def __len__(self) -> int:
         length = self._order.length(*self._place())
@@ -178,6 +199,7 @@ class ImageLoader:
             "seed": self._order.seed,
             "pipeline_seeds": seeds,
             "shape": self._shape(),
+            "rank": world()[0],
         }
 
     def _shape(self) -> dict[str, int]:
@@ -195,6 +217,8 @@ class ImageLoader:
                 f"The state is from mid-epoch with {state['shape']}, but this loader has {self._shape()}. "
                 "Use set_epoch to start an epoch anew."
             )
+        if state["step"] and self._order.shuffle and "rank" in state:
+            check_same_seed(state["rank"], state["seed"], self._order.seed, "ImageLoader")
         self._order = replace(self._order, seed=state["seed"])
         self._epoch, self._step, self._resuming = state["epoch"], state["step"], True
         for view, seed in zip(self._views, state["pipeline_seeds"], strict=True):
@@ -244,29 +268,31 @@ class ImageLoader:
     def _read(self, batches: Iterable[np.ndarray], order: np.ndarray, device: torch.device) -> Generator[_Read]:
         images = self.dataset.images
         if isinstance(images, Tensor):
-            if device not in self._held:
-                self._held[device] = images.to(device)
+            if device not in self._held:  # what is too large for a GPU goes there batch by batch
+                fits = device.type != "cuda" or images.nbytes <= default_budget(device)
+                self._held[device] = images.to(device) if fits else images
             held = self._held[device]
             # A pipeline reads large images where they lie. Small ones are cheaper to gather than to list.
             whole = ImageBatch.stack(held) if self._views and held[0].nbytes >= 2**15 else None
             for indices in batches:
                 if whole is not None:
-                    yield whole.take(indices), indices
+                    batch = whole.take(indices)
                 else:
-                    yield ImageBatch.stack(held.index_select(0, send(torch.from_numpy(indices), device))), indices
+                    batch = ImageBatch.stack(held.index_select(0, move(torch.from_numpy(indices), held.device)))
+                yield batch.to(device), indices
             return
         settings = self._channels, self._threads, self._gpu_share, self._cache(device), self._skip, self.batch_size
         with Workers(device, *settings) as workers:
             start = functools.partial(workers.submit, source=images.__getitem__)
             for indices, wait in ahead(((indices, start(indices)) for indices in batches), self._prefetch):
-                batch = self._readable(indices, wait())
-                yield self._stand_in(order, start) if batch[0] is None and self._order.even else batch
+                read = self._readable(indices, wait())
+                yield self._stand_in(order, start) if read[0] is None and self._order.even else read
 
     def _cache(self, device: torch.device) -> Cache | None:
         if self._cache_kind == "gpu" and device.type == "cpu":
             raise ValueError('cache="gpu" needs a GPU, but the device is the CPU. Use cache="ram".')
         if self._cache_kind and device not in self._held:
-            place = device if self._cache_kind == "gpu" else torch.device("cpu")
+            place = device if self._cache_kind == "gpu" and device.type == "cuda" else torch.device("cpu")
             self._held[device] = Cache(len(self.dataset), self._channels, place, self._cache_bytes)
         return self._held.get(device)
 
@@ -289,3 +315,9 @@ class ImageLoader:
             if (batch := self._readable(indices, start(indices)()))[0] is not None:
                 return batch
         raise ValueError(f"None of the {len(order)} images can be read.")
+
+
+def _listed(pipeline: Pipeline | Sequence[Pipeline] | None) -> Sequence[Pipeline]:
+    if isinstance(pipeline, Sequence):
+        return pipeline
+    return [] if pipeline is None else [pipeline]

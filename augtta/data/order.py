@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from augtta.ranks import world
+
 
 @dataclass(frozen=True)
 class Order:
@@ -29,3 +31,12 @@ class Order:
                 own = np.random.default_rng(0).permutation(self.count)[own]
             own = np.random.default_rng([self.seed, epoch, rank]).permutation(own)
         return np.resize(own, self.length(rank, ranks))
+
+
+def check_same_seed(saved_rank: int, saved_seed: int, own_seed: int | None, owner: str) -> None:
+    """Refuse to go on in mid-epoch from another rank's state, unless the ranks shuffle by one seed."""
+    if saved_rank != world()[0] and saved_seed != own_seed:
+        raise ValueError(
+            f"The state is from mid-epoch on rank {saved_rank}, whose seed is not this rank's, so this rank's order is "
+            f"unknown. Give the {owner} the same seed= on all ranks, save a state on each, or use set_epoch."
+        )

@@ -1,9 +1,13 @@
-"""A DataLoader that gives each rank its own samples."""
+"""A DataLoader that gives each rank its own part of the samples."""
 
 import copy
+import hashlib
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+import torch
 from torch.utils.data import (
     BatchSampler,
     DataLoader,
@@ -11,64 +15,133 @@ from torch.utils.data import (
     RandomSampler,
     SequentialSampler,
     SubsetRandomSampler,
+    WeightedRandomSampler,
 )
 
 from augtta.data.order import Order
 from augtta.pipeline.stream import PrivateGenerator
+from augtta.ranks import agrees_with_other_ranks, place_in_data, world
+
+_NUMBERS = itertools.count()
+"""Samplers whose draws are compared get the same number on all ranks, since all ranks use them."""
 
 
-class _Share:
+class Part:
     """A rank's part of a sampler: each item once if it is a fixed sequence, and else as many for every rank."""
 
     def __init__(self, sampler: Any, seed: int, rank: int, ranks: int) -> None:
-        self._sampler, self._place, self.epoch = sampler, (rank, ranks), 0
-        plain = type(sampler) is RandomSampler and not sampler.replacement and len(sampler) == len(sampler.data_source)
-        self._pool = range(len(sampler)) if plain else sampler.indices if type(sampler) is SubsetRandomSampler else None
-        fixed = isinstance(sampler, SequentialSampler | Sequence)
-        self._order = Order(len(sampler), self._pool is not None, not fixed, seed)
+        self.epoch = 0
+        self.replacement = draws_with_replacement(sampler)
+        self._sampler = sampler
+        self._place = (rank, ranks)
+        self._shuffled = _shuffled_items(sampler)
+        self._fixed = type(sampler) is SequentialSampler or isinstance(sampler, Sequence)
+        generator = getattr(sampler, "generator", None)
+        self._has_generator = isinstance(generator, torch.Generator)
+        self._seed = seed ^ generator.initial_seed() if isinstance(generator, torch.Generator) else seed
+        self._compared = not (self._fixed or self.replacement or self._shuffled is not None)
+        self._number = next(_NUMBERS) if self._compared else None
+        self._draws = itertools.count()
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
         if hasattr(self._sampler, "set_epoch"):
             self._sampler.set_epoch(epoch)
 
+    def _order(self) -> Order:
+        return Order(len(self._sampler), self._shuffled is not None, not self._fixed, self._seed)
+
     def __len__(self) -> int:
-        return self._order.length(*self._place)
+        return self._order().length(*self._place)
 
     def __iter__(self) -> Iterator[Any]:
-        items = self._pool
-        if items is None:
-            with PrivateGenerator(int(self.epoch)):  # the same draws on all ranks, however they are seeded
-                items = list(self._sampler)
-        return (items[place] for place in self._order.indices(self.epoch, *self._place).tolist())
+        if self._shuffled is not None:  # a rank's items are fixed, so the ranks need not shuffle alike
+            items = self._shuffled
+        elif self._compared:
+            items = self._common_draw()
+        else:
+            items = list(self._sampler)
+        for place in self._order().indices(self.epoch, *self._place).tolist():
+            yield items[place]
+
+    def _common_draw(self) -> list[Any]:
+        """The sampler's items under one seed. Parts of different draws would overlap, so the ranks compare them."""
+        seed = int(np.random.SeedSequence([self._seed, self.epoch]).generate_state(1)[0])
+        sampler = self._sampler
+        if self._has_generator:
+            sampler = copy.copy(sampler)
+            sampler.generator = torch.Generator().manual_seed(seed)
+        with PrivateGenerator(seed):
+            items = list(sampler)
+        digest = hashlib.sha256(repr(items).encode()).hexdigest()
+        if not agrees_with_other_ranks(f"sampler {self._number}, draw {next(self._draws)}", digest):
+            raise ValueError(
+                f"With shard=True, {type(sampler).__name__} must draw alike on all ranks, but it does not. Give the "
+                "Pipeline, and any generator of the sampler's own, the same seed on all ranks; or pass shard=False."
+            )
+        return items
 
 
-def knows_ranks(sampler: Any) -> bool:
-    """Whether a sampler already gives each rank its own samples."""
-    marks = ("rank", "num_replicas", "world_size", "process_index")
-    return any(hasattr(sampler, mark) for mark in marks) or "distributed" in type(sampler).__name__.lower()
+def _shuffled_items(sampler: Any) -> Sequence[Any] | None:
+    """What a sampler yields once each in a random order, if it is known to do just that."""
+    if type(sampler) is SubsetRandomSampler:
+        return sampler.indices
+    if type(sampler) is RandomSampler and not sampler.replacement and len(sampler) == len(sampler.data_source):
+        return range(len(sampler))
+    return None
 
 
-def share(loader: Any, seed: int, rank: int, ranks: int) -> tuple[Any, Any]:
-    """The loader for this rank, and the sampler whose ``set_epoch`` it follows.
+def draws_with_replacement(sampler: Any) -> bool:
+    """Whether each index is an independent draw, so that no rank and no step depends on another."""
+    return type(sampler) in (RandomSampler, WeightedRandomSampler, Part) and sampler.replacement
 
-    A loader that already has a distributed sampler, or that has no indices to share, stays as it is.
-    """
+
+def is_distributed(sampler: Any) -> bool:
+    """Whether a sampler says, as DistributedSampler does, that it serves one of several ranks."""
+    return hasattr(sampler, "num_replicas")
+
+
+def sampler_of(loader: Any) -> Any:
+    """The sampler that a loader's order comes from, and whose ``set_epoch`` it follows."""
     batches = getattr(loader, "batch_sampler", None)
-    sampler = getattr(batches, "sampler", None) or getattr(loader, "sampler", None)
-    if (
-        ranks == 1
-        or not isinstance(loader, DataLoader)
-        or isinstance(loader.dataset, IterableDataset)
-        or any(map(knows_ranks, (loader, batches, sampler)))
-    ):
-        return loader, batches if hasattr(batches, "set_epoch") else sampler
+    if hasattr(batches, "set_epoch"):
+        return batches
+    return getattr(batches, "sampler", getattr(loader, "sampler", None))
+
+
+def has_indices(loader: Any) -> bool:
+    """Whether a loader is a DataLoader over a data set that is read by index."""
+    return isinstance(loader, DataLoader) and not isinstance(loader.dataset, IterableDataset)
+
+
+def takes_another_sampler(loader: Any) -> bool:
+    """Whether `with_samplers` has an effect. A subclass with a loop of its own may have taken its indices already."""
+    return has_indices(loader) and type(loader).__iter__ is DataLoader.__iter__
+
+
+def with_samplers(loader: DataLoader, **samplers: Any) -> DataLoader:
+    """A copy with another ``sampler`` or ``batch_sampler``, which DataLoader refuses through setattr."""
     own = copy.copy(loader)
-    if type(batches) is BatchSampler:
-        part = _Share(sampler, seed, rank, ranks)
-        replaced = {"sampler": part, "batch_sampler": BatchSampler(part, batches.batch_size, batches.drop_last)}
-    else:
-        part = _Share(sampler if batches is None else batches, seed, rank, ranks)
-        replaced = {"sampler" if batches is None else "batch_sampler": part}
-    vars(own).update(replaced, _iterator=None)  # DataLoader refuses these through setattr
-    return own, part
+    vars(own).update(samplers, _iterator=None)
+    return own
+
+
+def divide(loader: Any, shard: bool | None, seed: int) -> Any:
+    """The loader for this rank; see `wrap` for ``shard``."""
+    batches = getattr(loader, "batch_sampler", None)
+    if world()[1] == 1 or shard is False or is_distributed(batches) or is_distributed(sampler_of(loader)):
+        return loader
+    if shard is None and not has_indices(loader):
+        return loader
+    place = place_in_data(shard)
+    if not takes_another_sampler(loader):
+        raise ValueError(
+            f"shard=True divides the indices of a plain DataLoader, and this {type(loader).__name__} has none to "
+            "divide. Have its sampler or its data set give each rank its own samples, and pass shard=False."
+        )
+    if batches is None:
+        return with_samplers(loader, sampler=Part(loader.sampler, seed, *place))
+    if type(batches) is not BatchSampler:
+        return with_samplers(loader, batch_sampler=Part(batches, seed, *place))
+    part = Part(batches.sampler, seed, *place)
+    return with_samplers(loader, sampler=part, batch_sampler=BatchSampler(part, batches.batch_size, batches.drop_last))

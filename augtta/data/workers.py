@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,14 +14,17 @@ from torch import Tensor
 
 from augtta.batch import ImageBatch
 from augtta.data.cache import Cache
-from augtta.data.decoding import Encoded, ImageError, Opened, decode, decode_on_gpu, gpu_decodes, open_image
+from augtta.data.decoding import Encoded, ImageError, Opened, decode, open_image
 from augtta.data.deferred import DeferredBatch
+from augtta.data.gpu_decoding import decode_on_gpu, gpu_decoder_fault, suits_gpu
 from augtta.data.transfer import adopt, send, side_stream
+from augtta.devices import CPU, move
 from augtta.ranks import ranks_on_host
+from augtta.resources import memory_share, resources_at_start
 
 T = TypeVar("T")
 
-BATCH_BYTES = 2**31
+BATCH_BYTES = memory_share(8, 2**31)
 """An image above its share of this is not decoded ahead, but when the pipeline comes to it."""
 
 _GPU_THREADS = 3
@@ -42,8 +44,7 @@ class Decoded:
 
 def default_threads() -> int:
     """This rank's share of the cores."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(max(cores // ranks_on_host(), 1), 32)
+    return min(max(resources_at_start().cores // ranks_on_host(), 1), 32)
 
 
 @functools.cache
@@ -72,12 +73,15 @@ class Workers:
         thorough: bool = False,
         batch_size: int | None = None,
     ) -> None:
-        self._device, self._channels, self._cache, self._thorough = device, channels, cache, thorough
-        self._gpu_share, self._batch_size, self._slots = (
-            gpu_share * (device.type == "cuda"),
-            batch_size,
-            itertools.count(),
-        )
+        self._destination = device
+        self._device = device if device.type == "cuda" else CPU
+        """Where the threads put images. Uploads to MPS from several threads at once kill the process."""
+        self._channels = channels
+        self._cache = cache
+        self._thorough = thorough
+        self._gpu_share = gpu_share if device.type == "cuda" else 0
+        self._batch_size = batch_size
+        self._slots = itertools.count()
         self._cpu = ThreadPoolExecutor(threads or default_threads(), "augtta-decode")
         self._gpu = ThreadPoolExecutor(_GPU_THREADS, "augtta-decode-gpu")
         self._local, self._closed = threading.local(), False
@@ -104,6 +108,17 @@ class Workers:
 
     def submit(self, indices: np.ndarray, source: Callable[[int], Encoded]) -> Callable[[], Decoded]:
         """Start on the images ``source(index)``. The returned function waits for them."""
+        wait = self._start(indices, source)
+        if self._device == self._destination:
+            return wait
+
+        def wait_and_send() -> Decoded:
+            decoded = wait()
+            return Decoded(send(decoded.images, self._destination), decoded.errors)
+
+        return wait_and_send
+
+    def _start(self, indices: np.ndarray, source: Callable[[int], Encoded]) -> Callable[[], Decoded]:
         cache = self._cache
         held = np.zeros(len(indices), bool) if cache is None else cache.holds(indices)
         limit, parts = BATCH_BYTES // (self._batch_size or len(indices)) // self._channels, []
@@ -113,7 +128,7 @@ class Workers:
             if cache.get(indices).sizes.prod(1).max() <= limit:
                 sent = [self.run(functools.partial(self._send_cached, own)) for own in _chunks(indices, _SENT_CHUNK)]
                 return lambda: Decoded(adopt(ImageBatch.join([future.result() for future in sent])), {})
-        share = self._gpu_share if self._gpu_share and gpu_decodes(self._device) else 0
+        share = self._gpu_share if self._gpu_share and not gpu_decoder_fault(self._device) else 0
         on_gpu = ~held & (np.floor((indices + 1) * share) > np.floor(indices * share))
         for chosen, length, gpu in ((on_gpu, _GPU_CHUNK, True), (~held & ~on_gpu, _CPU_CHUNK, False)):
             for rows in _chunks(np.flatnonzero(chosen), length):
@@ -125,7 +140,7 @@ class Workers:
 
     def _send_cached(self, indices: np.ndarray) -> ImageBatch:
         assert self._cache is not None
-        return self._cache.stage(indices, self._device.type == "cuda").to(self._device, non_blocking=True)
+        return self._cache.stage(indices, pinned=True).to(self._device, owned=True)
 
     def _recall(self, indices: np.ndarray, limit: int) -> Sequence[Outcome]:
         assert self._cache is not None
@@ -151,7 +166,7 @@ class Workers:
                 return []
             try:
                 file = open_image(source(index), f"number {index} of the batch")
-                if gpu and file.suits_gpu and file.size[0] * file.size[1] <= limit:
+                if gpu and suits_gpu(file) and file.size[0] * file.size[1] <= limit:
                     waiting[row] = file
                 else:
                     outcomes[row] = self._on_cpu(index, file, limit)
@@ -218,7 +233,7 @@ class Workers:
 
         def fetch(rows: list[int]) -> ImageBatch:
             with ThreadPoolExecutor(default_threads(), "augtta-decode") as pool:  # the batch may outlive this object's
-                return ImageBatch.gather([image.to(self._device) for image in pool.map(late, rows)])
+                return ImageBatch.gather([move(image, self._device) for image in pool.map(late, rows)])
 
         sizes = np.array([item.shape[1:] if isinstance(item, Tensor) else item for _, item in good])
         return Decoded(DeferredBatch.promise(sizes, self._channels, self._device, fetch), errors)

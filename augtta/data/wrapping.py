@@ -5,6 +5,7 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,7 +16,9 @@ from torch.utils.data import DataLoader, default_collate
 
 from augtta.batch import ImageBatch
 from augtta.data.ahead import ahead
-from augtta.data.sharding import knows_ranks, share
+from augtta.data.order import check_same_seed
+from augtta.data.resuming import Resumable, Shuffle
+from augtta.data.sharding import Part, divide, is_distributed, sampler_of
 from augtta.data.transfer import adopt, map_tensors, send
 from augtta.data.workers import Decoded, Workers
 from augtta.outputs import rebuild
@@ -31,7 +34,7 @@ def wrap(
     pipeline: Pipeline,
     device: Device = None,
     keys: Sequence[str | None] | Keys | None = None,
-    shard: bool = True,
+    shard: bool | None = None,
 ) -> "Wrapped":
     """A loader whose batches are on ``device`` and augmented there.
 
@@ -39,13 +42,9 @@ def wrap(
         loader: a DataLoader or any iterable of tuples, dicts or bare images. Images may be encoded bytes.
         device: None is CUDA if there is one.
         keys: each tuple item's role, or a mapping from dict keys to roles. By default a tuple is (image, label).
-        shard: whether, under ``torch.distributed``, a DataLoader without a distributed sampler is shared among the
-            ranks. Pass False if each rank's data set is already its own, or if only one rank runs the loop.
+        shard: with several ranks, True gives each its part of a DataLoader that all of them hold and run, and False
+            gives each all of its own. It must be given, but for an iterable or a distributed sampler.
     """
-    if not isinstance(pipeline, Pipeline):
-        raise TypeError(
-            f"wrap takes an augtta.Pipeline, got {type(pipeline).__name__}. See Pipeline.convert and Pipeline.load."
-        )
     return Wrapped(loader, pipeline, device, (keys,) if isinstance(keys, str) else keys, shard)
 
 
@@ -70,23 +69,71 @@ class Wrapped:
     """See `wrap`. Each pass is a new epoch, and other attributes are the loader's."""
 
     def __init__(
-        self, loader: Any, pipeline: Pipeline, device: Device, keys: Sequence[str | None] | Keys | None, shard: bool
+        self,
+        loader: Any,
+        pipeline: Pipeline,
+        device: Device,
+        keys: Sequence[str | None] | Keys | None,
+        shard: bool | None,
     ) -> None:
-        self.loader, self.pipeline, self._device, self._keys, self._shard = loader, pipeline, device, keys, shard
-        self._shares: dict[tuple[int, int], tuple[Any, Any]] = {}
+        self._device = device
+        self._keys = keys
+        self._shard = shard
+        self._order_seed: int | None = None
         self._told: Any = 0
-        self._resuming, self._left_early = False, False
+        self._given = 0
+        """The batches that the loop has had of the pass under way."""
+        self._saved_shuffle: Shuffle | None = None
+        self._resuming = False
+        self._left_early = False
+        self._pipeline = _checked(pipeline)
+        self.loader = loader
+
+    @property
+    def loader(self) -> Any:
+        """The loader that was wrapped. Another may be assigned, and runs from the next pass."""
+        return self._loader
+
+    @loader.setter
+    def loader(self, loader: Any) -> None:
+        self._loader = loader
+        self._parts: dict[tuple[int, int], Resumable] = {}
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """Another may be assigned, and goes on at the same epoch and step."""
+        return self._pipeline
+
+    @pipeline.setter
+    def pipeline(self, pipeline: Pipeline) -> None:
+        _checked(pipeline).set_epoch(*self._pipeline.position)
+        self._pipeline = pipeline
+
+    def _part(self) -> Resumable:
+        """This rank's loader. The process group may be younger than the wrapper."""
+        if (place := world()) not in self._parts:
+            if self._order_seed is None:
+                self._order_seed = int(self.pipeline.get_extra_state()[0])
+            self._parts[place] = Resumable(divide(self.loader, self._shard, self._order_seed))
+            if getattr(sampler_of(self._parts[place].loader), "epoch", 0) == 0:  # which is no word from the user
+                self._told = 0
+        return self._parts[place]
 
     def _own(self) -> tuple[Any, Any]:
-        place = world() if self._shard else (0, 1)
-        if place not in self._shares:
-            self._shares[place] = share(self.loader, int(self.pipeline.get_extra_state()[0]), *place)
-        return self._shares[place]
+        loader = self._part().loader
+        return loader, sampler_of(loader)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or "_shares" not in vars(self):
+        if name.startswith("_") or "_parts" not in vars(self):
             raise AttributeError(name)
         return getattr(self._own()[0], name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_") or hasattr(type(self), name) or not hasattr(self.loader, name):
+            super().__setattr__(name, value)
+            return
+        for loader in (self.loader, *(part.loader for part in self._parts.values())):
+            setattr(loader, name, value)
 
     def __len__(self) -> int:
         return len(self._own()[0])
@@ -106,6 +153,8 @@ class Wrapped:
         """Choose the next pass's epoch, for the draws, the sampler and the data set."""
         if not (self._resuming and epoch == self.pipeline.position[0]):
             self.pipeline.set_epoch(int(epoch))
+            self._resuming = False
+            self._given = 0
         loader, sampler = self._own()
         for part in (sampler, loader, getattr(loader, "dataset", None)):
             if part is not None and hasattr(part, "set_epoch"):
@@ -113,29 +162,58 @@ class Wrapped:
         self._told = getattr(sampler, "epoch", 0)
 
     def state_dict(self) -> dict[str, Any]:
-        """The pipeline's position, and the loader's if it can give one."""
-        inner = {"loader": self._own()[0].state_dict()} if hasattr(self.loader, "state_dict") else {}
-        return {"version": 1, "pipeline": self.pipeline.get_extra_state().tolist(), **inner}
+        """Where the loop stands, counting the batches that it has been given."""
+        part = self._part()
+        state = {"version": 1, "pipeline": self.pipeline.get_extra_state().tolist(), "order_seed": self._order_seed}
+        if hasattr(self.loader, "state_dict"):
+            return state | {"loader": part.loader.state_dict()}
+        given = 0 if self._given == _length(part.loader) else self._given
+        shuffle = self._saved_shuffle if self._resuming else part.shuffle
+        return state | {
+            "given": given,
+            "ranks": world()[1],
+            "shuffle": asdict(shuffle) if given and shuffle else None,
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from there: within the epoch if the loader can, and else with the next."""
+        """Make the next pass go on from there, with the batches that the saved loop would have got."""
         if state.get("version") != 1 or "pipeline" not in state:
             raise ValueError("The state is not that of a wrapped loader, in format version 1.")
+        seed, _, step = state["pipeline"]
+        shuffle = Shuffle(**state["shuffle"]) if state.get("shuffle") else None
+        if state.get("given") and state["ranks"] != world()[1]:
+            raise ValueError(
+                f"The state is from mid-epoch on {state['ranks']} ranks, but there are {world()[1]}. "
+                "Use set_epoch to start an epoch anew."
+            )
+        if shuffle and isinstance(self._own()[1], Part):
+            check_same_seed(shuffle.rank, state["order_seed"], self._order_seed, "Pipeline")
         self.pipeline.set_extra_state(torch.tensor(state["pipeline"]))
-        self._shares.clear()
-        self._told = getattr(self._own()[1], "epoch", 0)
+        if self._order_seed != state.get("order_seed", seed):
+            self._order_seed = state.get("order_seed", seed)
+            self._parts.clear()
+        loader, sampler = self._own()
+        self._told = getattr(sampler, "epoch", 0)
+        self._saved_shuffle = shuffle
+        self._left_early = False
         if "loader" in state:
-            self._own()[0].load_state_dict(state["loader"])
-        self._resuming = "loader" in state
+            loader.load_state_dict(state["loader"])
+            self._given = 0
+        else:  # release 0.2.0 saved only the pipeline's step
+            self._given = state.get("given", step if step < (_length(loader) or 0) else 0)
+        self._resuming = "loader" in state or self._given > 0
 
     def __iter__(self) -> Iterator[Any]:
-        (loader, sampler), (epoch, step) = self._own(), self.pipeline.position
+        loader, sampler = self._own()
+        epoch, step = self.pipeline.position
         if (told := getattr(sampler, "epoch", self._told)) is not self._told:  # through sampler.set_epoch
             self.set_epoch(told)
-        elif not (self._left_early and knows_ranks(sampler)):  # one rank's look at a batch must not put it ahead
+        elif not (self._left_early and is_distributed(sampler)):  # one rank's look at a batch must not put it ahead
             self.set_epoch(epoch + (step > 0 and not self._resuming))
-        self._resuming, self._left_early, device = False, True, resolve_device(self._device)
-        batches = iter(loader)
+        if not self._resuming:
+            self._given = 0
+        batches = self._part().batches(self._given, self._saved_shuffle if self._resuming else None)
+        device = resolve_device(self._device)
         try:
             first = list(itertools.islice(batches, 1))
         except (TypeError, RuntimeError) as error:
@@ -144,6 +222,8 @@ class Wrapped:
             ):
                 error.add_note("For PIL images or mixed sizes, give the DataLoader collate_fn=augtta.collate.")
             raise
+        self._resuming = False
+        self._left_early = True
         # Other iterables may fill one buffer again and again, and one that saves its position must not run ahead.
         fresh = isinstance(loader, DataLoader) and loader.num_workers > 0
         fresh = fresh or any(_encoded(item) for batch in first for item in self._name_items(batch)[0].values())
@@ -151,7 +231,11 @@ class Wrapped:
             started = (self._start(batch, workers, device) for batch in itertools.chain(iter(first), batches))
             del first
             for finish in ahead(started, int(fresh and not hasattr(loader, "state_dict"))):
-                yield finish()
+                batch = finish()
+                self._given += 1
+                yield batch
+                del batch  # before the next is made
+        self._given = 0
         self._left_early = False
 
     def _start(self, batch: Any, workers: Workers, device: torch.device) -> Callable[[], Any]:
@@ -192,6 +276,21 @@ class Wrapped:
         if self._keys is None and len(items) > 1 and not evident_role(1, items[1]):
             keys[1] = "label"
         return items, keys
+
+
+def _checked(pipeline: Any) -> Pipeline:
+    if not isinstance(pipeline, Pipeline):
+        raise TypeError(
+            f"wrap takes an augtta.Pipeline, got {type(pipeline).__name__}. See Pipeline.convert and Pipeline.load."
+        )
+    return pipeline
+
+
+def _length(loader: Any) -> int | None:
+    try:
+        return len(loader)
+    except TypeError:
+        return None
 
 
 def _is_bare(batch: Any) -> bool:

@@ -1,17 +1,12 @@
 """Executors run plans. They know primitives and no ops, and all three give the same result."""
 
-import functools
-import importlib
-import importlib.util
-from collections.abc import Callable
-
 import torch
 
 from augtta.batch import ImageBatch
+from augtta.executors import backends
 from augtta.plan.run import Run
 
-_MODULES = {"triton": "cuda", "numba": "cpu", "torch": "reference"}
-BACKENDS = ("auto", *_MODULES)
+BACKENDS = ("auto", *backends.MODULES)
 
 
 def execute(images: ImageBatch, run: Run, backend: str = "auto") -> ImageBatch:
@@ -23,20 +18,15 @@ def execute(images: ImageBatch, run: Run, backend: str = "auto") -> ImageBatch:
             del piece  # before the next is decoded
         return ImageBatch.gather([results[row] for row in range(len(images))])
     differentiate = torch.is_grad_enabled() and images.requires_grad
-    if backend == "auto":
-        backend = "torch" if differentiate or torch.compiler.is_compiling() else _fastest(images.device.type)
-    elif differentiate and backend != "torch":
+    if backend == "torch" or (backend == "auto" and (differentiate or torch.compiler.is_compiling())):
+        return backends.load("torch").execute(images, run)
+    if differentiate:
         raise ValueError(f'backend="{backend}" has no gradients, but the images require them. Use backend="auto".')
-    return _load(backend)(images, run)
-
-
-@functools.cache
-def _fastest(device: str) -> str:
-    if device == "cuda" and importlib.util.find_spec("triton"):
-        return "triton"
-    return "numba" if device == "cpu" else "torch"
-
-
-@functools.cache
-def _load(backend: str) -> Callable[[ImageBatch, Run], ImageBatch]:
-    return importlib.import_module(f"{__name__}.{_MODULES[backend]}").execute
+    if backend != "auto":
+        return backends.insist(backend, images.device).execute(images, run)
+    executor = backends.load(backends.choose(images.device).backend)
+    try:
+        return executor.execute(images, run)
+    except executor.COMPILE_ERRORS as error:
+        backends.give_up(images.device, error)
+        return execute(images, run)

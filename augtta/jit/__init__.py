@@ -8,19 +8,25 @@ from typing import Any
 import numba
 
 _PACKAGE = Path(__file__).parent.parent
-_SOURCES = sorted(p for part in ("jit", "plan", "executors/cpu") for p in (_PACKAGE / part).glob("*.py"))
-_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
+SOURCES = sorted(
+    path for part in ("jit/*.py", "plan/*.py", "executors/cpu/*.py", "batch.py") for path in _PACKAGE.glob(part)
+)
+"""The files whose functions and constants are compiled into kernels."""
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in SOURCES)).hexdigest()[:8]
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile an entry point: serial, without the GIL, and cached on disk.
+    """Compile an entry point: serial, without the GIL, and cached on disk if a folder can be written.
 
     ``parallel=True`` is never used, since it kills forked DataLoader workers.
     """
     # Numba's cache watches only the file that defines a kernel, so an edit to a function that it inlines
     # would run stale code. The cache file is named after the function.
     function.__qualname__ += f"_{_DIGEST}"
-    return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+    try:
+        return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+    except RuntimeError:  # neither the install nor the home folder can be written
+        return numba.njit(nogil=True, error_model="numpy")(function)
 
 
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:

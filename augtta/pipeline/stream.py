@@ -49,12 +49,17 @@ _RANDOM = frozenset(
 
 
 class PrivateGenerator(TorchFunctionMode):
-    """Within this context, and only in this thread, PyTorch's random functions draw from ``seed``."""
+    """Within this context, and only in this thread, PyTorch's random functions draw from ``seed``.
 
-    def __init__(self, seed: int) -> None:
+    On the CPU they go on from ``state``, if a generator's is given.
+    """
+
+    def __init__(self, seed: int, state: torch.Tensor | None = None) -> None:
         super().__init__()
         self._seed = seed
         self._generators: dict[torch.device, torch.Generator] = {}
+        if state is not None:
+            self._generators[torch.device("cpu")] = torch.Generator().set_state(state)
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None

@@ -8,11 +8,16 @@ import numpy as np
 import torch
 
 from augtta.batch import ImageBatch
+from augtta.devices import CPU
+from augtta.resources import memory_share
 from augtta.tta.cutting import Cuts
 from augtta.tta.passes import Group, Passes, groups
 
-_MOST_JOBS, _MOST_BYTES, _MOST_PASSES = 64, 2**31, 4
-"""No more jobs are taken on while this many are open, hold this much in images, or have this much work waiting."""
+# No more jobs are taken on while this many are open, hold this much in images, or have this much work waiting.
+_MOST_JOBS = 64
+_MOST_BYTES = memory_share(8, 2**27)
+_MOST_BYTES_ON_GPU = 2**29
+_MOST_PASSES = 4
 
 
 class Job(Protocol):
@@ -66,7 +71,8 @@ class Pool:
 
     def _has_room(self, waiting: float) -> bool:
         held = sum(own.bytes for own in self._open)
-        return len(self._open) < _MOST_JOBS and held < _MOST_BYTES and waiting < _MOST_PASSES * len(self._forms)
+        most = _MOST_BYTES if self.device in (None, CPU) else _MOST_BYTES_ON_GPU
+        return len(self._open) < _MOST_JOBS and held < most and waiting < _MOST_PASSES * len(self._forms)
 
     def _advance(self, own: _Open) -> None:
         images = own.job.images

@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 import augtta
 from augtta.data.decoding import ImageError, open_image
 from augtta.data.folders import walk
+from augtta.data.gpu_decoding import suits_gpu
 from tests.images import write_image
 
 
@@ -99,7 +100,7 @@ def test_a_cut_file_is_named(tmp_path, suffix, kept):
 def test_only_whole_jpegs_go_to_the_gpu(tmp_path):
     whole = write_image(tmp_path / "a.jpg").read_bytes()
     assert [
-        open_image(file).suits_gpu for file in (whole, whole[:-50], encoded(Image.new("CMYK", (8, 8)), "JPEG"))
+        suits_gpu(open_image(file)) for file in (whole, whole[:-50], encoded(Image.new("CMYK", (8, 8)), "JPEG"))
     ] == [True, False, False]
 
 

@@ -11,8 +11,7 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import create_function_from_signature
 
 import augtta
-from augtta import executors
-from augtta.executors import cuda
+from augtta.executors import backends, cuda
 
 TARGET = GPUTarget("cuda", int(sys.argv[1]), 32)
 compiled, launches = {}, []
@@ -43,7 +42,8 @@ class Compiling:
 
 for name in ("resample", "resume", "measure"):
     setattr(cuda.kernels, name, Compiling(getattr(cuda.kernels, name)))
-executors._load = lambda backend: lambda images, run: cuda._launch(images, run, images.device)
+cuda.execute = lambda images, run: cuda._launch(images, run, images.device)
+backends.choose = lambda device: backends.Choice("triton", "to be compiled")
 
 
 def photos(count, height, width):

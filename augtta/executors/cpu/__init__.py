@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numba.core.errors import NumbaError
 
 from augtta.batch import OFFSET, PIXEL_STRIDE, ImageBatch
 from augtta.devices import CPU, move
@@ -14,6 +15,8 @@ from augtta.executors.cpu.writing import convert
 from augtta.pixels import FULL_SCALE
 from augtta.plan.geometry import WARPED
 from augtta.plan.run import BIAS, GAIN, Run
+
+COMPILE_ERRORS = (NumbaError,)
 
 _CHUNK = 2**18
 """Output values in one piece of work: few enough to stay in the cache between the kernels."""
@@ -28,8 +31,9 @@ def execute(images: ImageBatch, run: Run) -> ImageBatch:
         raise ValueError(f'backend="numba" runs on the CPU, but the images are on {images.device}.')
     if images.dtype != torch.uint8:
         images = images.float()
-    if images.layout[:, PIXEL_STRIDE].max() > max(4, images.channels):  # kernels read the gaps within a row too
-        images = ImageBatch.gather([image.contiguous() for image in images])
+    widest = max(4, images.channels)
+    if images.layout[:, PIXEL_STRIDE].max() > widest:  # kernels read the gaps within a row too
+        images = ImageBatch.gather([image.contiguous() if image.stride(2) > widest else image for image in images])
     geometry, colour, channels = run.geometry, run.colour, images.channels
     out = ImageBatch.empty(geometry.sizes, channels, lambda count: allocate(count, run.dtype), run.channels_last)
 

@@ -8,12 +8,14 @@ from typing import TypeVar
 
 import torch
 
+from augtta.resources import resources_at_start
+
 T = TypeVar("T")
 
 
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), "augtta")
+    return ThreadPoolExecutor(resources_at_start().cores, "augtta")
 
 
 if hasattr(os, "register_at_fork"):
@@ -21,14 +23,15 @@ if hasattr(os, "register_at_fork"):
 
 
 def share(work: Callable[[T], None], items: Sequence[T]) -> None:
-    """Do all items, on as many threads as ``torch.set_num_threads`` allows, this one included."""
+    """Do all items, on as many threads as ``torch.set_num_threads`` and the cores allow, this one included."""
     remaining = iter(items)
 
     def drain() -> None:
         for item in remaining:
             work(item)
 
-    helpers = [_pool().submit(drain) for _ in range(min(torch.get_num_threads(), len(items)) - 1)]
+    threads = min(torch.get_num_threads(), resources_at_start().cores, len(items))
+    helpers = [_pool().submit(drain) for _ in range(threads - 1)]
     try:
         drain()
     finally:

@@ -1,6 +1,8 @@
 """The executor for CUDA, in Triton: one launch for a run, and a few more for each further pass of colour steps."""
 
 import contextlib
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,8 +18,25 @@ from augtta.pixels import FULL_SCALE
 from augtta.plan import steps
 from augtta.plan.run import Run
 
+COMPILE_ERRORS = (triton.TritonError,)
+
 _BLOCK = 512
 _MEASURED_BLOCK = 4096
+
+
+def _replace_read_only_cache() -> tempfile.TemporaryDirectory[str] | None:
+    """Triton compiles into its cache folder. Where that cannot be written, it gets one for the life of the process."""
+    try:
+        Path(triton.knobs.cache.dir).mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=triton.knobs.cache.dir).close()
+    except OSError:
+        folder = tempfile.TemporaryDirectory(prefix="augtta-triton-")
+        triton.knobs.cache.dir = folder.name
+        return folder
+    return None
+
+
+_TEMPORARY_CACHE = _replace_read_only_cache()
 
 
 def execute(images: ImageBatch, run: Run) -> ImageBatch:

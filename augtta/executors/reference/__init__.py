@@ -9,6 +9,8 @@ from augtta.executors.reference.colour import recolour
 from augtta.executors.reference.resample import resample
 from augtta.plan.run import BIAS, GAIN, Run
 
+COMPILE_ERRORS = ()
+
 
 def execute(images: ImageBatch, run: Run) -> ImageBatch:
     tones = from_host(run.tones(images.channels), images.device)[..., None, None]
