@@ -1,5 +1,7 @@
 """Moving tensors between devices. This is the only place that decides whether a copy may be asynchronous."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
@@ -33,6 +35,12 @@ def move(tensor: Tensor, device: torch.device, owned: bool = False) -> Tensor:
 def from_host(values: ArrayLike, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
     """Numbers from NumPy or Python as a new tensor on ``device``."""
     return move(torch.tensor(np.array(values), dtype=dtype, device=CPU), device)
+
+
+def take_rows(tensor: Tensor, rows: ArrayLike, axis: int = 0) -> Tensor:
+    """Index with numbers from the host. Plain indexing would wait for the device to take them."""
+    index: list[Any] = [slice(None)] * axis
+    return tensor[*index, from_host(rows, tensor.device, torch.int64)]
 
 
 def host_buffer(count: int, dtype: torch.dtype, destination: torch.device) -> Tensor:

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
@@ -18,8 +17,10 @@ class Outputs:
     """None for an output that stands alone."""
 
     @staticmethod
-    def of(output: Any, preferred: Sequence[str] = ()) -> "Outputs":
-        """In a dict, the main key is the first there is of ``preferred``, ``logits`` and ``out``, or its own first."""
+    def of(output: Any, preferred: Sequence[str] = (), named: int | str | None = None) -> "Outputs":
+        """The main key is ``named``; or the first there is of ``preferred``, ``logits`` and ``out``; or the first."""
+        if named is not None:
+            return Outputs._naming(output, named)
         if hasattr(output, "logits"):
             return Outputs(Tensor, {None: output.logits}, None)
         if isinstance(output, Mapping) and output:
@@ -31,6 +32,18 @@ class Outputs:
         if isinstance(output, tuple | list) and output:
             return Outputs(type(output), dict(enumerate(output)), 0)
         return Outputs(Tensor, {None: output}, None)
+
+    @staticmethod
+    def _naming(output: Any, main: int | str) -> "Outputs":
+        if isinstance(output, Mapping) and main in output:
+            return Outputs(dict, dict(output), main)
+        if isinstance(output, tuple | list):
+            keys = {name: index for index, name in enumerate(getattr(output, "_fields", ()))}
+            keys |= {index: index % len(output) for index in range(-len(output), len(output))}
+            if main in keys:
+                return Outputs(type(output), dict(enumerate(output)), keys[main])
+        entries = list(output) if isinstance(output, Mapping) else list(Outputs.of(output).entries)
+        raise ValueError(f"output={main!r} is not among the model's outputs, {entries}.")
 
     @property
     def scores(self) -> Any:
@@ -49,6 +62,23 @@ class Outputs:
                     f"image, so it cannot be merged: for {total} pictures it gave {given}. A detector needs task=."
                 )
         return {key: value[rows] for key, value in self.entries.items() if value is not None}
+
+    def check_main(self, model: nn.Module, narrowest: int = 2) -> None:
+        """Refuse to take the first entry for the class scores if another, ``narrowest`` wide or more, may be them."""
+        if self.main in (None, "logits", "out") or getattr(self.scores, "ndim", 0) < 2:
+            return
+        own = self.scores.shape[1]
+        alike = (value for value in self.entries.values() if getattr(value, "ndim", 0) == self.scores.ndim)
+        widths = {value.shape[1] for value in alike if value.shape[1] >= narrowest} | {own}
+        if len(widths) == 1:
+            return
+        head = _head_width(model)
+        if own != (head if head in widths else min(widths)):
+            shapes = {key: tuple(value.shape) for key, value in self.entries.items() if isinstance(value, Tensor)}
+            raise ValueError(
+                f"The model returns several outputs, {shapes}, and the first may not hold the class scores. "
+                "Give TTA the index or the key of the one that does as output=, or return that one alone."
+            )
 
     def form(self) -> "Outputs":
         """Without the values, which would stay in memory."""
@@ -69,14 +99,11 @@ def rebuild(kind: type, items: list[Any]) -> Any:
     return kind(*items) if hasattr(kind, "_fields") else kind(items)
 
 
-def are_probabilities(scores: Tensor) -> Tensor:
-    """Whether all finite rows along axis 1 are distributions, within the precision that they were computed in."""
-    low, top, total = scores.amin(1), scores.amax(1).float(), scores.sum(1, dtype=torch.float32)
-    slack = torch.where(top.half() == top, 1e-3, 1e-4).masked_fill(top.bfloat16() == top, 8e-3)
-    return (((low >= 0) & ((total - 1).abs() <= slack)) | total.isnan()).all()
-
-
-def as_logits(scores: Tensor) -> Tensor:
-    """Float32 logits from logits or probabilities along axis 1, so that no softmax is taken twice."""
-    wide = scores.float()
-    return torch.where(are_probabilities(wide), wide.clamp_min(torch.finfo(torch.float32).tiny).log(), wide)
+def _head_width(model: nn.Module) -> int | None:
+    """The number of classes that a model states, or else the width of its last layer."""
+    if isinstance(stated := getattr(model, "num_classes", None), int):
+        return stated
+    layers = [module for module in model.modules() if isinstance(module, nn.Linear | nn.Conv2d)]
+    if not layers:
+        return None
+    return layers[-1].out_features if isinstance(layers[-1], nn.Linear) else layers[-1].out_channels

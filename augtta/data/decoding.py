@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
@@ -53,11 +53,12 @@ def read_image(source: Encoded | BinaryIO, channels: int = 3) -> Tensor:
 
     Transparency lies over white, 12 and 16 bits are scaled to 8, and an animation gives its first frame.
     """
-    if not hasattr(source, "read"):
-        return decode(open_image(source), channels)
-    if source.seekable():  # as Pillow does, so that a buffer that was just written can be read
-        source.seek(0)
-    return decode(open_image(source.read(), str(getattr(source, "name", "given as a file object"))), channels)
+    file: Any = source
+    if not hasattr(file, "read"):
+        return decode(open_image(file), channels)
+    if file.seekable():  # as Pillow does, so that a buffer that was just written can be read
+        file.seek(0)
+    return decode(open_image(file.read(), str(getattr(file, "name", "given as a file object"))), channels)
 
 
 def open_image(source: Encoded, name: str = "given as bytes") -> Opened:
@@ -83,6 +84,7 @@ def decode(file: Opened, channels: int = 3) -> Tensor:
     """Decode on the CPU."""
     if channels not in (1, 3):
         raise ValueError(f"Files decode to 1 or 3 channels, not {channels}.")
+    pixels: np.ndarray | None
     with _naming(file.name):
         if file.jpeg_orientation is None:
             pixels, turn = pillow_files.read(file.data, _stored_pixels)

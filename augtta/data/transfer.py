@@ -4,7 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from augtta.batch import ImageBatch
@@ -23,6 +25,23 @@ def map_tensors(function: Callable[[Tensor | ImageBatch], Any], value: Any) -> A
         return {key: map_tensors(function, item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return rebuild(type(value), [map_tensors(function, item) for item in value])
+    return value
+
+
+def copied(value: Any) -> Any:
+    """``value`` with its own copy of all that a loader may fill again for its next batch."""
+    if isinstance(value, Tensor):
+        return value.clone()
+    if isinstance(value, ImageBatch):
+        return value.pack() if value.pieces() is None else value
+    if isinstance(value, np.ndarray | bytearray | Image.Image):
+        return value.copy()
+    if isinstance(value, memoryview):
+        return value.tobytes()
+    if isinstance(value, Mapping):
+        return {key: copied(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return rebuild(type(value), [copied(item) for item in value])
     return value
 
 

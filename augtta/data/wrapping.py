@@ -19,7 +19,7 @@ from augtta.data.ahead import ahead
 from augtta.data.order import check_same_seed
 from augtta.data.resuming import Resumable, Shuffle
 from augtta.data.sharding import Part, divide, is_distributed, sampler_of
-from augtta.data.transfer import adopt, map_tensors, send
+from augtta.data.transfer import adopt, copied, map_tensors, send
 from augtta.data.workers import Decoded, Workers
 from augtta.outputs import rebuild
 from augtta.pipeline.core import Pipeline
@@ -243,7 +243,7 @@ class Wrapped:
         items, keys = self._name_items(batch)
         arriving: dict[Any, Callable[[], Any]] = {}
         if any(map(_encoded, items.values())):  # the next batch will be taken before this one is done
-            items = map_tensors(lambda item: item.clone() if isinstance(item, Tensor) else item, items)
+            items = copied(items)
         for key, role in assign_roles(items, keys).items():
             value = items[key]
             if role in ("image", "image2") and (files := _encoded(value)):
@@ -325,5 +325,6 @@ def _start_sending(value: Any, workers: Workers, device: torch.device) -> Callab
     sources: set[str] = set()
     map_tensors(lambda item: sources.add(item.device.type), value)
     if device.type == "cuda" and sources == {"cpu"}:
-        return workers.run(lambda: send(value, device)).result
+        # The upload is over before a loader that reuses its memory is asked again.
+        return workers.run(lambda: send(value, device, owned=True)).result
     return lambda: send(value, device)

@@ -44,15 +44,13 @@ class _Table:
         spent = self.costs[chosen].repeat(tta.noise_samples or 1).cumsum(0) / (tta.noise_samples or 1)
         if not adaptive or len(spent) == 1:
             return policy, float(spent[-1])
-        certainties, classes = stopping.trace(logits, tta.setting_for(policy).weights, tta.task.merge(policy))
-        threshold = stopping.DEFAULT_THRESHOLD
+        weights, merge = tta.setting_for(policy).weights, tta.task.merge(policy)
+        threshold: float | str = stopping.AUTO
         if len(logits) >= stopping.images_needed(stopping.DISAGREEMENT, stopping.CONFIDENCE):
-            threshold = stopping.safe_threshold(
-                stopping.critical(certainties, classes), stopping.DISAGREEMENT, stopping.CONFIDENCE
-            )
-        return replace(policy, threshold=threshold), float(
-            spent[(certainties > threshold).byte().argmax(1).cpu()].mean()
-        )
+            criticals = stopping.critical(*stopping.trace(logits, weights, merge))
+            threshold = stopping.safe_threshold(criticals, stopping.DISAGREEMENT, stopping.CONFIDENCE)
+        taken = stopping.steps_taken(logits, weights, merge, threshold).cpu()
+        return replace(policy, threshold=threshold), float(spent[taken - 1].mean())
 
 
 def tune(

@@ -26,10 +26,23 @@ def evaluating(model: nn.Module, changes: Iterable[Change] = ()) -> Iterator[Non
         if any(training for _, training in modes):
             undo.callback(_restore, modes)
             model.eval()
+        for module, _ in modes:
+            if hasattr(type(module), "calculate_qparams"):
+                _stop_observing(module, undo)
         for owner, name, value in changes:
             undo.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
         yield
+
+
+def _stop_observing(module: nn.Module, undo: contextlib.ExitStack) -> None:
+    """Quantisation's observers learn from what passes in ``eval()`` mode too."""
+    if isinstance(enabled := getattr(module, "observer_enabled", None), torch.Tensor):
+        undo.callback(setattr, module, "observer_enabled", enabled)
+        module.observer_enabled = torch.zeros_like(enabled)
+    elif not hasattr(module, "fake_quant_enabled") and "forward" not in vars(module):
+        undo.callback(delattr, module, "forward")
+        vars(module)["forward"] = lambda x: x
 
 
 def _restore(modes: list[tuple[nn.Module, bool]]) -> None:
@@ -42,3 +55,11 @@ def placement(model: nn.Module) -> tuple[torch.device | None, torch.dtype]:
     """The device and dtype of the model's first floats; no device if it has none."""
     first = next((t for t in itertools.chain(model.parameters(), model.buffers()) if t.is_floating_point()), None)
     return (None, torch.float32) if first is None else (first.device, first.dtype)
+
+
+def fingerprint(model: nn.Module) -> list[Any]:
+    """Something that changes when a model is trained or loaded. It waits for the device."""
+    parameters = list(model.parameters())
+    versions = [(id(own), 0 if own.is_inference() else own._version) for own in (*parameters, *model.buffers())]
+    # A write through .data counts no version, so the head's values are looked at too.
+    return [versions, [repr(float(own.detach().float().norm())) for own in parameters[-2:]]]

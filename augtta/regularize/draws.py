@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from augtta.devices import from_host
+
 aten = torch.ops.aten
 
 ACTIVE: contextvars.ContextVar["Draws | None"] = contextvars.ContextVar("draws", default=None)
@@ -51,7 +53,7 @@ class Draws(TorchDispatchMode):
     def _on(self, device: torch.device) -> tuple[list[torch.Generator], Tensor]:
         if device not in self._devices:
             generators = [torch.Generator(device).manual_seed(seed) for seed in self._seeds]
-            self._devices[device] = generators, torch.from_numpy(self._which).to(device, non_blocking=True)
+            self._devices[device] = generators, from_host(self._which, device)
         return self._devices[device]
 
     def _axis(self, shape: torch.Size) -> int | None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from augtta.devices import take_rows
 from augtta.regularize.draws import ACTIVE
 from augtta.regularize.sources import register_noise
 
@@ -61,9 +62,8 @@ class DropConnect(nn.Module):
             variance = functional.linear(x.square(), self.weight.square()) * (self.p / (1 - self.p))
             return mean + variance.sqrt() * torch.randn_like(mean)
         axis, groups = draws.groups(x)
-        before: tuple[Any, ...] = (slice(None),) * axis
-        outputs = torch.cat([self._masked(x[*before, rows], generator) for rows, generator in groups], axis)
-        return outputs[*before, np.concatenate([rows for rows, _ in groups]).argsort()]
+        outputs = torch.cat([self._masked(take_rows(x, rows, axis), generator) for rows, generator in groups], axis)
+        return take_rows(outputs, np.concatenate([rows for rows, _ in groups]).argsort(), axis)
 
     def _masked(self, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
         weight = self.weight

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from augtta.outputs import Outputs, as_logits
+from augtta.activations import as_logits
+from augtta.outputs import Outputs
 from augtta.preprocessing import Preprocessing
 from augtta.wrappers import Combination, members_of
 

@@ -13,15 +13,18 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
+from augtta.devices import take_rows
 from augtta.regularize.borrowing import Change, evaluating
 from augtta.regularize.draws import Draws
 from augtta.regularize.sources import kind_of
+from augtta.switches import without_cudnn
 
 _NAMES = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
 _FUNCTIONS = {getattr(functional, name) for name in _NAMES}
 _NAMES_IN_TORCH = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 _OPERATORS = {getattr(torch, name + in_place) for name in _NAMES_IN_TORCH for in_place in ("", "_")}
 _ATTENTION = functional.scaled_dot_product_attention, functional.multi_head_attention_forward
+_RECURRENT = torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu
 
 
 class _Dropping(TorchFunctionMode):
@@ -43,6 +46,9 @@ class _Dropping(TorchFunctionMode):
             if rate := args[position] if len(args) > position else kwargs.get("dropout_p"):
                 with sdpa_kernel(SDPBackend.MATH):  # fused attention draws from the global generator
                     return func(*args, **kwargs)
+        elif func in _RECURRENT:
+            with without_cudnn:  # its dropout has a generator of its own
+                return func(*args, **kwargs)
         else:
             return func(*args, **kwargs)
         if not rate:
@@ -88,15 +94,18 @@ class Noise:
     def sample(self, model: nn.Module, x: Tensor, seed: int, numbers: np.ndarray) -> Any:
         """The model's output in ``eval()`` mode but for its noise. Row i gets the draw ``numbers[i]``."""
 
-        def run(rows: Any) -> Any:
-            return _run(model, x[rows], self.changes, _Dropping(), Draws(seed, numbers[rows], self.axes))
+        def run(rows: Tensor, own: np.ndarray) -> Any:
+            return _run(model, rows, self.changes, _Dropping(), Draws(seed, own, self.axes))
+
+        def joined(*parts: Any) -> Any:
+            return take_rows(torch.cat(parts), order) if isinstance(parts[0], Tensor) else parts[0]
 
         if None not in self.axes:
-            return run(slice(None))
+            return run(x, numbers)
         # One draw serves the whole batch, as a mask on weights does, so each network needs a pass of its own.
         order = numbers.argsort(kind="stable").argsort()
-        outputs = [run(np.flatnonzero(numbers == number)) for number in np.unique(numbers)]
-        return tree_map(lambda *parts: torch.cat(parts)[order] if isinstance(parts[0], Tensor) else parts[0], *outputs)
+        networks = [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
+        return tree_map(joined, *(run(take_rows(x, rows), numbers[rows]) for rows in networks))
 
 
 def noise_settings(model: nn.Module) -> list[Any]:

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from augtta.batch import ImageBatch, is_single
 from augtta.data.loader import ImageLoader
-from augtta.data.transfer import map_tensors
+from augtta.data.transfer import copied
 
 Batch = tuple[Any, Sequence[Any] | None]
 """Images, and whatever came with them."""
@@ -28,8 +28,7 @@ def batches_of(source: Iterable[Any]) -> Iterator[Batch]:
     for batch in source:
         images, rest = _split(batch)
         if not fresh:
-            images = ImageBatch.of(images)
-            images, rest = images.pack() if images.pieces() is None else images, map_tensors(_copy, rest)
+            images, rest = copied((ImageBatch.of(images), rest))
         yield images, rest
 
 
@@ -47,10 +46,6 @@ def labels_of(rest: Sequence[Any]) -> Tensor:
     if labels is None:
         raise ValueError('The batches have no "label".')
     return torch.as_tensor(labels).cpu()
-
-
-def _copy(value: Tensor | ImageBatch) -> Tensor | ImageBatch:
-    return value.clone() if isinstance(value, Tensor) else value.pack()
 
 
 def _is_batch(value: Any) -> bool:

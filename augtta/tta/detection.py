@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 from torchvision import ops
 
+from augtta.devices import from_host, move
 from augtta.outputs import Outputs
 from augtta.tta.cutting import MEMBER, SHAPE
 from augtta.tta.fusion import fuse
 from augtta.tta.spatial import Spatial
+from augtta.tta.torchvision_detectors import NOT_FINITE
 from augtta.wrappers import unwrap
 
 _FIELDS = ("boxes", "scores", "labels")
@@ -33,8 +35,11 @@ class Detections(Spatial):
         for row, picture in enumerate(which.tolist(), rows.start):
             view, image = divmod(picture, len(self.images))
             boxes, scores, labels = (value.cpu() for value in self._read(output, row, view))
-            if (kept := (scores > self.task.min_score) & boxes.isfinite().all(1)).any():
-                points = self.restore(boxes[kept].view(1, -1, 2), np.array([picture]))
+            kept = scores > self.task.min_score
+            if scores.isnan().any() or not boxes[kept].isfinite().all():
+                raise ValueError(NOT_FINITE)
+            if kept.any():
+                points = self.restore(boxes[kept].view(1, -1, 2).double().numpy(), np.array([picture]))
                 corners = np.sort(points.reshape(-1, 2, 2), 1).clip(0, self.images.sizes[0, ::-1]).reshape(-1, 4)
                 rest = [scores[kept].float().numpy(), labels[kept].numpy(), np.full(len(corners), view)]
                 self._found[image].append(np.column_stack([corners, *rest]))
@@ -52,7 +57,7 @@ class Detections(Spatial):
             )
         height, width = self.views[view, SHAPE].tolist()
         boxes, logits = ops.box_convert(boxes[row].float(), "cxcywh", "xyxy"), logits[row].float()
-        boxes = boxes * boxes.new_tensor([width, height] * 2)
+        boxes = boxes * from_host([width, height] * 2, boxes.device, boxes.dtype)
         if self._has_background(view, logits.shape[1]):
             return boxes, *logits.softmax(1)[:, :-1].max(1)
         scores, index = logits.sigmoid().flatten().topk(min(_MOST_BOXES, logits.numel()))
@@ -79,5 +84,5 @@ class Detections(Spatial):
         table = torch.from_numpy(found).float()
         if self.task.fusion == "nms":
             table = table[ops.batched_nms(table[:, :4], table[:, 4], table[:, 5].long(), self.task.iou)]
-        table = table.to(self.images.device)
+        table = move(table, self.images.device)
         return {"boxes": table[:, :4].contiguous(), "scores": table[:, 4].contiguous(), "labels": table[:, 5].long()}

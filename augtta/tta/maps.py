@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from augtta.tta.cutting import CORNER, MEMBER, MIRROR, RESIZED, SHAPE, SIZE, TURNS, turned
+from augtta.devices import move
+from augtta.outputs import Outputs
+from augtta.tta.cutting import CORNER, MIRROR, RESIZED, SHAPE, SIZE, TURNS, turned
 from augtta.tta.spatial import Spatial
 
 Frame = tuple[int, int]
 _STRIP = 2**17
+_QUERY_KEYS = frozenset(["masks_queries_logits", "pred_masks"])
 
 
 class Maps(Spatial):
@@ -45,16 +48,26 @@ class Maps(Spatial):
                 raise ValueError('The crops leave some of the image unseen. Add the other corners, or crops="whole".')
 
     def receive(self, which: np.ndarray, output: Any, total: int, rows: slice) -> None:
-        outputs = self.task.outputs(output)
-        entries = {key: value.to(self.images.device) for key, value in outputs.tensors(total, rows).items()}
+        if isinstance(output, Mapping) and self.task.output is None and (found := _QUERY_KEYS.intersection(output)):
+            raise ValueError(
+                f"The model gives a mask for each query ({min(found)}), and no map of classes. Wrap it in a module "
+                "that returns (B,K,h,w) maps: the sum over queries of class probability times mask probability."
+            )
+        self.add_maps(which, self.task.outputs(output, self.member_of(which)), total, rows)
+
+    def add_maps(self, which: np.ndarray, outputs: Outputs, total: int, rows: slice) -> None:
+        """Undo and add the outputs of one pass."""
+        entries = {key: move(value, self.images.device) for key, value in outputs.tensors(total, rows).items()}
         self.form, main, first = outputs.form(), entries.pop(outputs.main), self.cuts.rows[which[0]]
         _check_maps(main, first[SHAPE].tolist())
+        if self.task.name != "keypoints":
+            self._check_no_detail_is_lost(main, first)
         given = {"value": main} | ({} if self.uncertain else {("other", key): own for key, own in entries.items()})
         sizes = main.shape[-2:], tuple(first[SHAPE].tolist())
         self._flat = {key for key, value in given.items() if value.ndim == 3 and value.shape[1:] in sizes}
         terms = {key: value[:, None] if key in self._flat else value for key, value in given.items()}
         if self.uncertain or self.merge.link != "none":  # raw maps are widened strip by strip, as they are added
-            terms |= self.merge.terms(self.task.read(terms["value"], int(first[MEMBER])), self.uncertain)
+            terms |= self.merge.terms(self.task.read(terms["value"], self.member_of(which)), self.uncertain)
         channels = terms["value"].shape[1]
         for view, run, owners in self.runs(which):
             for key, value in terms.items():
@@ -66,6 +79,15 @@ class Maps(Spatial):
             self._missing[frame := self._frames[view]] -= run.stop - run.start
             if not self._missing[frame]:
                 self._finish(frame)
+
+    def _check_no_detail_is_lost(self, maps: Tensor, row: np.ndarray) -> None:
+        factor = (np.array(maps.shape[-2:]) / row[SHAPE]).min()
+        if factor >= 1.2 and (factor * row[RESIZED] >= 1.2 * self.images.sizes[0]).all():
+            raise ValueError(
+                f"The model maps {tuple(row[SHAPE].tolist())} to {tuple(maps.shape[-2:])}, but results have the "
+                "image's own size, so they would be shrunk back. Outputs larger than the image are not supported. "
+                "If the model only pads its input, pass pad_to=."
+            )
 
     def add(self, key: Any, values: Tensor, view: int, owners: slice) -> None:
         """Add a view's values that need no undoing."""
@@ -134,6 +156,12 @@ def _check_maps(maps: Tensor, size: list[int]) -> None:
     if not (maps.is_floating_point() or maps.dtype == torch.bool):
         raise ValueError(
             f"The model returns {maps.dtype} maps, and class numbers cannot be averaged. Return the logits."
+        )
+    aspect = (maps.shape[-2] / size[0]) / (maps.shape[-1] / size[1])
+    if maps.ndim == 3 and not 0.75 < aspect < 1 / 0.75 and min(maps.shape[1:]) > 2:
+        raise ValueError(
+            f"For views of {tuple(size)} the model gave {tuple(maps.shape)}, which looks like a table and not like a "
+            "picture. If it is one, return it as (B,1,h,w). If another output holds the maps, pass output=."
         )
     margin = size[0] - maps.shape[-2]
     if margin == size[1] - maps.shape[-1] and 0 < margin < min(size) / 3 and margin % 2 == 0:

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
+from augtta.activations import Activation, noise_like
 from augtta.pipeline.plan import Output
 from augtta.preprocessing import Preprocessing
-from augtta.regularize.borrowing import Change, evaluating, placement
+from augtta.regularize.borrowing import evaluating, placement
 from augtta.regularize.draws import Draws
 from augtta.regularize.noise import Noise, always_random, noise_settings
+from augtta.tta import torchvision_detectors
 from augtta.tta.pictures import Cutter
 from augtta.tta.views import View
 from augtta.wrappers import unwrap
@@ -32,7 +33,14 @@ class Member:
     """Whether it stays random in ``eval()`` mode."""
     noise: Noise | None = None
     """Known after the first sampled pass."""
+    activation: Activation = field(default_factory=Activation)
+    range_known: bool = False
+    """Whether a multi-label model's outputs need no more looking at."""
     _compiled: Any = field(default=None, repr=False)
+    _modules: list[nn.Module] = field(default_factory=list, repr=False)
+    _transform: Any = field(default=None, repr=False)
+    _example: Tensor | None = field(default=None, repr=False)
+    """The form of the latest pictures, without their memory."""
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -49,7 +57,7 @@ class Member:
                 p = replace(p, size=None, resize=None, squash=False)
             if overrides["resize"]:
                 p = replace(p, size=None)
-        if (own := _own_transform(model)) and p.mean is None:
+        if (own := torchvision_detectors.own_transform(model)) and p.mean is None:
             p = replace(p, mean=(0.0,) * len(own.image_mean), std=(1.0,) * len(own.image_mean))
         p = p.override(**overrides)
         if own and any(own.image_mean) and (cutting["normalized"] or any(p.mean or ())):
@@ -65,6 +73,20 @@ class Member:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_compiled": None}
+
+    def refresh(self) -> None:
+        """Forget what was learnt of the model if a part of it has been replaced."""
+        if (modules := list(self.model.modules())) != self._modules:
+            self._modules = modules
+            self._transform = torchvision_detectors.own_transform(self.model)
+            self.activation = Activation()
+            self.range_known = False
+
+    def probe(self) -> Any:
+        """The output for noise in place of the latest pictures."""
+        assert self._example is not None
+        noise = noise_like(self._example)
+        return self(noise, 1, 0, np.arange(len(noise)), sample=False, compile=False)
 
     def check_sizes(self, views: Sequence[View]) -> None:
         """Refuse views of other sizes now, if the model is known to take only one."""
@@ -93,8 +115,10 @@ class Member:
         self, pictures: Tensor, zoom: float, seed: int, numbers: np.ndarray, sample: bool, compile: bool
     ) -> Any:
         """One pass. ``numbers`` are the pictures' draws, for noise that is sampled or always on."""
+        if not torch.compiler.is_exporting():
+            self._example = pictures.new_empty((0, *pictures.shape[1:]))
         try:
-            with evaluating(self.model, self._zooming(zoom)):
+            with self._borrowed(zoom, pictures):
                 if sample:
                     if self.noise is None or self.noise.settings != noise_settings(self.model):
                         self.noise = Noise.of(self.model, pictures)
@@ -110,24 +134,20 @@ class Member:
             size, shape = self.preprocessing.size, tuple(pictures.shape[2:])
             if size is None and isinstance(error, RuntimeError):
                 error.add_note(f"The views were {shape}. If the model needs sides that 32 divides, pass pad_to=32.")
-            if size in (None, shape) or isinstance(error, torch.OutOfMemoryError):
+            if size in (None, shape) or self._transform or isinstance(error, torch.OutOfMemoryError):
                 raise
             cause = str(error).partition("\n")[0]
             raise ValueError(
                 f"The model fails on a view of {shape}: {cause}. It seems that {self._one_size()}"
             ) from error
 
-    def _zooming(self, zoom: float) -> Iterator[Change]:
-        """torchvision's detectors resize their input, which would undo a view's scale. It is read under the lock."""
-        if zoom == 1 or (own := _own_transform(self.model)) is None:
+    @contextlib.contextmanager
+    def _borrowed(self, zoom: float, pictures: Tensor) -> Iterator[None]:
+        if self._transform is None:
+            with evaluating(self.model):
+                yield
             return
-        if own.fixed_size is not None:
-            raise ValueError(
-                f"This detector resizes all input to {own.fixed_size}, so scales have no effect. Use hflip."
-            )
-        yield own, "min_size", (round(own.min_size[-1] * zoom),)
-        yield own, "max_size", round(own.max_size * zoom)
-
-
-def _own_transform(model: nn.Module) -> GeneralizedRCNNTransform | None:
-    return next((module for module in model.modules() if isinstance(module, GeneralizedRCNNTransform)), None)
+        chosen = self.preprocessing.resize or self.preprocessing.size
+        changes = torchvision_detectors.sizing(self._transform, zoom, tuple(pictures.shape[2:]) if chosen else None)
+        with evaluating(self.model, changes), torchvision_detectors.checking_scores(self.model):
+            yield

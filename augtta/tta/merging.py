@@ -28,6 +28,8 @@ class Prediction:
     """(B,) the pixels that the model saw, in passes at its own size."""
     member_probs: Tensor | None = None
     """(B,M,K) for an ensemble: each member's own merged probabilities."""
+    stopped: Tensor | None = None
+    """(B,) with early exit: whether the image left views out. Its entropy and mutual information are then NaN."""
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,10 @@ import torch
 
 from augtta.batch import ImageBatch
 from augtta.data.transfer import send
+from augtta.devices import move
 from augtta.pipeline.plan import Output
 from augtta.pipeline.values import check_unit
+from augtta.switches import full_float32
 from augtta.tta.cutting import DRAW, MAX_PIXELS, MEMBER, SAMPLE, SHAPE, ZOOM, Cuts, distinct
 from augtta.tta.members import Member
 
@@ -89,10 +91,7 @@ class Passes:
         with contextlib.ExitStack() as stack:
             if self.precision == "float32":
                 stack.enter_context(torch.autocast(device.type, enabled=False))
-                # TF32, the default for convolutions, has only float16's precision.
-                if device.type == "cuda" and torch.backends.cudnn.conv.fp32_precision == "tf32":  # type: ignore[attr-defined]
-                    stack.callback(setattr, torch.backends.cudnn, "allow_tf32", True)
-                    torch.backends.cudnn.allow_tf32 = False
+                stack.enter_context(full_float32)  # TF32, the default for convolutions, has only float16's precision
             elif self.precision:
                 stack.enter_context(torch.autocast(device.type, getattr(torch, self.precision)))
             yield
@@ -103,7 +102,8 @@ class Passes:
         """The model's output for the parts' pictures, in turn, and its length. ``form`` is the member's input form."""
         member, (device, layout) = self.members[group.member], form
         pieces = [member.cutter(images, cuts, layout) for images, cuts in parts]
-        pictures = (pieces[0] if len(pieces) == 1 else torch.cat(pieces)).to(device)
+        pictures = pieces[0] if len(pieces) == 1 else torch.cat(pieces)
+        pictures = move(pictures, device or pictures.device)
         numbers = np.concatenate([cuts.rows[:, SAMPLE] for _, cuts in parts])
         if self.compile and len(numbers) == 1:  # a batch of one would get a graph of its own
             pictures, numbers = torch.cat([pictures, pictures]), numbers.repeat(2)

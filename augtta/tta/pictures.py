@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from augtta.batch import ImageBatch
+from augtta.devices import from_host, take_rows
 from augtta.executors import execute
 from augtta.pipeline.core import Pipeline
 from augtta.pipeline.plan import Output
@@ -52,7 +53,7 @@ class Cutter:
         return execute(images.take(cuts.images), run, self.backend).tensor()
 
     def _normalised(self, pictures: Tensor) -> Tensor:
-        gain, bias = (torch.tensor(own, device=pictures.device)[:, None, None] for own in (self.gain, self.bias))
+        gain, bias = (from_host(own, pictures.device, torch.float32)[:, None, None] for own in (self.gain, self.bias))
         return torch.addcmul(bias, pictures, gain)
 
     def _drawn(self, images: ImageBatch, cuts: Cuts) -> Tensor:
@@ -62,7 +63,9 @@ class Cutter:
         blocks, places = np.divmod(cuts.rows[:, DRAW], _DRAWS)
         calls, which = distinct(np.column_stack([cuts.images, blocks]))
         pieces = [
-            self.pipeline.draw(images.take(np.full(_DRAWS, image)), (self.seed, block))[places[which == call]]
+            take_rows(
+                self.pipeline.draw(images.take(np.full(_DRAWS, image)), (self.seed, block)), places[which == call]
+            )
             for call, (image, block) in enumerate(calls.tolist())
         ]
         if len({piece.shape[1:] for piece in pieces}) > 1:
@@ -95,4 +98,4 @@ class Cutter:
 
 def _in_order(pieces: list[Tensor], which: np.ndarray) -> Tensor:
     """Rows that were gathered into the pieces ``which``, as they stood."""
-    return torch.cat(pieces)[which.argsort(kind="stable").argsort().tolist()]
+    return take_rows(torch.cat(pieces), which.argsort(kind="stable").argsort())

@@ -15,7 +15,7 @@ from augtta import documents
 from augtta.documents import Node
 from augtta.files import replacing
 from augtta.preprocessing import Preprocessing
-from augtta.tta.stopping import DEFAULT_THRESHOLD
+from augtta.tta.stopping import AUTO
 from augtta.tta.views import MAX_VIEWS, Views, check_name, checked_factor, count_views
 
 VERSION = 1
@@ -34,8 +34,8 @@ class Policy:
     merge: str = "probs"
     temperature: float = 1.0
     """What each view's logits are divided by."""
-    threshold: float | None = None
-    """For early exit; None runs all views."""
+    threshold: float | str | None = None
+    """For early exit: ``auto`` to judge by the model's measured spread, or a number. None runs all views."""
     input: Mapping[str, Any] | None = None
     """The ``size``, ``resize``, ``interpolation``, ``mean`` and ``std`` that tuning was given, if any."""
 
@@ -61,9 +61,11 @@ class Policy:
     def changed(self, merge: str | None, adaptive: bool | float | None) -> "Policy":
         """With these options of `TTA`, where they are not None."""
         adaptive = bool(adaptive) if isinstance(adaptive, int | np.bool_) and adaptive in (0, 1) else adaptive
+        threshold = self.threshold
         if adaptive is True:
-            adaptive = DEFAULT_THRESHOLD if self.threshold is None else self.threshold
-        threshold = self.threshold if adaptive is None else None if adaptive is False else adaptive
+            threshold = AUTO if threshold is None else threshold
+        elif adaptive is not None:
+            threshold = None if adaptive is False else adaptive
         return replace(self, merge=merge or self.merge, threshold=threshold)
 
     @staticmethod
@@ -111,6 +113,8 @@ def _checked(name: str, value: Any) -> Any:
         return value
     if value is None and name != "temperature":
         return None
+    if name == "threshold" and isinstance(value, str) and value == AUTO:
+        return value
     if name == "input":
         try:
             given: dict[str, Any] = {key: tuple(own) if isinstance(own, list) else own for key, own in value.items()}
@@ -126,7 +130,9 @@ def _checked(name: str, value: Any) -> Any:
             raise ValueError(f"weights must be a list of numbers from 1e-12 to 1e12, one for each view, got {value!r}.")
         return tuple(map(float, values))
     if not (positive(value) or (name == "threshold" and value == 0 and value is not False)):
-        raise ValueError(f"{name} must be a number from 1e-12 to 1e12, got {value!r}.")
+        raise ValueError(
+            f"{name} must be {'auto or ' * (name == 'threshold')}a number from 1e-12 to 1e12, got {value!r}."
+        )
     return float(value)
 
 

@@ -45,7 +45,10 @@ class Pool:
     """Runs jobs together, and gives them back in order. Each picture runs once, however often it is wanted."""
 
     def __init__(self, passes: Passes) -> None:
-        self._passes, self._forms = passes, [member.input_form() for member in passes.members]
+        for member in passes.members:
+            member.refresh()
+        self._passes = passes
+        self._forms = [member.input_form() for member in passes.members]
         self.device = self._forms[0][0]
         self._open: collections.deque[_Open] = collections.deque()
         self._queues: dict[tuple[Group, int, torch.device], collections.deque[tuple[_Open, np.ndarray]]] = {}

@@ -1,13 +1,14 @@
 """A policy, worked out for the models at hand."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from augtta.tta import cutting
 from augtta.tta.members import Member
 from augtta.tta.policy import Policy
+from augtta.tta.stopping import Spread
 from augtta.tta.views import View, informative_order, views_of
 
 
@@ -23,6 +24,8 @@ class Setting:
     weights: np.ndarray
     """(S,M), which sum to 1."""
     noisy: bool
+    spread: Spread = field(default_factory=Spread)
+    """What early exit has measured of these views."""
 
     @staticmethod
     def of(policy: Policy, members: Sequence[Member], spatial: bool, samples: int | None) -> "Setting":

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from augtta.batch import ImageBatch
+from augtta.devices import take_rows
 from augtta.flip_pairs import swapped
 from augtta.outputs import Outputs
 from augtta.plan import geometry
 from augtta.plan.shapes import restore_points
-from augtta.tta.cutting import CORNER, IMAGE, MIRROR, RESIZED, SHAPE, SIZE, TURNS, Cuts, distinct, turned
+from augtta.tta.cutting import CORNER, IMAGE, MEMBER, MIRROR, RESIZED, SHAPE, SIZE, TURNS, Cuts, distinct, turned
+from augtta.tta.members import Member
 from augtta.tta.passes import Passes
 from augtta.tta.setting import Setting
 from augtta.tta.tasks import Task
@@ -50,15 +52,19 @@ class Spatial:
         for first, end in zip(starts, [*starts[1:], len(which)], strict=True):
             yield int(views[first]), slice(first, end), slice(int(owners[first]), int(owners[end - 1]) + 1)
 
+    def member_of(self, which: np.ndarray) -> Member:
+        """The model that the pictures ``which`` of one pass went through."""
+        return self.members[self.cuts.rows[which[0], MEMBER]]
+
     def check_whole(self) -> None:
         """Refuse crops, for outputs that cannot be pasted together."""
         if (self.views[:, SIZE] != self.views[:, RESIZED]).any():
             raise ValueError("Boxes and coordinates need views of the whole image: flips, turns and scales, not crops.")
 
-    def restore(self, points: Tensor, which: np.ndarray) -> np.ndarray:
+    def restore(self, points: np.ndarray, which: np.ndarray) -> np.ndarray:
         """(N,P,2) points of the N pictures ``which``, in their images."""
         pictures, owners = np.unique(which, return_inverse=True)
-        return restore_points(self.cuts.take(pictures).geometry(geometry.LINEAR), points.cpu().double().numpy(), owners)
+        return restore_points(self.cuts.take(pictures).geometry(geometry.LINEAR), points.astype(np.float64), owners)
 
     def unswap(self, values: Tensor, view: int) -> Tensor:
         """Give left and right their places along axis 1 again, if the view is mirrored."""
@@ -68,7 +74,9 @@ class Spatial:
             raise ValueError(
                 "A mirror swaps left and right. Pass flip_pairs=[(left, right), ...], or () if there are none."
             )
-        return values[:, swapped(self.task.flip_pairs, values.shape[1])] if len(self.task.flip_pairs) else values
+        if not len(self.task.flip_pairs):
+            return values
+        return take_rows(values, swapped(self.task.flip_pairs, values.shape[1]), axis=1)
 
     def counts(self) -> dict[str, Tensor]:
         """The fields of a prediction that do not depend on the outputs."""

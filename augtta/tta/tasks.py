@@ -1,17 +1,21 @@
 """The tasks: what a model's output means, and how it is read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from augtta.checks import is_count, require
+from augtta.devices import from_host
 from augtta.flip_pairs import Pairs, check_pairs
-from augtta.outputs import Outputs, are_probabilities, as_logits
+from augtta.outputs import Outputs
+from augtta.tta.members import Member
 from augtta.tta.merging import Merge
 from augtta.tta.policy import Policy
+from augtta.wrappers import unwrap
 
 _MAPS = {"auto": "none", "none": "none", "softmax": "softmax", "sigmoid": "sigmoid"}
 LINKS = {
@@ -49,8 +53,7 @@ class Task:
     fusion: str
     iou: float
     min_score: float
-    _with_logits: set[int] = field(default_factory=set)
-    """The members that have returned a value outside [0, 1]."""
+    output: int | str | None = None
 
     def __post_init__(self) -> None:
         pixels, links = self.name in ("segmentation", "heatmaps", "keypoints"), LINKS.get(self.name, {})
@@ -70,6 +73,7 @@ class Task:
             ("iou", self.iou, 0 < self.iou < 1, "between 0 and 1"),
             ("min_score", self.min_score, 0 <= self.min_score < 1, "at least 0 and below 1"),
         )
+        require(("output", self.output, self.output is None or self.name != "detection", "left out for detection"))
         check_pairs(() if self.flip_pairs is None else self.flip_pairs)
 
     @property
@@ -105,14 +109,18 @@ class Task:
             )
         return merge
 
-    def outputs(self, output: Any) -> Outputs:
-        """The model's output, with the entry that this task is about as its main one."""
-        return Outputs.of(output, _KEYS.get(self.name, ()))
+    def outputs(self, output: Any, member: Member) -> Outputs:
+        """The member's output, with the entry that this task is about as its main one."""
+        outputs = Outputs.of(output, _KEYS.get(self.name, ()), self.output)
+        link = LINKS[self.name][self.activation]
+        if self.output is None and link in ("softmax", "sigmoid") and outputs.main not in _KEYS.get(self.name, ()):
+            outputs.check_main(unwrap(member.model), narrowest=2 if link == "softmax" else 1)
+        return outputs
 
-    def read(self, scores: Tensor, member: int) -> Tensor:
+    def read(self, scores: Tensor, member: Member) -> Tensor:
         """The main output in float32: logits if the task merges probabilities."""
         if self.name == "classification":
-            return self._class_logits(scores)
+            return self._class_logits(scores, member)
         if self.name == "multilabel":
             return self._label_logits(scores.float().reshape(len(scores), -1), member)
         if self.name == "embedding":
@@ -120,14 +128,20 @@ class Task:
         if self.activation == "softmax":
             if scores.shape[1] == 1:
                 raise ValueError('A softmax over one class is always 1. Pass activation="sigmoid".')
-            return as_logits(scores)
+            return self._logits(scores, member)
         return scores.float()
 
-    def _class_logits(self, scores: Tensor) -> Tensor:
+    def _logits(self, scores: Tensor, member: Member) -> Tensor:
+        def probe() -> Tensor:
+            return self.outputs(member.probe(), member).scores
+
+        return member.activation.logits(scores, None if self.activation == "none" else probe)
+
+    def _class_logits(self, scores: Tensor, member: Member) -> Tensor:
         if scores.shape[2:].numel() != 1:
             raise ValueError(
                 f"The model must return (B,K) class scores, but gave {tuple(scores.shape)}. "
-                "For other outputs, pass task=."
+                "For other outputs, pass task=; for another entry of a tuple or dict, output=."
             )
         scores = scores.reshape(len(scores), -1)
         if scores.shape[1] == 1:
@@ -135,19 +149,17 @@ class Task:
                 "The model has one output, and a softmax over one class is always 1. "
                 'Pass task="multilabel" or "regression", or have it return two scores, such as (0, logit).'
             )
-        if self.activation == "none" and not torch.compiler.is_exporting() and not are_probabilities(scores):
-            raise ValueError('activation="none" needs probabilities that sum to 1, and the model returned others.')
-        logits = scores.float() if self.activation == "softmax" else as_logits(scores)
+        logits = scores.float() if self.activation == "softmax" else self._logits(scores, member)
         if self.classes is None:
             return logits
         if not self.classes or not 0 <= min(self.classes) <= max(self.classes) < logits.shape[1]:
             raise ValueError(f"classes must be some of the model's outputs, 0 to {logits.shape[1] - 1}.")
-        excluded = torch.ones(logits.shape[1], dtype=torch.bool, device="cpu")
+        excluded = np.ones(logits.shape[1], bool)
         excluded[list(self.classes)] = False
-        return logits.masked_fill(excluded.to(logits.device, non_blocking=True), EXCLUDED)
+        return logits.masked_fill(from_host(excluded, logits.device), EXCLUDED)
 
-    def _label_logits(self, scores: Tensor, member: int) -> Tensor:
-        if self.activation != "sigmoid" and member not in self._with_logits and not torch.compiler.is_exporting():
+    def _label_logits(self, scores: Tensor, member: Member) -> Tensor:
+        if self.activation != "sigmoid" and not member.range_known and not torch.compiler.is_exporting():
             outside = bool(((scores < 0) | (scores > 1)).any())
             if self.activation == "none" and outside:
                 raise ValueError('activation="none" needs probabilities, but the model returned values outside [0, 1].')
@@ -156,5 +168,5 @@ class Task:
                     'The outputs all lie in [0, 1]. Pass activation="none" if they are probabilities, or "sigmoid" if '
                     "they are logits."
                 )
-            self._with_logits.update([member] * outside)
+            member.range_known = outside or not scores.is_cpu  # there, a later value outside becomes NaN
         return scores.logit().clamp(-87, 17) if self.activation == "none" else scores

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from augtta.batch import ImageBatch
-from augtta.data.transfer import send
+from augtta.devices import from_host, move, take_rows
 from augtta.outputs import Outputs
 from augtta.tta.cutting import MEMBER, SHAPE, Cuts, distinct
 from augtta.tta.passes import Passes
 from augtta.tta.setting import Setting
-from augtta.tta.stopping import certainty
+from augtta.tta.stopping import AUTO, Progress
 from augtta.tta.tasks import Task
 
 _FREE_ON_GPU = 16
@@ -26,6 +26,7 @@ class Vectors:
 
     def __init__(self, images: ImageBatch, settings: Sequence[Setting], task: Task, passes: Passes) -> None:
         self.images, self._settings, self._task = images, settings, task
+        self._members = passes.members
         tables = [setting.rows(images.sizes, passes.normalized) for setting in settings]
         rows, places = distinct(np.concatenate([table.reshape(-1, table.shape[-1]) for table in tables]))
         ends = np.cumsum([table[..., 0].size for table in tables])
@@ -51,29 +52,37 @@ class Vectors:
             yield np.concatenate([wish.ravel() for wish in wishes if wish is not None])
 
     def _rounds(self, number: int) -> Iterator[np.ndarray]:
-        setting, slots, active = self._settings[number], self._slots[number], np.arange(len(self.images))
-        if (threshold := setting.policy.threshold) is not None:
-            ahead = 1 if self.images.device.type == "cpu" else max(_FREE_ON_GPU // slots[:, 0].size, 1)
-            weights, shares = self._sent(setting.weights[..., None]), setting.weights.sum(1).cumsum()
-            total = torch.zeros((), device=self.images.device)
-            for step in range(slots.shape[1] - 1):
-                yield slots[active, step - step % ahead :][:, :ahead]
-                total = total + (self._scores[self._sent(slots[active, step])].softmax(2) * weights[step]).sum(1)
-                sure = certainty(total / shares[step], shares[step], slots.shape[1]) > threshold
-                stops = sure.cpu().numpy()
-                self._steps[number][active[stops]] = step + 1
-                active, total = active[~stops], total[self._sent(np.flatnonzero(~stops))]
-                if not len(active):
-                    return
+        setting, slots = self._settings[number], self._slots[number]
+        threshold, steps = setting.policy.threshold, slots.shape[1]
+        active = np.arange(len(self.images))
+        if threshold is None or steps == 1:
+            yield slots
+            return
+        while threshold == AUTO and setting.spread.missing:
+            measured, active = np.split(active, [setting.spread.missing])
+            yield slots[measured]
+            setting.spread.measure(take_rows(self._scores, slots[measured]))
+            if not len(active):
+                return
+        rule = setting.spread if isinstance(threshold, str) else threshold
+        progress = Progress(setting.weights, self._task.merge(setting.policy), rule, self.images.device)
+        ahead = 1 if self.images.device.type == "cpu" else max(_FREE_ON_GPU // slots[:, 0].size, 1)
+        for step in range(steps - 1):
+            yield slots[active, step - step % ahead :][:, :ahead]
+            stops = progress.add(step, take_rows(self._scores, slots[active, step])).cpu().numpy()
+            self._steps[number][active[stops]] = step + 1
+            active = active[~stops]
+            if not len(active):
+                return
+            progress.keep(np.flatnonzero(~stops))
         yield slots[active]
 
     def receive(self, which: np.ndarray, output: Any, total: int, rows: slice) -> None:
-        outputs, index = self._task.outputs(output), self._sent(which)
+        member = self._members[self.cuts.rows[which[0], MEMBER]]
+        outputs, index = self._task.outputs(output, member), self._sent(which)
         self.form, self.spent = outputs.form(), self.spent + self._costs[which].sum()
         for key, given in outputs.tensors(total, rows).items():
-            value = (
-                self._task.read(given, int(self.cuts.rows[which[0], MEMBER])) if key == outputs.main else given.float()
-            )
+            value = self._task.read(given, member) if key == outputs.main else given.float()
             name = "main" if key == outputs.main else ("other", key)
             if name not in self._stored:
                 self._stored[name] = value.new_empty((len(self.cuts), *value.shape[1:]), device=self.images.device)
@@ -82,15 +91,15 @@ class Vectors:
                     f"Outputs of the shapes {tuple(self._stored[name].shape[1:])} and {tuple(value.shape[1:])} cannot "
                     "be merged. All views and members must give the same outputs."
                 )
-            self._stored[name][index] = value.to(self.images.device)
+            self._stored[name][index] = move(value, self.images.device)
 
     @property
     def _scores(self) -> Tensor:
         return self._stored["main"]
 
     def _sent(self, array: np.ndarray, wide: bool = False) -> Tensor:
-        values = torch.tensor(array)
-        return send(values.float() if values.is_floating_point() and not wide else values, self.images.device)
+        narrow = array.dtype.kind == "f" and not wide
+        return from_host(array, self.images.device, torch.float32 if narrow else None)
 
     def logits(self) -> Tensor:
         """(B,S,M,K) for the first setting, which must have run all of its steps."""
@@ -120,6 +129,11 @@ class Vectors:
         fields = merge.finish(self._sums(terms, owners, shares, count))
         fields["views_used"] = self._sent(np.bincount(owners))
         fields["cost"] = self._sent(np.bincount(owners, self._costs[used]))
+        if setting.policy.threshold is not None:
+            unused = np.setdiff1d(slots, used)
+            stopped = self._sent(np.bincount(self.cuts.images[unused], minlength=count) > 0)
+            fields |= {name: fields[name].masked_fill(stopped, torch.nan) for name in ("entropy", "mutual_information")}
+            fields["stopped"] = stopped
         if (members := slots.shape[2]) > 1 and "probs" in fields:
             member = self.cuts.rows[used, MEMBER]
             own = self._sums(

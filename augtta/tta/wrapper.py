@@ -18,6 +18,7 @@ from augtta.outputs import Outputs
 from augtta.pipeline.core import Pipeline
 from augtta.pipeline.stream import as_seed
 from augtta.preprocessing import as_size
+from augtta.regularize.borrowing import fingerprint
 from augtta.tta import fitting, stopping
 from augtta.tta.batches import batches_of, images_or_batches, labels_of
 from augtta.tta.members import Member
@@ -50,10 +51,12 @@ class TTA(nn.Module):
         task: ``classification``, ``multilabel``, ``regression``, ``embedding``, or a spatial one: ``segmentation``
             for any per-pixel output, ``heatmaps``, ``keypoints`` or ``detection``.
         activation: ``softmax`` or ``sigmoid`` for logits, ``none`` to take the outputs as they are, or ``auto``.
+        output: the index or key of the entry that the task is about, if the model returns a tuple or a dict.
         merge: the mean of ``probs`` or ``logits``, their ``geometric`` mean, a ``vote``, or weights that `fit` has
             ``learned``. For detection, ``wbf`` or ``nms``.
         classes: the indices of the only classes that can occur. The others get a probability of 0.
-        adaptive: whether an image stops once more views are unlikely to change its class; or the threshold for that.
+        adaptive: whether an image stops once more views are unlikely to change its class, judged by how far they
+            moved the model's first 32 images. A number is a fixed threshold, as `calibrate` finds one.
         noise_samples: how often each view runs with the model's dropout and other noise on.
         seed: of that noise and of ``random:N``; None takes one from ``torch.manual_seed``.
         pipeline: what ``random:N`` draws from: a `Pipeline`, or a preset or config, which is adapted to the model.
@@ -81,6 +84,7 @@ class TTA(nn.Module):
         normalized: bool = False,
         task: str = "classification",
         activation: str = "auto",
+        output: int | str | None = None,
         merge: str | None = None,
         classes: Sequence[int] | None = None,
         adaptive: bool | float | None = None,
@@ -134,6 +138,7 @@ class TTA(nn.Module):
             fusion,
             iou,
             min_score,
+            output,
         )
         policy = Policy.of(views).changed(merge, adaptive)
         given = {"size": size, "resize": resize, "interpolation": interpolation, "mean": mean, "std": std}
@@ -148,6 +153,7 @@ class TTA(nn.Module):
             Member.of, overrides=overrides, spatial=self.task.spatial, **cutting
         )
         self.passes = Passes([], normalized, batch_size, precision, compile, noise_samples is not None, seed)
+        self._weights_seen: list[Any] = []
         self._adopt(policy)
 
     def _adopt(self, policy: Policy) -> None:
@@ -165,6 +171,14 @@ class TTA(nn.Module):
             self.passes, self.preprocessing = replace(self.passes, members=members), members[0].preprocessing
             self.policy = policy
 
+    def _setting_for_call(self) -> Setting:
+        """Calls share what early exit has measured, until the model's weights change."""
+        self._adopt(self.policy)
+        if self.policy.threshold == stopping.AUTO and (seen := fingerprint(self.model)) != self._weights_seen:
+            self._weights_seen = seen
+            self.setting = replace(self.setting, spread=stopping.Spread())
+        return self.setting
+
     @property
     def policy(self) -> Policy:
         """The views, weights, merge, temperature and exit threshold in force. It can be saved."""
@@ -172,7 +186,7 @@ class TTA(nn.Module):
 
     @policy.setter
     def policy(self, policy: Policy) -> None:
-        self.setting = self.setting_for(policy)
+        self.setting: Setting = self.setting_for(policy)
 
     def setting_for(self, policy: Policy) -> Setting:
         """A policy, checked against the task and worked out for the model."""
@@ -218,7 +232,8 @@ class TTA(nn.Module):
         A batch that comes with more, as ``(images, labels)`` does, gives ``(result, labels)``.
         """
         self._adopt(self.policy)
-        for (values,), form, rest in self.start([self.setting], predict).results(batches_of(batches)):
+        setting = replace(self.setting, spread=stopping.Spread())
+        for (values,), form, rest in self.start([setting], predict).results(batches_of(batches)):
             result = as_prediction(values) if predict else form.rebuild(values)
             yield result if rest is None else (result, *rest)
 
@@ -280,8 +295,12 @@ class TTA(nn.Module):
     def _one(self, images: Any, uncertain: bool) -> tuple[dict[Any, Any], Outputs]:
         if isinstance(images, ImageLoader | DataLoader):
             raise TypeError("For a loader, call tta.stream(loader), which yields each batch's result.")
-        self._adopt(self.policy)
-        values, form = self.start([self.setting], uncertain).one(images)
+        if torch.jit.is_tracing():
+            raise RuntimeError(
+                "TTA cannot be traced, since a trace would keep the example's views as constants. "
+                "Use torch.export.export, or torch.onnx.export with dynamo=True."
+            )
+        values, form = self.start([self._setting_for_call()], uncertain).one(images)
         return {key: value[0] for key, value in values.items()} if is_single(images) else values, form
 
     def extra_repr(self) -> str:

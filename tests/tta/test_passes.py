@@ -43,7 +43,7 @@ def test_one_graph_serves_all_batch_sizes(monkeypatch, channels_last):
     counter, real = CompileCounter(), torch.compile
     monkeypatch.setattr(torch, "compile", lambda model: real(model, backend=counter))
     net = small_net().to(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
-    compiled, plain = (TTA(net, adaptive=True, compile=on, batch_size=8, **PLAIN) for on in (True, False))
+    compiled, plain = (TTA(net, adaptive=0.8, compile=on, batch_size=8, **PLAIN) for on in (True, False))
     for count in (1, 3, 20):
         images = noise(count, 3, 40, 50)
         torch.testing.assert_close(compiled(images), plain(images))

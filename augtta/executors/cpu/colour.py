@@ -91,6 +91,9 @@ def _pass(
                 r, g, b = _step(step, r, g, b, mean, row, left, group * area + row * width, second * area, third * area)
                 if step[CLAMP]:
                     r, g, b = clamp(r, 0.0, 1.0), clamp(g, 0.0, 1.0), clamp(b, 0.0, 1.0)
+                if count < 3:  # the last channel repeats for the next step too
+                    g = g if count == 2 else r
+                    b = g
             if final:
                 r = r * tone[GAIN] + tone[BIAS]
                 g = g * tone[3 * second + GAIN] + tone[3 * second + BIAS]

@@ -142,6 +142,9 @@ def run_steps(
             b = _channel(kind, t, b, 2, mean, x, y, index + third)
         if tl.load(step + CLAMP) != 0:
             r, g, b = clamp(r, 0.0, 1.0), clamp(g, 0.0, 1.0), clamp(b, 0.0, 1.0)
+        if third == second:  # in a short group, the last channel repeats for the next step too
+            g = tl.where(second == 0, r, g)
+            b = g
     return r, g, b
 
 

@@ -1,0 +1,47 @@
+"""What torchvision's detectors do inside, where TTA cannot see it: they resize their input, and drop NaN scores."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+from torchvision.models.detection.transform import GeneralizedRCNNTransform
+
+from augtta.regularize.borrowing import Change
+
+NOT_FINITE = 'The detector\'s outputs are not all finite. Check its weights, or try precision="float32".'
+
+
+def own_transform(model: nn.Module) -> GeneralizedRCNNTransform | None:
+    """The module with which such a detector resizes and normalises; None for all other models."""
+    return next((module for module in model.modules() if isinstance(module, GeneralizedRCNNTransform)), None)
+
+
+def sizing(transform: GeneralizedRCNNTransform, zoom: float, size: tuple[int, ...] | None) -> Iterator[Change]:
+    """Changes under which the detector keeps a view's scale, or else its ``size`` if the user chose that."""
+    if zoom == 1 and size is None:
+        return
+    if transform.fixed_size is not None:
+        raise ValueError(
+            f"This detector resizes all input to {transform.fixed_size}, so scales, size= and resize= have no effect. "
+            "Use hflip."
+        )
+    yield transform, "min_size", (min(size) if size else round(transform.min_size[-1] * zoom),)
+    yield transform, "max_size", max(size) if size else round(transform.max_size * zoom)
+
+
+@contextlib.contextmanager
+def checking_scores(model: nn.Module) -> Iterator[None]:
+    """Raise where a head gives NaN, which the detector's thresholds would turn into no objects."""
+
+    def check(module: nn.Module, inputs: Any, output: Any) -> None:
+        if any(value.isnan().any() for value in tree_leaves(output) if isinstance(value, Tensor)):
+            raise ValueError(NOT_FINITE)
+
+    with contextlib.ExitStack() as hooks:
+        for name, module in model.named_modules():
+            if name.rpartition(".")[2] in ("head", "box_predictor") and not isinstance(module, torch.jit.ScriptModule):
+                hooks.enter_context(module.register_forward_hook(check))
+        yield
