@@ -43,14 +43,14 @@ def evaluate(
     )
 
     from augtta.cli import printing
-    from augtta.data.sources import open_source
+    from augtta.data.sources import read_source
     from augtta.evaluation.demo import demo_source
     from augtta.evaluation.evaluating import Evaluation
     from augtta.evaluation.subject import Subject
 
     with joined():
         labels, column = labelling.labels, labelling.label_column
-        source = demo_source() if data is None else open_source(data, labels, label_column=column, split="test")
+        source = demo_source() if data is None else read_source(data, labels, label_column=column, split="test")
         evaluation = Evaluation(source, Subject(request), labelling.only_present)
         settings = views.settings(evaluation.subject, names)
         printing.print_setup(evaluation, data or "sample photos from scikit-image (model-labelled)")

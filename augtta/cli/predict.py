@@ -42,14 +42,14 @@ def predict(
     outputs = check_outputs({"predictions": out, "probs": probs}, inputs)
 
     from augtta.cli import printing
-    from augtta.data.sources import open_source
+    from augtta.data.sources import read_source
     from augtta.evaluation.report import Report
     from augtta.evaluation.scoring import score
     from augtta.evaluation.subject import Subject
     from augtta.evaluation.submission import Submission
 
     with joined():
-        source = open_source(data if len(data) > 1 or Path(data[0]).is_file() else data[0], labels=False, split="test")
+        source = read_source(data if len(data) > 1 or Path(data[0]).is_file() else data[0], labels=False, split="test")
         subject, notes = Subject(request), printing.console(stderr=True)
         settings = views.settings(subject, names)
         printing.print_subject(notes, subject)

@@ -42,13 +42,13 @@ def tune(
     outputs = check_outputs({"out": out, "json": json, "report": report}, inputs)
 
     from augtta.cli import printing
-    from augtta.data.sources import open_source
+    from augtta.data.sources import read_source
     from augtta.evaluation import tuning
     from augtta.evaluation.evaluating import Evaluation
     from augtta.evaluation.subject import Subject
 
     with joined():
-        source = open_source(data, labelling.labels, label_column=labelling.label_column, split="test")
+        source = read_source(data, labelling.labels, label_column=labelling.label_column, split="test")
         evaluation = Evaluation(source, Subject(request), labelling.only_present)
         printing.print_setup(evaluation, data)
         with printing.progress("Tuning", len(source)) as advance:

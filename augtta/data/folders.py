@@ -1,6 +1,7 @@
 """Finding the images in a folder."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,11 @@ from augtta.data.decoding import EXTENSIONS
 _LITTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found")
 _UNREADABLE = frozenset([".heic", ".heif", ".jxl", ".jp2", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm"])
 """Pictures that augtta cannot decode. They are listed, so that they stop a run and do not silently go missing."""
+_SPLIT = re.compile(
+    r"(seg_|images?_)?(train(ing|val)?|val(id(ation)?)?|test(ing)?|dev|eval|holdout|unlabell?ed)"
+    r"[ _-]?(set|data|images|imgs|\d+)?",
+    re.IGNORECASE,
+)
 
 
 class Paths:
@@ -53,6 +59,11 @@ def _entries(folder: str | Path) -> tuple[list[str], list[str]]:
                     folders += [name] * (name not in _LITTER)
                 elif is_image(name):
                     files.append(name)
+                elif entry.is_symlink() and not entry.is_file():
+                    raise ValueError(
+                        f"{entry.path} is a link to {Path(entry).readlink()}, which is no folder or file. "
+                        "A class or some images may be missing. Mend the link or remove it."
+                    )
     return sorted(files), sorted(folders)
 
 
@@ -84,6 +95,7 @@ def read_class_folders(root: Path) -> tuple[Paths, np.ndarray, list[str]]:
     """The images, each one's index into the classes, and the classes."""
     check_folder(root)
     loose, classes = _entries(root)
+    _refuse_splits(root, classes)
     counts = [0] * len(classes)
 
     def paths() -> Iterator[str]:
@@ -102,10 +114,15 @@ def read_class_folders(root: Path) -> tuple[Paths, np.ndarray, list[str]]:
         )
     if not len(found):
         raise ValueError(f"{root} holds no images.")
-    splits = {"train", "val", "valid", "validation", "test"}
-    if len(classes) > 1 and {name.lower() for name in classes} <= splits:
-        raise ValueError(
-            f"{root} holds the splits {', '.join(classes)}, not classes. "
-            f"Give one of them, such as {root / classes[-1]}."
-        )
     return found, np.repeat(np.arange(len(classes)), counts), classes
+
+
+def _refuse_splits(root: Path, folders: list[str]) -> None:
+    """One class may well be called ``train``, but not beside one called ``val``."""
+    splits = [name for name in folders if _SPLIT.fullmatch(name)]
+    alone = len(folders) == len(splits) == 1 and class_folders(root / splits[0])
+    numbered_alike = len({name.rstrip("0123456789") for name in splits}) == 1  # test1, test2 and so on
+    if alone or (len(splits) > 1 and not numbered_alike):
+        raise ValueError(
+            f"{root} holds the splits {', '.join(splits)}, not classes. Give one of them, such as {root / splits[-1]}."
+        )

@@ -6,6 +6,7 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from augtta.data.folders import is_image
@@ -24,7 +25,7 @@ _LABEL_HEADINGS = (
 _SAMPLED_LINES = 200
 
 Row = tuple[int, list[str]]
-"""A line number and its cells."""
+"""The line on which a row starts, and its cells."""
 
 
 def read_text(path: Path) -> str:
@@ -37,7 +38,7 @@ def read_text(path: Path) -> str:
         ) from None
     if "\0" in text:
         raise ValueError(f"{path} is not UTF-8 text: it has zero bytes, as UTF-16 does. Save it as UTF-8.")
-    return unicodedata.normalize("NFC", text)
+    return text
 
 
 class _Finder:
@@ -110,25 +111,35 @@ def _number(text: str) -> str:
     return whole[1] if whole else text
 
 
-_label = functools.lru_cache(maxsize=2**16)(_number)  # which also makes equal labels one string
+@functools.lru_cache(maxsize=2**16)  # which also makes equal labels one string
+def _label(cell: str) -> str:
+    return _number(unicodedata.normalize("NFC", cell))
 
 
 def _heading(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell).casefold()
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", cell)).casefold()
 
 
 def _rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
     lines = (line[0] for line in re.finditer(r".*\n?", text))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    numbered = (
-        enumerate(map(_split_at_space, lines), 1) if delimiter == " " else ((reader.line_num, row) for row in reader)
-    )
+    line = 1
     try:
-        for line, raw in numbered:
+        for raw in map(_split_at_space, lines) if delimiter == " " else reader:
             if any(cells := [cell.strip() for cell in raw]) and not cells[0].startswith("# "):
                 yield line, cells
+            line = max(line, reader.line_num) + 1
     except csv.Error as error:
-        raise ValueError(f"{path}:{reader.line_num}: {error}.") from None
+        raise ValueError(f"{path}:{line}: {error}. Look for a quote that is not closed.") from None
+
+
+def _checked_rows(text: str, delimiter: str, path: Path, find: _Finder) -> Iterator[Row]:
+    """A quoted cell may have several lines, but not those of other images."""
+    for line, cells in _rows(text, delimiter, path):
+        later_lines = (later for cell in cells if "\n" in cell for later in cell.split("\n")[1:])
+        if any(find(part.strip('" ')) is not None for later in later_lines for part in later.split(delimiter)):
+            raise _unclosed(path, line)
+        yield line, cells
 
 
 def _split_at_space(line: str) -> list[str]:
@@ -166,7 +177,8 @@ def _open_table(
     """The delimiter, the header, the column of images, the first rows, the others, and what finds the images."""
     text, find = read_text(path), _Finder(root.absolute().name, files)
     delimiter, images = _locate(path, text, find, files[0])
-    rows = ((line, cells + [""] * (images + 1 - len(cells))) for line, cells in _rows(text, delimiter, path))
+    checked = _checked_rows(text, delimiter, path, find)
+    rows = ((line, cells + [""] * (images + 1 - len(cells))) for line, cells in checked)
     table = list(itertools.islice(rows, _SAMPLED_LINES))
     start = next(index for index, (_, cells) in enumerate(table) if find(cells[images]) is not None)
     while start and _is_data(table[start - 1][1], table[start:], images):
@@ -198,9 +210,36 @@ def read_table(path: Path, root: Path, files: Sequence[str]) -> tuple[str, list[
     return delimiter, header, images, table
 
 
-def read_labels(path: Path, root: Path, files: Sequence[str], column: str | None = None) -> dict[int, str]:
-    """The label of each listed image, by its index in ``files``, which are relative to ``root``."""
-    _, header, images, first, rows, find = _open_table(path, root, files)
+@dataclass(frozen=True)
+class LabelFile:
+    """A table that has been read."""
+
+    labels: dict[int, str]
+    """The label of each listed image, by its index among the folder's files."""
+    delimiter: str
+    header: list[str]
+    column: int
+
+    def classes_in(self, other: Path) -> list[str]:
+        """The sorted labels of another file, or none if it has not this one's layout."""
+        try:
+            rows = [cells for _, cells in _rows(read_text(other), self.delimiter, other)]
+            start = rows.index(self.header) + 1 if self.header else 0
+        except (OSError, ValueError):
+            return []
+        return sorted({_label_in(cells, self.header, self.column) for cells in rows[start:]} - {""})
+
+
+def _label_in(cells: list[str], header: list[str], column: int) -> str:
+    cell = cells[column] if column < len(cells) else ""
+    if cell and header[column : column + 1] == ["PredictionString"]:  # Kaggle's ImageNet: a class, then boxes
+        cell = cell.split()[0]
+    return _label(cell)
+
+
+def read_labels(path: Path, root: Path, files: Sequence[str], column: str | None = None) -> LabelFile:
+    """The labels of ``files``, which are relative to ``root``."""
+    delimiter, header, images, first, rows, find = _open_table(path, root, files)
     labels = _label_column(path, header, first, images, column)
 
     found: dict[int, str] = {}
@@ -210,15 +249,15 @@ def read_labels(path: Path, root: Path, files: Sequence[str], column: str | None
             raise _overfull(path, line)
         if cells == header:
             continue
-        name, label = cells[images], cells[labels] if labels < len(cells) else ""
-        if label and header[labels : labels + 1] == ["PredictionString"]:  # Kaggle's ImageNet: a class, then boxes
-            label = label.split()[0]
-        image, label = _image_of(name, find, path, line), _label(label)
+        name, label = cells[images], _label_in(cells, header, labels)
+        if "\n" in name or "\n" in label:
+            raise _unclosed(path, line)
+        image = _image_of(name, find, path, line)
         if not label:
             raise ValueError(f"{path}:{line}: {name} has no label.")
         if found.setdefault(image, label) != label:
             raise ValueError(f"{path}:{line}: {name} is labelled both {found[image]} and {label}.")
-    return found
+    return LabelFile(found, delimiter, header, labels)
 
 
 def _is_data(cells: list[str], below: list[Row], images: int) -> bool:
@@ -273,3 +312,7 @@ def _overfull(path: Path, line: int) -> ValueError:
     return ValueError(
         f"{path}:{line}: the row has more cells than the others. Put a label that holds the delimiter in quotes."
     )
+
+
+def _unclosed(path: Path, line: int) -> ValueError:
+    return ValueError(f"{path}:{line}: a quote opens here and runs on into the rows below. Close it or remove it.")

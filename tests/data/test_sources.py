@@ -1,6 +1,7 @@
 """Data as people have it."""
 
 import gzip
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,6 +55,9 @@ def test_classes_number_a_subset(tmp_path, folder):
         (["a.jpg"], "label file"),
         (["a.jpg", "cat/b.jpg"], "beside its class folders"),
         (["train/cat/a.jpg", "val/cat/a.jpg"], "splits"),
+        (["train/cat/a.jpg", "val/cat/a.jpg", "test/a.jpg", "extra/a.jpg"], "splits test, train, val,"),
+        (["Training/cat/a.jpg", "val2017/cat/a.jpg", "masks/a.jpg"], "splits"),
+        (["train/cat/a.jpg", "train/dog/a.jpg"], "splits"),
     ],
 )
 def test_folders_that_are_not_class_folders(tmp_path, files, message):
@@ -124,6 +128,16 @@ def test_kaggles_imagenet_solution_and_a_chosen_column(flat):
         ("001.jpg,cat\n002.JPEG,\n", "csv:2: .*no label"),
         ("id,genus,species\n001,a,b\n", "--label-column"),
         ("id,label\n001,cat\n002,lion, sea\n", "csv:3: the row has more cells"),
+        ('id,label\n001,"cat\n002,dog\nmy photo,cat\n', "csv:2: a quote opens here"),
+        ('id,label,note\n001,cat,"old\n002,dog,new"\nmy photo,cat,\n', "csv:2: a quote opens here"),
+        ('id,label\n001,cat\n002,"dog\ngone,cat\n', "csv:3: a quote opens here"),
+        ("001,2\n002,10\nmy photo,NA", "'NA' marks a missing value"),
+        ("001,cat\n002,dog\nmy photo,#N/A", "'#N/A' marks a missing value"),
+        ("001,2\n002,10\nmy photo,unsure", "indices, except for some such as 'unsure'"),
+        ("001,2\n002,10\nmy photo,03", "indices, except for some such as '03'"),
+        ("001,0.25\n002,1\nmy photo,5e-01", "fractions"),
+        ("001;0,25\n002;-1,5", "fractions"),
+        ("id,mask\n001,masks/a.png\n002,masks/b.png", "labels are files"),
         ("490\n361\n", "has no row with one of the folder's images"),
         ("001.jpg,caf\xe9".encode("cp1252"), "not UTF-8"),
         ("001.jpg,cat".encode("utf-16"), "not UTF-8"),
@@ -196,8 +210,97 @@ def test_namesakes_and_a_long_table(tmp_path):
     files = [f"{folder}/{number}.jpg" for folder in "ab" for number in range(150)]
     table = tmp_path / "labels.csv"
     table.write_text(text := "".join(f"{file},{file[0]}\n" for file in files))
-    assert read_labels(table, tmp_path, files) == {index: file[0] for index, file in enumerate(files)}
+    assert read_labels(table, tmp_path, files).labels == {index: file[0] for index, file in enumerate(files)}
     for row, message in [("7.jpg,a", "fits several images"), ("a/7.jpg,lion,sea", "csv:301: the row has more cells")]:
         table.write_text(text + row)
         with pytest.raises(ValueError, match=message):
             read_labels(table, tmp_path, files)
+
+
+def test_a_note_may_have_several_lines(flat):
+    source = flat('id,label,note\n001,cat,"blurred,\nand dark"\n002,dog,\n')
+    assert listing(source) == {"001.jpg": "cat", "002.JPEG": "dog"}
+
+
+def test_odd_labels_are_classes_once_they_are_named(flat):
+    assert flat("001,NA\n002,EU", classes=["NA", "EU"]).labels.tolist() == [0, 1]
+    assert flat("001,0.5\n002,2", classes=["0", "0.5", "1", "2"]).labels.tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("labels", [["7", "A", "B"], ["09", "10", "11"], ["crack", "none", "scratch"]])
+def test_names_that_only_resemble_numbers_or_gaps(labels):
+    assert open_source(["a.jpg", "b.jpg", "c.jpg"], labels).labels.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["masks/a.png", "masks/b.png"], "labels are files"),
+        ([Path("a.npy"), Path("b.npy")], "labels are files"),
+        ([1, None], "b.jpg has no label"),
+        (["cat", float("nan")], "b.jpg has no label"),
+        (np.array([np.nan, 1]), "a.jpg has no label"),
+        ([1, "NA"], "missing value"),
+        ("ab", "goes with a folder"),
+    ],
+)
+def test_listed_labels_that_are_no_classes(labels, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        ImageLoader(["a.jpg", "b.jpg"], labels=labels)
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "want"),
+    [
+        ([5, 7, 6], None, [6, 7]),
+        ([5, 7, 6], "Int64", [6, 7]),
+        ([0.5, 1.5, 2.5], None, [2.5, 1.5]),
+        (["a", "c", "b"], None, [0, 1]),
+        (["a", "c", "b"], "category", [0, 1]),
+    ],
+)
+def test_a_data_frames_columns_are_read_by_position(values, dtype, want):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"path": ["0.jpg", "1.jpg", "2.jpg"], "label": pandas.Series(values, dtype=dtype)})
+    fold = frame.iloc[[2, 1]]
+    source = open_source(fold.path, fold.label)
+    assert (source.images, source.labels.tolist()) == (["2.jpg", "1.jpg"], want)
+    with pytest.raises(ValueError, match=r"1\.jpg has no label"):
+        open_source(fold.path, fold.label.where(fold.path != "1.jpg"))
+
+
+def test_the_loader_says_how_many_images_have_no_row(flat, tmp_path, caplog):
+    (tmp_path / "labels.csv").write_text("001,cat")
+    ImageLoader(tmp_path / "flat", labels=tmp_path / "labels.csv")
+    assert "Left out 3 of the 4 images" in caplog.text
+
+
+@pytest.mark.parametrize(("train", "val"), [("train", "val"), ("seg_Training", "test"), ("train/x", "val/x")])
+def test_a_folder_is_not_numbered_unlike_the_training_folder_beside_it(tmp_path, train, val):
+    train = write_folder(tmp_path / train, {"cat": 1, "dog": 1, "emu": 1})
+    val = write_folder(tmp_path / val, {"cat": 1, "emu": 1})
+    with pytest.raises(ValueError, match=r"class 1 would be 'emu' here and 'dog' there.*classes="):
+        ImageLoader(val)
+    assert ImageLoader(val, classes=train).dataset.labels.tolist() == [0, 2]
+    assert ImageLoader(train).dataset.labels.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("classes", [["cat", "dog"], ["bus", "test tube", "train"]])
+def test_folders_that_do_not_contradict_the_training_folder(tmp_path, classes):
+    write_folder(tmp_path / "train", {"cat": 1, "dog": 1, "emu": 1})
+    assert ImageLoader(write_folder(tmp_path / "val", dict.fromkeys(classes, 1))).classes == classes
+
+
+def test_a_label_file_is_not_numbered_unlike_the_training_file_beside_it(flat, tmp_path):
+    (tmp_path / "train.csv").write_text("id,label\n7,cat\n8,dog\n9,emu\n")
+    with pytest.raises(ValueError, match="class 1 would be 'emu' here and 'dog' there"):
+        flat("id,label\n001,cat\n002,emu")
+    assert flat("id,label\n001,dog\n002,cat").labels.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("link", ["dog", "cat/more"])
+def test_a_dangling_link_does_not_drop_a_class_or_images(tmp_path, link):
+    root = write_folder(tmp_path / "train", {"cat": 1, "emu": 1})
+    (root / link).symlink_to(tmp_path / "unmounted")
+    with pytest.raises(ValueError, match=f"{link} is a link to .*unmounted"):
+        ImageLoader(root)
