@@ -13,6 +13,7 @@ from augtta.wrappers import members_of, unwrap
 
 Size = tuple[int, int]
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest")
+_CROP_MODES = ("center", "squash", "border")  # timm's
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Preprocessing:
     interpolation: str = "bilinear"
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
+    border: bool = False
+    """Whether the image is scaled to fit inside `resize` instead, and padded with the mean colour."""
 
     @staticmethod
     def of(model: nn.Module) -> "Preprocessing":
@@ -46,11 +49,12 @@ class Preprocessing:
         share, mode = card.get("crop_pct") or 0.875, card.get("crop_mode") or "center"
         return Preprocessing(
             (height, width),
-            (math.floor(height / share), math.floor(width / share)) if mode in ("center", "squash") else None,
+            (math.floor(height / share), math.floor(width / share)) if mode in _CROP_MODES else None,
             mode == "squash",
             card.get("interpolation", "bilinear"),
             _floats(card.get("mean")),
             _floats(card.get("std")),
+            border=mode == "border",
         )
 
     def override(
@@ -75,7 +79,7 @@ class Preprocessing:
             )
             new = replace(new, size=(height, width), resize=scaled)
         if resize is not None:
-            new = replace(new, resize=as_size(resize, "resize"), squash=isinstance(resize, Sequence))
+            new = replace(new, resize=as_size(resize, "resize"), squash=isinstance(resize, Sequence), border=False)
         new = replace(
             new,
             interpolation=interpolation or new.interpolation,
@@ -99,7 +103,8 @@ class Preprocessing:
             "×".join(map(str, self.resize)) if self.squash or len(set(self.resize)) > 1 else self.resize[0]
         )
         mean, std = (" ".join(f"{value:g}" for value in values or ()) for values in (self.mean, self.std))
-        return f"size {size}, resize {resize}, {self.interpolation}, mean {mean}, std {std}"
+        border = " with borders" if self.border else ""
+        return f"size {size}, resize {resize}{border}, {self.interpolation}, mean {mean}, std {std}"
 
 
 def set_preprocessing(model: nn.Module, **values: Any) -> nn.Module:
@@ -108,8 +113,16 @@ def set_preprocessing(model: nn.Module, **values: Any) -> nn.Module:
     `TTA` and `Pipeline.load` then take them from there, also for each member of an `Ensemble`.
     """
     for member, _ in members_of(model):
-        vars(unwrap(member))["preprocessing"] = Preprocessing.of(member).override(**values)
+        given = {name for name, value in values.items() if value is not None}
+        vars(unwrap(member)).update(
+            preprocessing=Preprocessing.of(member).override(**values), stated_input=stated_input(member) | given
+        )
     return model
+
+
+def stated_input(model: nn.Module) -> frozenset[str]:
+    """The names of the values that `set_preprocessing` gave the model, as against those that it was published with."""
+    return vars(unwrap(model)).get("stated_input", frozenset())
 
 
 def input_channels(model: nn.Module) -> int | None:

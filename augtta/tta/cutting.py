@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from augtta.plan import geometry, stages
 from augtta.plan.sizes import centred, with_short_side
@@ -13,7 +14,8 @@ from augtta.tta.views import Anchor, View
 IMAGE, RESIZED, CORNER, SIZE, MIRROR, TURNS = 0, slice(1, 3), slice(3, 5), slice(5, 7), 7, 8
 DRAW, SAMPLE = 9, 10  # of the pipeline, or −1; of the model's noise
 MEMBER, ZOOM, SHAPE = 11, 12, slice(13, 15)  # of the ensemble; in thousandths; after turning and padding
-_COLUMNS = 15
+BORDER = 15  # the colour around the image as 0xRRGGBB, or −1 if the crop lies inside it
+_COLUMNS = 16
 
 MAX_PIXELS = 2**26
 """Of one picture."""
@@ -44,10 +46,29 @@ class Cuts:
         mirror[:, stages.KIND] *= self.rows[:, MIRROR]
         turn, turned = stages.quarter_turns(size, self.rows[:, TURNS])
         top, left = self.rows[:, CORNER].T
-        moves = [stages.resize(source, resized), stages.crop(resized, left, top), mirror, turn]
+        border = int(self.rows[:, BORDER].max(initial=-1))  # one model's pictures have one colour at most
+        edge = stages.INSIDE if border < 0 else stages.FILL
+        moves = [stages.resize(source, resized), stages.crop(resized, left, top, edge), mirror, turn]
         if (turned != self.rows[:, SHAPE]).any():  # last, so that no flip moves the padding
             moves.append(stages.crop(turned, 0, 0, stages.BORDER))
-        return geometry.compose(source, moves, self.rows[:, SHAPE], filter, antialias=True)
+        return geometry.compose(source, moves, self.rows[:, SHAPE], filter, antialias=True, fill=_unpacked(border))
+
+
+def _packed(border: tuple[float, ...] | None, prepared: bool) -> int:
+    """In 8 bits, as timm pads. In a normalised image the mean colour is 0."""
+    if border is None:
+        return -1
+    if torch.compiler.is_exporting():
+        raise ValueError("Views with borders cannot be exported. Pass resize= to crop the centre instead.")
+    if len(border) not in (1, 3):
+        raise ValueError(f"Borders are for grey or RGB images, not {len(border)} channels. Pass resize= (--resize).")
+    levels = [0 if prepared else round(255 * value) for value in border]
+    return int.from_bytes(bytes(levels * (3 // len(levels))))
+
+
+def _unpacked(border: int) -> tuple[float, ...]:
+    colour = tuple(level / 255 for level in max(border, 0).to_bytes(3))
+    return colour[:1] if len(set(colour)) == 1 else colour
 
 
 def picture_rows(views: Sequence[View], sizes: np.ndarray, prepared: bool) -> np.ndarray:
@@ -55,9 +76,11 @@ def picture_rows(views: Sequence[View], sizes: np.ndarray, prepared: bool) -> np
     rows = np.zeros((len(sizes), len(views), _COLUMNS), np.int64)
     rows[..., IMAGE] = np.arange(len(sizes))[:, None]
     rows[..., [MIRROR, TURNS, DRAW, ZOOM]] = [(v.mirror, v.turns, v.draw, round(1000 * v.zoom)) for v in views]
+    rows[..., BORDER] = [_packed(view.border, prepared) for view in views]
     frames: dict[tuple, tuple[np.ndarray, np.ndarray]] = {}
     for index, view in enumerate(views):
-        if (key := (view.size, view.resize, view.squash, view.own, view.zoom, view.share, view.draw < 0)) not in frames:
+        key = view.size, view.resize, view.squash, view.border, view.own, view.zoom, view.share, view.draw < 0
+        if key not in frames:
             frames[key] = _frame(view, sizes, prepared)
         rows[:, index, RESIZED], rows[:, index, SIZE] = frames[key]
     spare, middle = rows[..., RESIZED] - rows[..., SIZE], centred(rows[..., RESIZED], rows[..., SIZE])
@@ -101,6 +124,8 @@ def _resized(view: View, sizes: np.ndarray) -> np.ndarray:
         return sizes
     if view.squash:
         return np.full_like(sizes, view.resize)
+    if view.border is not None:
+        return np.rint(sizes / (sizes / view.resize).max(1, keepdims=True)).astype(np.int64)
     if view.resize[0] == view.resize[1]:
         return with_short_side(sizes, view.resize[0])
     return np.rint(sizes / (sizes / view.resize).min(1, keepdims=True)).astype(np.int64)

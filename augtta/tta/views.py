@@ -58,6 +58,8 @@ class View:
     """With no size, how much of each side the crop keeps."""
     draw: int = -1
     """From 0 on, the view is that draw of a pipeline."""
+    border: tuple[float, ...] | None = None
+    """If given, the image is scaled to fit inside `resize`, and a crop that reaches beyond it gets this colour."""
 
 
 @dataclass(frozen=True)
@@ -130,14 +132,15 @@ def _size(p: Preprocessing) -> Size:
 
 
 def _cropped(p: Preprocessing, scale: float, crop: str | None) -> View:
+    border = (p.mean or (0.0,)) if p.border else None
     if scale == 1 and crop in (None, "center"):
-        return View(p.size, p.resize, p.squash, own=True)
+        return View(p.size, p.resize, p.squash, own=True, border=border)
     resize = _times(p.resize or _size(p), scale)
     if crop == "whole":
         return View(None, resize, p.squash)
     if resize[0] < _size(p)[0] or resize[1] < _size(p)[1]:
         raise ValueError(f"A scale of {scale} resizes to {resize}, which is smaller than the crop {p.size}.")
-    return View(p.size, resize, p.squash, _CROPS[crop or "center"])
+    return View(p.size, resize, p.squash, _CROPS[crop or "center"], border=border)
 
 
 def _spatial(p: Preprocessing, scale: float, crop: str | None) -> View:
