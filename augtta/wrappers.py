@@ -10,6 +10,10 @@ class Wrapper(nn.Module):
         super().__init__()
         self.module = module
 
+    def inner(self) -> nn.Module:
+        """The model, for `unwrap`."""
+        return self.module
+
 
 class Combination(nn.Module):
     """A module whose result is a weighted mean over ``members``."""
@@ -30,7 +34,9 @@ def unwrap(model: nn.Module) -> nn.Module:
         averaged = type(model).__name__.startswith(("AveragedModel", "ModelEmaV"))  # torch's and timm's
         if hasattr(model, "_orig_mod"):
             model = model.get_submodule("_orig_mod")
-        elif averaged or isinstance(model, Wrapper | nn.DataParallel | nn.parallel.DistributedDataParallel):
+        elif isinstance(model, Wrapper):
+            model = model.inner()
+        elif averaged or isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
             model = model.get_submodule("module")
         else:
             return model

@@ -8,8 +8,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-NAME_THE_CLASSES = "To number the classes yourself, name them with classes= (--classes)."
-
 _INDEX = re.compile(r"0|-?[1-9]\d{0,5}")
 _FRACTION = re.compile(r"[-+]?(\d*[.,]\d+|\d+\.|\d+(?=[eE][-+]))([eE][-+]?\d+)?\s?%?")
 _MISSING = re.compile(r"|na|n/a|n\.a\.|nan|null|<na>|\\n|\?+|#n/a|#nv|#[a-z/0]+[!?]", re.IGNORECASE)

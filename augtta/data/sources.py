@@ -17,7 +17,7 @@ from torchvision import datasets
 from augtta.batch import ImageBatch
 from augtta.data.folders import Paths, check_folder, class_folders, is_image, read_class_folders, walk
 from augtta.data.label_files import read_labels
-from augtta.data.numbering import NAME_THE_CLASSES, doubt_beside, doubt_names, is_index, training_sets_beside
+from augtta.data.numbering import doubt_beside, doubt_names, is_index, training_sets_beside
 from augtta.documents import suggest
 
 _log = logging.getLogger("augtta")
@@ -50,11 +50,6 @@ class Source:
         images = self.images[indices] if isinstance(self.images, Tensor) else [self.images[own] for own in indices]
         return replace(self, images=images, labels=None if self.labels is None else self.labels[indices])
 
-    def check_numbering(self) -> None:
-        """Raise unless the labels' numbers can be used as they are, without regard to the names of the classes."""
-        if self.doubt:
-            raise ValueError(f"{self.doubt} {NAME_THE_CLASSES}")
-
     def name(self, index: int) -> str:
         """What messages and reports call an image."""
         return str(index) if isinstance(self.images, Tensor) else self.images[index]
@@ -67,10 +62,10 @@ def open_source(
     if isinstance(data, Source):
         return data if classes is None else _with_classes(data, classes)
     source = read_source(data, labels, label_column)
-    if classes is None:
-        source.check_numbering()
-    else:
+    if classes is not None:
         source = _with_classes(source, classes)
+    if source.doubt:
+        raise ValueError(f"{source.doubt} To say what the classes are, list them or their folder as classes=.")
     if source.unlisted:
         total = len(source) + source.unlisted
         _log.warning(

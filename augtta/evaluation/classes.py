@@ -3,11 +3,13 @@
 import collections
 import json
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from timm.data import ImageNetInfo
+from torchvision.models import ResNet50_Weights
 
 from augtta.data.folders import class_folders
 from augtta.data.label_files import read_text
@@ -35,14 +37,32 @@ class Head:
         """One name for each output."""
         return [aliases[0] for aliases in self.aliases] or [str(index) for index in range(self.count)]
 
+    @property
+    def imagenet_start(self) -> int | None:
+        """The output of ImageNet-1k's first class, if the head is that set's, with or without a background class."""
+        if self.count in (1000, 1001):
+            for start, aliases in enumerate(self.aliases[: self.count - 999]):
+                if {"tench", "n01440764"} & set(map(_fold, aliases)):
+                    return start
+        return None
+
 
 def imagenet_head(subset: str = "imagenet-1k") -> Head:
     """ImageNet's classes, by WordNet id and by each of their names."""
     info, aliases = ImageNetInfo(subset), []
+    torchvision_names = ResNet50_Weights.DEFAULT.meta["categories"] if subset == "imagenet-1k" else []
     for index, wnid in enumerate(info.label_names()):
         lemmas = info.index_to_description(index, detailed=False)
-        aliases.append([*lemmas.split(", "), lemmas, wnid])
+        aliases.append([*lemmas.split(", "), lemmas, *torchvision_names[index : index + 1], wnid])
     return Head(len(aliases), aliases)
+
+
+def published_head(names: Sequence[str]) -> Head:
+    """From the names that a model comes with. ImageNet's classes gain their other names and their WordNet ids."""
+    head = Head.named(names)
+    if (start := head.imagenet_start) is None:
+        return head
+    return Head(head.count, [*head.aliases[:start], *imagenet_head().aliases, *head.aliases[start + 1000 :]])
 
 
 def read_classes(source: str, outputs: int) -> Head:
@@ -57,12 +77,24 @@ def read_classes(source: str, outputs: int) -> Head:
     else:
         lines = (line.strip().strip('"').strip() for line in read_text(path).split("\n"))
         names = [line for line in lines if line and not line.startswith("# ")]
+        _check_line_order(names, path)
     if len(names) != outputs:
         raise ValueError(
             f"--classes names {len(names)} classes ({', '.join(names[:3])}, ...), but the model has {outputs} "
             "outputs. A file has one name a line, and no header."
         )
     return Head.named(names, exact=True)
+
+
+def _check_line_order(lines: list[str], path: Path) -> None:
+    """A line's place is its class's index, which a number on the line, as in ``1,dog``, must not contradict."""
+    for pattern in (r"(\d+)\s*[,;:\t].*", r".*[,;:\t]\s*(\d+)"):
+        numbers = [int(found[1]) for line in lines if (found := re.fullmatch(pattern, line))]
+        in_order = sorted(numbers)
+        if numbers != in_order and in_order in (list(range(len(lines))), list(range(1, len(lines) + 1))):
+            raise ValueError(
+                f"{path} numbers its classes in another order than it lists them. Sort its lines by number."
+            )
 
 
 def _from_json(path: Path) -> list[str]:
@@ -83,55 +115,91 @@ def _from_json(path: Path) -> list[str]:
 
 
 def _fold(name: str) -> str:
-    return str(int(name)) if name.isdecimal() else re.sub(r"[\s_-]+", " ", name).strip().casefold()
+    if name.isdecimal():
+        return str(int(name))
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()
 
 
-def match_classes(names: Sequence[str], used: Sequence[int], head: Head, numbered: bool) -> tuple[dict[int, int], str]:
+def match_classes(
+    names: Sequence[str], used: Sequence[int], head: Head, numbered: bool, doubt: str | None = None
+) -> tuple[dict[int, int], str]:
     """The output for each of the data's classes ``used``, and how it was found.
 
     ``numbered`` says that the data gave its labels as numbers, which is not the case for folders named so.
+    ``doubt`` is the data's reason not to trust the order of ``names``.
     """
     wanted = {index: names[index] for index in used}
     numeric = all(name.isdecimal() for name in wanted.values())
-    known = (
-        head
-        if head.aliases or head.count != 1000
-        else Head(1000, [aliases[-1:] for aliases in imagenet_head().aliases])
-    )
-    found, unmatched = by_name(wanted, known)
+    found, unmatched = by_name(wanted, head if head.aliases else _wordnet_ids(head.count))
     if not unmatched:
         return found, "by WordNet id" if all(re.match(r"n\d{8}", name) for name in wanted.values()) else "by name"
     if numeric and (numbered or head.aliases) and not (head.exact and all(name.isdecimal() for name in head.names)):
-        if (highest := max(map(int, wanted.values()))) >= head.count:
-            raise ValueError(
-                f"The data has the class {highest}, but the model's outputs are numbered 0 to {head.count - 1}. "
-                "Name them with --classes."
-            )
-        return {index: int(name) for index, name in wanted.items()}, "by number"
-    if len(names) == head.count and not head.exact and all(output == index for index, output in found.items()):
+        return _by_number({index: int(name) for index, name in wanted.items()}, head)
+    agrees = all(output == index for index, output in found.items()) if found else numbered or _may_be_sorted(head)
+    if len(names) == head.count and not head.exact and agrees:
+        if doubt:
+            raise ValueError(f"{doubt} Name the model's classes with --classes.")
         if numeric and not numbered and sorted(names, key=int) != list(names):
             raise ValueError(
                 f"The folders are numbers, and as text they sort {', '.join(names[:4])}, ..., which is the order "
                 "that ImageFolder trains in. "
                 "Say which order the model has with --classes: the training folder, or a file with one name a line."
             )
-        return {
-            index: index for index in used
-        }, "in the data set's order" if numbered else "in sorted order, as ImageFolder numbers them"
-    if not head.aliases:
+        way = "in the data set's order" if numbered else "in sorted order, as ImageFolder numbers them"
+        return {index: index for index in used}, way
+    raise _mismatch(len(names), len(wanted), unmatched, head, doubt)
+
+
+def _wordnet_ids(outputs: int) -> Head:
+    """For a head without names that has the size of ImageNet's, where TensorFlow's put a background class first."""
+    if outputs not in (1000, 1001):
+        return Head(outputs)
+    background = [["background"]] * (outputs - 1000)
+    return Head(outputs, [*background, *(aliases[-1:] for aliases in imagenet_head().aliases)])
+
+
+def _may_be_sorted(head: Head) -> bool:
+    """Whether the model's own names allow that it was trained on classes in sorted order."""
+    placeholders = head.names == [f"LABEL_{index}" for index in range(head.count)]  # Hugging Face's
+    names = [aliases[0] for aliases in head.aliases]
+    return placeholders or names == sorted(names) or head.imagenet_start == 0
+
+
+def _by_number(numbers: dict[int, int], head: Head) -> tuple[dict[int, int], str]:
+    """ImageNet-1k's classes are numbered 0 to 999, whichever outputs a model has for them."""
+    highest = max(numbers.values())
+    if highest >= head.count:
         raise ValueError(
-            f"The data has {len(names)} classes and the model {head.count} outputs without names. "
+            f"The data has the class {highest}, but the model's outputs are numbered 0 to {head.count - 1}. "
+            "Name them with --classes."
+        )
+    if highest < 1000 and head.imagenet_start == 1:
+        return {index: 1 + number for index, number in numbers.items()}, "by ImageNet's numbers from 0"
+    wordnet = bool(head.aliases) and bool(re.fullmatch(r"n\d{8}", head.aliases[-1][-1])) and not head.exact
+    if highest < 1000 and ((head.count > 1001 and wordnet) or (head.count == 1001 and not head.aliases)):
+        raise ValueError(
+            f"The data's classes are numbers below 1000, which may count ImageNet-1k's classes or the model's "
+            f"{head.count} outputs. Name the classes by WordNet id, or the outputs with --classes."
+        )
+    return numbers, "by number"
+
+
+def _mismatch(classes: int, used: int, unmatched: dict[str, list[int]], head: Head, doubt: str | None) -> ValueError:
+    """Why the classes cannot be matched."""
+    start = f"{doubt} " if doubt else ""
+    if not head.aliases:
+        return ValueError(
+            f"{start}The data has {classes} classes and the model {head.count} outputs without names. "
             "Name them with --classes: the training folder, or a file with one name a line."
         )
     name, outputs = next(iter(unmatched.items()))
     if outputs:
         choices = " and ".join(f"{index} ({head.aliases[index][-1]})" for index in outputs)
-        raise ValueError(
+        return ValueError(
             f"The class {name!r} fits the model's outputs {choices}. Rename it to one of those in brackets."
         )
-    raise ValueError(
-        f"{len(unmatched)} of the data's {len(wanted)} classes match none of the model's {head.count}, such as "
-        f"{name!r}. "
+    return ValueError(
+        f"{len(unmatched)} of the data's {used} classes match none of the model's {head.count}, such as {name!r}. "
         f"{suggest(name, head.names)} Name the folders after the model's classes, or name its outputs with --classes."
     )
 
@@ -144,14 +212,19 @@ def by_name(wanted: dict[int, str], head: Head) -> tuple[dict[int, int], dict[st
         tables[1][_fold(aliases[0])].append(output)
         for alias in set(map(_fold, aliases)):
             tables[2][alias].append(output)
-    found, unmatched = {}, {}
+    fitting = {}
     for index, name in wanted.items():
         wnid = re.match(r"n\d{8}(?!\d)", name)
-        outputs = (
+        fitting[index] = (
             tables[0][name] or tables[1][_fold(name)] or tables[2][_fold(name)] or (tables[2][wnid[0]] if wnid else [])
         )
-        if len(outputs) == 1:
-            found[index] = outputs[0]
+    taken = {outputs[0] for outputs in fitting.values() if len(outputs) == 1}
+    found, unmatched = {}, {}
+    for index, outputs in fitting.items():
+        # Beside `crane bird`, `crane` is the other one.
+        free = outputs if len(outputs) == 1 else [output for output in outputs if output not in taken]
+        if len(free) == 1:
+            found[index] = free[0]
         else:
-            unmatched[name] = outputs
+            unmatched[wanted[index]] = outputs
     return found, unmatched

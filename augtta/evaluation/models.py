@@ -1,12 +1,14 @@
 """Models by name."""
 
+import contextlib
 import importlib
 import inspect
 import json
+import logging
 import math
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +17,12 @@ import torchvision
 from huggingface_hub import hf_hub_download
 from torch import nn
 
-from augtta.checkpoints import Weights, check_shapes, match_names, read_description, read_weights
+from augtta.checkpoints.weights import Weights, check_shapes, match_names, read_checkpoint
 from augtta.documents import suggest
-from augtta.evaluation.classes import Head, imagenet_head
-from augtta.preprocessing import Preprocessing
+from augtta.evaluation.classes import Head, imagenet_head, published_head
+from augtta.preprocessing import Preprocessing, stated_input
+
+_log = logging.getLogger("augtta")
 
 Factory = Callable[..., nn.Module]
 """Takes ``pretrained``, and ``num_classes``, ``in_chans`` and ``img_size`` where those are not the usual."""
@@ -30,28 +34,75 @@ def load_model(name: str, checkpoint: str | os.PathLike[str] | None = None) -> n
     Args:
         name: a timm name, ``torchvision:NAME`` or ``torchvision:NAME.WEIGHTS``, a Hugging Face hub id, or
             ``module:function`` for a function of your own that returns the model.
-        checkpoint: weights in place of the published ones. The head's size is read from them, and from a
-            `CheckpointKeeper`'s also the classes and the test transform.
+        checkpoint: weights in place of the published ones. The head's size is read from them, and the test transform
+            and the classes from the file if it has them. A size or statistics that it lacks are assumed to be the
+            published model's, which is logged.
     """
+    model = build_model(name, checkpoint)
+    if sentence := assumption(model, checkpoint):
+        _log.warning("%s If it was trained with others, give them with augtta.set_preprocessing.", sentence)
+    return model
+
+
+def build_model(name: str, checkpoint: str | os.PathLike[str] | None) -> nn.Module:
+    """As `load_model`, for a caller that reports the `assumption` itself."""
     factory = _factory(name)
     if checkpoint is None:
         return _make(name, factory, pretrained=True).eval()
-    weights, entry = read_weights(checkpoint)
+    file = read_checkpoint(checkpoint)
     model = _make(name, factory, pretrained=False)
     try:
-        weights = match_names(weights, model.state_dict())
-        if changes := _infer_shape(weights, model):
+        weights, prefix = match_names(file.weights, model.state_dict())
+        changes = _infer_shape(weights, model)
+        size = file.description.applied_to(Preprocessing.of(model)).size
+        if size != Preprocessing.of(model).size and getattr(model, "pretrained_cfg", {}).get("fixed_input_size"):
+            changes["img_size"] = size
+        if changes:
             model = _make(name, factory, pretrained=False, **changes)
         model.load_state_dict(check_shapes(weights, model.state_dict()))
     except ValueError as error:
-        other = f" If it was trained with torchvision, name it torchvision:{name}." * (
-            name in torchvision.models.list_models()
-        )
-        raise ValueError(f"{checkpoint} does not fit {name}: {error}.{other}") from None
-    preprocessing, classes = read_description(checkpoint)
-    vars(model).update(head_classes=classes and Head.named(classes, exact=True), weights_entry=entry)
-    vars(model).update({"preprocessing": preprocessing} if preprocessing else {})
+        raise ValueError(f"{checkpoint} does not fit {name}: {error}. {_advice(name, file.weights)}") from None
+    classes = file.description.classes
+    vars(model).update(
+        head_classes=classes and Head.named(classes, exact=True),
+        weights_entry=".".join(part for part in (file.entry, prefix) if part),
+        assumed_input=[own for own in file.description.assumed if not (own == "size" and "img_size" in changes)],
+    )
+    if (preprocessing := file.description.applied_to(Preprocessing.of(model))) != Preprocessing.of(model):
+        vars(model)["preprocessing"] = preprocessing
     return model.eval()
+
+
+def assumed_input(model: nn.Module) -> list[str]:
+    """The parts of the test transform that neither the model's checkpoint nor its user has given."""
+    carried = Preprocessing.of(model)
+    unsaid = vars(model).get("assumed_input", ())
+    return [name for name in unsaid if name not in stated_input(model) and getattr(carried, name)]
+
+
+def assumption(model: nn.Module, checkpoint: object) -> str | None:
+    """A sentence on `assumed_input`, if there is any."""
+    if not (names := assumed_input(model)):
+        return None
+    carried = Preprocessing.of(model)
+    values = ", ".join(f"{name} {_numbers(getattr(carried, name), '×' if name == 'size' else ' ')}" for name in names)
+    return f"{checkpoint} does not record all of its model's input, so the published values are assumed: {values}."
+
+
+def _numbers(values: Collection[float], between: str) -> str:
+    return between.join(f"{value:g}" for value in values)
+
+
+def _advice(name: str, weights: Weights) -> str:
+    """What to try for weights that do not fit the model ``name``."""
+    if name in torchvision.models.list_models(torchvision.models) and timm.is_model(name):
+        with contextlib.suppress(ValueError):
+            match_names(weights, _torchvision(name)(pretrained=False).state_dict())
+            return f"Its layers are those of torchvision's model, so name it torchvision:{name}."
+    return (
+        "If training changed the model, as with a new or renamed head, write a function that builds it so, "
+        "and name that as module:function."
+    )
 
 
 def head_of(model: nn.Module, outputs: int) -> Head:
@@ -74,7 +125,7 @@ def _first_line(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
-def _infer_shape(weights: Weights, model: nn.Module) -> dict[str, int]:
+def _infer_shape(weights: Weights, model: nn.Module) -> dict[str, Any]:
     changed = [
         (weights[key].shape, value.shape)
         for key, value in model.named_parameters()
@@ -124,7 +175,7 @@ def _timm(name: str) -> Factory:
         card: Any = model.pretrained_cfg
         subset = timm.data.infer_imagenet_subset(model)
         names = card.get("label_names")
-        vars(model)["head_classes"] = Head.named(names) if names else imagenet_head(subset) if subset else None
+        vars(model)["head_classes"] = published_head(names) if names else imagenet_head(subset) if subset else None
         return model
 
     return make

@@ -1,6 +1,6 @@
 """BatchNorm's statistics: measured anew, or sampled from training batches."""
 
-import copy
+import collections
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -12,6 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
 from augtta.regularize.borrowing import evaluating, placement
+from augtta.regularize.copying import copy_model
 from augtta.regularize.sources import register_noise
 from augtta.wrappers import Wrapper, unwrap
 
@@ -23,7 +24,9 @@ def batchnorms(model: nn.Module) -> list[Any]:
 
 def _inputs(model: nn.Module, loader: Iterable[Any], batches: int | None) -> Iterator[Any]:
     (device, dtype), seen = placement(model), 0
+    labels: list[int] = []
     for batch in itertools.islice(loader, batches):
+        labels += _class_labels(batch)
         x = batch[0] if isinstance(batch, list | tuple) else batch
         x = x.get("image", x.get("pixel_values")) if isinstance(x, Mapping) else x
         listed = isinstance(x, list | tuple)  # as torchvision's detectors take their images
@@ -36,6 +39,25 @@ def _inputs(model: nn.Module, loader: Iterable[Any], batches: int | None) -> Ite
             yield [own.to(device, dtype) for own in x] if listed else x.to(device, dtype)
     if not seen:
         raise ValueError("The loader gave no batch of two or more. If it is an iterator, it may be used up.")
+    if seen > 1 and _sorted_by_class(labels):
+        raise ValueError(
+            "The loader's batches are sorted by class, so their statistics are not those of training. "
+            "Give it shuffle=True."
+        )
+
+
+def _class_labels(batch: Any) -> list[int]:
+    labels = batch[1] if isinstance(batch, list | tuple) and len(batch) > 1 else None
+    labels = batch.get("label", batch.get("labels")) if isinstance(batch, Mapping) else labels
+    if isinstance(labels, Tensor) and labels.ndim == 1 and not labels.is_floating_point():
+        return labels.tolist()
+    return []
+
+
+def _sorted_by_class(labels: list[int]) -> bool:
+    """By chance, two classes of ten images each are in order once in 184,756 shuffles."""
+    large_classes = sum(count >= 10 for count in collections.Counter(labels).values())
+    return large_classes > 1 and labels == sorted(labels)
 
 
 def _measure(model: nn.Module, x: Any, momentum: float) -> None:
@@ -80,7 +102,7 @@ class SampledBatchNorm(Wrapper):
 
     def __init__(self, model: nn.Module, loader: Iterable[Any], batches: int = 64) -> None:
         super().__init__(model)
-        twin = copy.deepcopy(unwrap(model))
+        twin = copy_model(model)
         if not (layers := batchnorms(twin)):
             raise ValueError(f"{type(model).__name__} has no BatchNorm with running statistics.")
         means, variances = [], []

@@ -1,12 +1,12 @@
 """An exponential moving average of a model's weights."""
 
-import copy
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from augtta.regularize.copying import copy_model
 from augtta.wrappers import Wrapper, unwrap
 
 
@@ -27,12 +27,13 @@ class EMA(Wrapper):
         if not 0 <= decay < 1:
             raise ValueError(f"decay must be at least 0 and below 1, got {decay}.")
         source = unwrap(model)
-        super().__init__(copy.deepcopy(source).requires_grad_(False).to(device).eval())
+        super().__init__(copy_model(source).requires_grad_(False).to(device).eval())
         self.decay, self.warmup, self.updates = decay, warmup, 0
         for tensor in (*self.module.parameters(), *self.module.buffers()):
             if tensor.is_floating_point() and tensor.itemsize < 4:
                 tensor.data = tensor.data.float()
         self._source = [source]  # in a list, so that it is no child
+        self._preprocessing = vars(source).get("preprocessing")
         # Owners and names, since moving a model replaces its buffers. A state dict takes longer than a GPU's update.
         self._slots: list[tuple[str, nn.Module, str, bool]] = []
         stored = self.module.state_dict()
@@ -42,6 +43,19 @@ class EMA(Wrapper):
             if path in stored:
                 averaged &= tensor.is_floating_point() or tensor.is_complex()
                 self._slots.append((owner, self.module.get_submodule(owner), name, averaged))
+
+    def inner(self) -> nn.Module:
+        self._follow_preprocessing()
+        return self.module
+
+    def _follow_preprocessing(self) -> None:
+        """Take over what `set_preprocessing` has given the model since the copy was made."""
+        source = vars(self._source[0])
+        if source.get("preprocessing") != self._preprocessing:
+            self._preprocessing = source.get("preprocessing")
+            vars(self.module).update(
+                {name: source[name] for name in ("preprocessing", "stated_input") if name in source}
+            )
 
     @torch.no_grad()
     def update(self, model: nn.Module | None = None) -> None:
@@ -63,6 +77,7 @@ class EMA(Wrapper):
                 mine.lerp_(theirs.to(mine), 1 - decay)
         if own:
             get_ema_multi_avg_fn(decay)(own, new, None)
+        self._follow_preprocessing()
         self.updates += 1
 
     def forward(self, x: Any, *others: Any, **named: Any) -> Any:

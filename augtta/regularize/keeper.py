@@ -4,17 +4,22 @@ import contextlib
 import math
 import operator
 import os
+import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 from torch import Tensor, nn
 
-from augtta.checkpoints import describe
+from augtta.checkpoints.descriptions import ESSENTIALS, KeeperDescription
 from augtta.files import replacing
+from augtta.preprocessing import Preprocessing, Size, stated_input
 from augtta.ranks import world
 from augtta.regularize.ensemble import Ensemble
 from augtta.regularize.soups import with_weights
+from augtta.regularize.watching import SizeWatcher
 from augtta.wrappers import unwrap
 
 _MARK, _VERSION = "augtta_keeper", "1"
@@ -30,8 +35,8 @@ class CheckpointKeeper:
         mode: whether the best score is the ``max`` or the ``min``.
         resume: whether to go on with checkpoints that are in the folder already. Otherwise saving among them is
             refused, since a new run would delete an earlier one's.
-        classes: the class names in index order. They are saved, as is what `set_preprocessing` gave the model, for
-            `load_model` and the command line.
+        classes: the class names in index order. They are saved for `load_model` and the command line, with the
+            model's test transform at the size that `set_preprocessing` gave it, or else that it was training at.
     """
 
     def __init__(
@@ -46,6 +51,18 @@ class CheckpointKeeper:
             raise ValueError(f'keep must be 1 or more, and mode "max" or "min", got {keep} and {mode!r}.')
         self.folder, self.keep, self.mode, self._ours = Path(folder).expanduser(), keep, mode, resume
         self._classes = None if classes is None else list(map(str, classes))
+        self._start_watching()
+
+    def _start_watching(self) -> None:
+        self._watcher = SizeWatcher()
+        weakref.finalize(self, self._watcher.close)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_watcher"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_watching()
 
     @property
     def paths(self) -> list[Path]:
@@ -91,7 +108,7 @@ class CheckpointKeeper:
         state = unwrap(model).state_dict()
         if other := next((key for key, value in state.items() if not isinstance(value, Tensor)), None):
             raise ValueError(f"The state dict's {other} is not a tensor, which safetensors cannot hold.")
-        notes |= describe(vars(unwrap(model)).get("preprocessing"), self._classes)
+        notes |= self._describe(model).metadata()
         self.folder.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft, draft.open("wb") as file:
             copies = {key: value.to("cpu", copy=True).contiguous() for key, value in state.items()}  # tied weights too
@@ -102,9 +119,30 @@ class CheckpointKeeper:
         for worse in self.paths[self.keep :]:
             worse.unlink()
 
+    def _describe(self, model: nn.Module) -> KeeperDescription:
+        preprocessing, stated = Preprocessing.of(model), stated_input(model)
+        known = set(stated)
+        if stated:  # whoever sets some of the transform has left the statistics on purpose
+            known |= {"mean", "std"}
+        if "size" not in stated and (seen := self._watcher.size_of(model)):
+            preprocessing = _at_size(preprocessing, seen, keep_resize="resize" in stated)
+            known.add("size")
+        return KeeperDescription(preprocessing, self._classes, [name for name in ESSENTIALS if name not in known])
+
     def ensemble(self, model: nn.Module) -> Ensemble:
-        """A copy of ``model`` for each checkpoint."""
-        return Ensemble(with_weights(model, path) for path in self.paths or [self.best])
+        """A copy of ``model`` for each checkpoint, with that checkpoint's test transform unless it was given one."""
+        members, notes = [], self._notes()
+        for path in self.paths or [self.best]:
+            member = with_weights(model, path)
+            saved = KeeperDescription.of(notes[path], path)
+            if "size" not in saved.assumed and not stated_input(member):
+                vars(member)["preprocessing"] = saved.applied_to(Preprocessing.of(member))
+            members.append(member)
+        return Ensemble(members)
+
+
+def _at_size(preprocessing: Preprocessing, size: Size, keep_resize: bool) -> Preprocessing:
+    return replace(preprocessing, size=size) if keep_resize else preprocessing.override(size)
 
 
 def _rank(notes: dict[str, str]) -> tuple[float, int]:

@@ -1,6 +1,5 @@
 """One model from the mean of several checkpoints' weights (Wortsman et al., 2022)."""
 
-import copy
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
@@ -8,8 +7,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from augtta.checkpoints import Weights, check_shapes, find_weights, match_names, read_weights
+from augtta.checkpoints.weights import Weights, check_shapes, find_weights, match_names, read_checkpoint
 from augtta.regularize.batchnorm import batchnorms, recalibrate_batchnorm
+from augtta.regularize.copying import copy_model
 from augtta.wrappers import unwrap
 
 Checkpoint = str | os.PathLike[str] | Mapping[str, Tensor] | nn.Module
@@ -19,11 +19,13 @@ Loader = Iterable[Any] | Literal[False] | None
 def _read(checkpoint: Checkpoint, model: nn.Module) -> Weights:
     if isinstance(checkpoint, nn.Module):
         checkpoint = checkpoint.state_dict()
-    weights = (
-        find_weights(checkpoint, "A checkpoint") if isinstance(checkpoint, Mapping) else read_weights(checkpoint)
-    )[0]
+    if isinstance(checkpoint, Mapping):
+        weights, _ = find_weights(checkpoint, "A checkpoint")
+    else:
+        weights = read_checkpoint(checkpoint).weights
     try:
-        return check_shapes(match_names(weights, model.state_dict()), model.state_dict())
+        weights, _ = match_names(weights, model.state_dict())
+        return check_shapes(weights, model.state_dict())
     except ValueError as error:
         name = "A checkpoint" if isinstance(checkpoint, Mapping) else checkpoint
         raise ValueError(f"{name} does not fit {type(model).__name__}: {error}.") from None
@@ -31,7 +33,7 @@ def _read(checkpoint: Checkpoint, model: nn.Module) -> Weights:
 
 def with_weights(model: nn.Module, checkpoint: Checkpoint) -> nn.Module:
     """A copy of ``model`` in ``eval()`` mode, with the checkpoint's weights."""
-    twin = copy.deepcopy(unwrap(model)).eval()
+    twin = copy_model(model).eval()
     twin.load_state_dict(_read(checkpoint, twin))
     return twin
 
@@ -56,9 +58,22 @@ def _serve(model: nn.Module, weights: Weights, loader: Loader, batches: int | No
     return soup
 
 
+def _share_memory(checkpoints: Sequence[Checkpoint]) -> bool:
+    states = [own.state_dict() if isinstance(own, nn.Module) else own for own in checkpoints]
+    if not all(isinstance(state, Mapping) for state in states):
+        return False
+    found = [find_weights(state, "A checkpoint")[0] for state in states]
+    return len({tuple(value.data_ptr() for value in weights.values()) for weights in found}) == 1
+
+
 def _check(model: nn.Module, checkpoints: Sequence[Checkpoint], loader: Loader) -> nn.Module:
     if not isinstance(checkpoints, list | tuple | nn.ModuleList) or not checkpoints:
         raise ValueError("A soup needs a list of one or more checkpoints.")
+    if len(checkpoints) > 1 and _share_memory(checkpoints):
+        raise ValueError(
+            "The checkpoints are all the same tensors, since state_dict() does not copy. "
+            "Keep copy.deepcopy(model.state_dict()) of each, or use a CheckpointKeeper."
+        )
     if loader is None and batchnorms(model):
         raise ValueError(
             "Averaged weights need new BatchNorm statistics. Pass a loader of training batches, or loader=False to "

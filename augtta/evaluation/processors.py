@@ -1,0 +1,103 @@
+"""The test transform of a Hugging Face image processor, measured on probe images.
+
+Its settings do not tell: the same ``size`` is the crop to one processor, the resize to another, and unused by a third.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from augtta.preprocessing import Preprocessing, Size
+
+_FILTERS = {
+    Image.Resampling.NEAREST: "nearest",
+    Image.Resampling.BILINEAR: "bilinear",
+    Image.Resampling.BICUBIC: "bicubic",
+}
+_WIDE, _TALL = (768, 1024), (1280, 896)
+
+
+def measure(processor: Any, channels: int, model_size: int | Size | None) -> Preprocessing:
+    """Raises if the processor does anything but resize, crop the centre and normalise."""
+    mean, std = _statistics(processor, channels)
+    size, resize = _geometry(processor, channels, _WIDE, mean, std)
+    tall_size, tall_resize = _geometry(processor, channels, _TALL, mean, std)
+    if (resize, tall_resize) == (_WIDE, _TALL):  # nothing is resized
+        return Preprocessing(mean=mean, std=std).override(size if size == tall_size else model_size)
+    if size != tall_size:
+        raise _unsupported("gives each image a size of its own")
+    if (interpolation := _FILTERS.get(getattr(processor, "resample", Image.Resampling.BILINEAR))) is None:
+        raise _unsupported("resizes with a filter other than nearest, bilinear and bicubic")
+    found = Preprocessing(size, resize, True, interpolation, mean, std)
+    if resize == tall_resize:
+        return found
+    side = resize[0]
+    long_sides = resize[1] - side * _WIDE[1] / _WIDE[0], tall_resize[0] - side * _TALL[0] / _TALL[1]
+    if tall_resize[1] != side or max(map(abs, long_sides)) > 1.5:
+        raise _unsupported("resizes neither the short side nor both sides to a fixed length")
+    return replace(found, resize=(side, side), squash=False)
+
+
+def _process(processor: Any, pixels: np.ndarray) -> np.ndarray:
+    """(H,W,C) from (H,W,C) levels."""
+    levels = np.rint(pixels).astype(np.uint8)
+    image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
+    batch = processor(images=image, return_tensors="pt")["pixel_values"]
+    if batch.ndim != 4 or batch.shape[:2] != (1, pixels.shape[2]):
+        raise _unsupported(f"turns one image into a tensor of {tuple(batch.shape)}")
+    return batch[0].permute(1, 2, 0).double().numpy()
+
+
+def _statistics(processor: Any, channels: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    def centre_of(colour: Any) -> np.ndarray:
+        result = _process(processor, np.full((*_WIDE, channels), colour))
+        return result[len(result) // 2, result.shape[1] // 2]
+
+    black, white = centre_of(0), centre_of(255)
+    std = 1 / (white - black)
+    mean = -black * std
+    colour = np.array([200, 100, 30][:channels])
+    if not np.allclose(255 * (centre_of(colour) * std + mean), colour, atol=1):
+        raise _unsupported("changes the order of the channels, or their colours")
+    return _rounded(mean), _rounded(std)
+
+
+def _rounded(values: np.ndarray) -> tuple[float, ...]:
+    """Without float32's rounding error, and without the sign of a zero."""
+    return tuple(float(f"{value:.6g}") + 0.0 for value in values)
+
+
+def _geometry(
+    processor: Any, channels: int, probe: Size, mean: tuple[float, ...], std: tuple[float, ...]
+) -> tuple[Size, Size]:
+    """The size of the result, and the size to which an image of the size ``probe`` was resized before the crop."""
+    size, resized = [], []
+    for axis, length in enumerate(probe):
+        ramp = 255 * (np.arange(length) + 0.5) / length
+        pixels = np.broadcast_to(np.expand_dims(ramp, 1 - axis)[..., None], (*probe, channels))
+        result = _process(processor, pixels)[..., 0] * std[0] + mean[0]
+        size.append(result.shape[axis])
+        resized.append(_resized_length(np.moveaxis(result, axis, 1)))
+    return (size[0], size[1]), (resized[0], resized[1])
+
+
+def _resized_length(crop: np.ndarray) -> int:
+    """The length of the ramp from 0 to 1, along the rows, that ``crop`` is the centre of."""
+    width = crop.shape[1]
+    places = np.arange(width) + 0.5 - width / 2
+    inner = slice(width // 16, width - width // 16)  # a filter bends the ramp at its ends
+    slope = np.polyfit(places[inner], crop.mean(0)[inner], 1)[0]
+    length = round(1 / slope) if slope > 1e-5 else 0
+    # Libraries round an odd margin differently, which moves the crop by half a pixel either way.
+    if length < width or np.abs(crop - (0.5 + places / length)).max() > 0.6 / length + 1.5 / 255:
+        raise _unsupported("pads the image, or crops it off centre")
+    return length
+
+
+def _unsupported(what: str) -> ValueError:
+    return ValueError(
+        f"its processor {what}, which augtta's views cannot do. "
+        "Wrap the model in a module that does so, and name it as module:function."
+    )
