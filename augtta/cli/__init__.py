@@ -5,16 +5,17 @@ import sys
 import typer
 
 from augtta.cli.eval import evaluate
-from augtta.cli.options import join_lists
+from augtta.cli.options import OnceOnly, join_lists
 from augtta.cli.predict import predict
 from augtta.cli.preview import preview
+from augtta.cli.process import escape_what_cannot_be_printed, stopping_as_for_ctrl_c
 from augtta.cli.tune import tune
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command("eval")(evaluate)
-app.command("predict")(predict)
-app.command("tune")(tune)
-app.command("preview")(preview)
+app.command("eval", cls=OnceOnly)(evaluate)
+app.command("predict", cls=OnceOnly)(predict)
+app.command("tune", cls=OnceOnly)(tune)
+app.command("preview", cls=OnceOnly)(preview)
 
 
 @app.callback()
@@ -23,9 +24,11 @@ def _about() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exit with 0 when done, 1 for bad data or a bad model, 2 for bad usage, and 130 after Ctrl-C."""
+    """Exit with 0 when done, 1 for bad data or a bad model, 2 for bad usage, and 128 + n after signal n."""
+    escape_what_cannot_be_printed()
     try:
-        app(join_lists(sys.argv[1:] if arguments is None else arguments), prog_name="augtta")
+        with stopping_as_for_ctrl_c():
+            app(join_lists(sys.argv[1:] if arguments is None else arguments), prog_name="augtta")
     except (ValueError, OSError) as error:
         named = isinstance(error, OSError) and error.filename
         typer.echo(f"Error: {error.filename}: {error.strerror}." if named else f"Error: {error}", err=True)  # type: ignore[union-attr]

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from augtta.cli.process import finishing
 from augtta.cli.shared import LabelOptions, ModelOptions, ViewOptions, check_outputs, grouped, joined
 
 
@@ -16,13 +17,13 @@ def evaluate(
     ] = None,
     *,
     tta: Annotated[
-        str,
+        list[str] | None,
         Option(
             help="Settings to compare with the first: center, hflip, vflip, flips, d4, 5crop, 10crop, multiscale, "
             "dense, random:N or a policy file. NAME@288 sets the input size; NAME+adaptive and NAME+logits set those "
-            "options for one setting."
+            "options for one setting. It may repeat. [default: center,10crop]"
         ),
-    ] = "center,10crop",
+    ] = None,
     views: ViewOptions,
     model: ModelOptions,
     labelling: LabelOptions,
@@ -36,13 +37,14 @@ def evaluate(
     """Measure a classifier's accuracy with and without test-time augmentation."""
     if data is None and labelling.labels:
         raise typer.BadParameter("give the folder of images as DATA too.", param_hint="--labels")
-    request = model.request(names := views.names(tta), pipeline=views.pipeline)
+    request = model.request(names := views.names(tta or ["center", "10crop"]), pipeline=views.pipeline)
     outputs = check_outputs(
         {"json": json, "report": report, "predictions": predictions, "probs": probs},
         [labelling.labels, model.classes, views.pipeline, *(model.checkpoint or ()), *names],
     )
 
     from augtta.cli import printing
+    from augtta.cli.outputs import end_unless_whole, write_outputs
     from augtta.data.sources import read_source
     from augtta.evaluation.demo import demo_source
     from augtta.evaluation.evaluating import Evaluation
@@ -55,9 +57,11 @@ def evaluate(
         settings = views.settings(evaluation.subject, names)
         printing.print_setup(evaluation, data or "sample photos from scikit-image (model-labelled)")
         with printing.progress("Evaluating", len(source)) as advance:
-            results = evaluation.run(settings, probs is not None, advance)
-        printing.print_results(results)
-        printing.write_outputs(results, outputs)
+            results = evaluation.run(settings, probs is not None, advance, keep_partial=True)
+        with finishing():
+            printing.print_results(results)
+            errors = write_outputs(results, outputs)
+        end_unless_whole(results, errors)
         if data is None:
             printing.console().print(
                 "These few photos only show that it works. For your own, run: "

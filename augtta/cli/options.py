@@ -3,10 +3,25 @@
 import math
 import re
 from collections.abc import Collection
+from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from augtta.documents import suggest
+
+
+class OnceOnly(TyperCommand):
+    """A command that refuses a second value for an option where a user could mean both, and get only the last."""
+
+    _SINGLE = ("tta", "labels", "classes", "merge", "pipeline", "noise_samples")
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(args=list(args))
+        for option in given:
+            if option.name in self._SINGLE and not option.multiple and given.count(option) > 1:
+                raise typer.BadParameter("it takes one value, and was given more than once.", ctx, option)
+        return super().parse_args(ctx, args)
 
 
 def one_of(option: str, value: str | None, known: Collection[str]) -> None:

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from augtta.cli.process import finishing
 from augtta.cli.shared import ModelOptions, ViewOptions, check_outputs, grouped, joined
 
 
@@ -26,12 +27,14 @@ def predict(
         Option(metavar="FILE", help="Write --out in the layout of this sample submission: its ids, rows and header."),
     ] = None,
     top_k: Annotated[int, Option(min=1, help="How many classes to list for each image.")] = 5,
-    tta: Annotated[str, Option(help="A set of views or a policy file, as for eval.")] = "10crop",
+    tta: Annotated[
+        list[str] | None, Option(help="A set of views or a policy file, as for eval. [default: 10crop]")
+    ] = None,
     views: ViewOptions,
     model: ModelOptions,
 ) -> None:
     """Label images, with the likeliest classes, their confidence and the uncertainty."""
-    request = model.request(names := views.names(tta), pipeline=views.pipeline)
+    request = model.request(names := views.names(tta or ["10crop"]), pipeline=views.pipeline)
     if len(names) > 1:
         raise typer.BadParameter("give one setting. To compare several, use augtta eval.", param_hint="--tta")
     if len(data) > 1 and (folder := next((name for name in data if Path(name).is_dir()), None)):
@@ -42,6 +45,7 @@ def predict(
     outputs = check_outputs({"predictions": out, "probs": probs}, inputs)
 
     from augtta.cli import printing
+    from augtta.cli.outputs import end_unless_whole, write_outputs
     from augtta.data.sources import read_source
     from augtta.evaluation.report import Report
     from augtta.evaluation.scoring import score
@@ -61,11 +65,19 @@ def predict(
         keep_probs = bool(probs or (submission and submission.needs_probs))
         with printing.progress("Predicting", len(source)) as advance:
             scored = score(subject, settings, source, None, top_k, keep_probs, advance)
-        report = Report(scored, source, subject.head.names, subject.names, subject.about())
-        if out is None and not notes.quiet:
-            csv.writer(sys.stdout, lineterminator="\n").writerows(report.predictions())
+        report = Report(
+            scored, source, subject.head.names, subject.names, subject.about(), assumptions=subject.assumptions
+        )
+        with finishing():
+            if submission:  # one with rows missing must not pass for the whole
+                errors = write_outputs(
+                    report, outputs, ["predictions"], predictions=functools.partial(submission.write, report)
+                )
+            else:
+                errors = write_outputs(report, outputs)
+            if out is None and not notes.quiet:
+                csv.writer(sys.stdout, lineterminator="\n").writerows(report.marked(report.predictions()))
         for caveat in report.caveats():
             notes.print(caveat)
-        writers = {"predictions": functools.partial(submission.write, report)} if submission else {}
-        printing.write_outputs(report, outputs, **writers)
+        end_unless_whole(report, errors)
         notes.print(f"Labelled {report.images} images" + (f" in {out}." if out else "."))

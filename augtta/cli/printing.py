@@ -1,36 +1,36 @@
-"""What the commands print and write. Under ``torchrun``, only rank 0 does."""
+"""What the commands print. Under ``torchrun``, only rank 0 does."""
 
 import collections
 import contextlib
-import functools
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+import sys
+from collections.abc import Iterator
+from typing import Any
 
-import typer
 from rich import box
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Column, Table
 
+from augtta.cli.process import Expendable
 from augtta.evaluation.evaluating import Evaluation
 from augtta.evaluation.report import TABLE, Report
 from augtta.evaluation.scoring import Advance
 from augtta.evaluation.subject import Subject
-from augtta.files import replacing
 from augtta.ranks import world
 
-INTERRUPTED = 130
+_CLASSES_SHOWN = 5
 
 
 def console(stderr: bool = False) -> Console:
     """Names pass through it as they are."""
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=world()[0] > 0)
+    stream: Any = Expendable(sys.stderr if stderr else sys.stdout)
+    return Console(file=stream, markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=world()[0] > 0)
 
 
 def print_subject(out: Console, subject: Subject) -> None:
-    for name, preprocessing in zip(subject.names, subject.preprocessings, strict=True):
+    for name, preprocessing, assumed in zip(subject.names, subject.preprocessings, subject.assumed, strict=True):
         out.print(f"Model    {name}, on {subject.device} in {subject.precision}")
-        out.print(f"Input    {preprocessing}")
+        out.print(f"Input    {preprocessing}" + (f" (assumed: {', '.join(assumed)})" if assumed else ""))
     if kinds := collections.Counter(subject.tta.noise_sources.values()):
         found = ", ".join(f"{count} × {kind}" for kind, count in kinds.items())
         out.print(f"Noise    {subject.tta.noise_samples} samples of {found}")
@@ -42,13 +42,16 @@ def print_setup(evaluation: Evaluation, data: str) -> None:
     unlisted = f"; {source.unlisted} more have no row in the label file" if source.unlisted else ""
     print_subject(out, evaluation.subject)
     out.print(f"Data     {len(source)} images, {data}{unlisted}")
-    out.print(f"Classes  {len(evaluation.present)}, matched {evaluation.matched}, scored among {among}")
+    names = [evaluation.class_names[output] for output in evaluation.present]
+    shown = ", ".join(names[:_CLASSES_SHOWN]) + (", ..." if len(names) > _CLASSES_SHOWN else "")
+    out.print(f"Classes  {len(names)} ({shown}), matched {evaluation.matched}, scored among {among}")
 
 
 @contextlib.contextmanager
 def progress(title: str, total: int) -> Iterator[Advance]:
     """A bar on a terminal."""
-    bar, (rank, ranks) = Console(stderr=True), world()
+    bar, (rank, ranks) = console(stderr=True), world()
+    bar.soft_wrap = False
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with Progress(*columns, console=bar, transient=True, disable=rank > 0 or not bar.is_terminal) as shown:
         task = shown.add_task(title, total=total)
@@ -66,29 +69,3 @@ def print_results(report: Report) -> None:
     out.print(table)
     for sentence in (*report.findings(), *report.caveats()):
         out.print(sentence)
-
-
-def write_outputs(report: Report, outputs: Mapping[str, Path], **own: Callable[[Path], None]) -> None:
-    """All files take their places together, or none does. Partial results replace no file, and end the command."""
-    writers: dict[str, Callable[[Path], None]] = {
-        "json": report.write_json,
-        "predictions": report.write_predictions,
-        "probs": report.write_probs,
-        "report": functools.partial(_write_page, report),
-        **own,
-    }
-    with contextlib.ExitStack() as stack:
-        for name, wanted in outputs.items():
-            path = wanted
-            if report.scored.partial and path.is_file():
-                path = path.with_suffix(f".partial{path.suffix}")
-                console(stderr=True).print(f"{wanted} stays as it was; the partial results are in {path}.")
-            writers[name](stack.enter_context(replacing(path)))
-    if report.scored.partial:
-        raise typer.Exit(INTERRUPTED)
-
-
-def _write_page(report: Report, path: Path) -> None:
-    from augtta.evaluation.page import write_page  # matplotlib is slow to import
-
-    write_page(report, path)

@@ -66,7 +66,9 @@ class ModelOptions:
     ] = None
     compile: Annotated[bool, Option("--compile", help="Run the model through torch.compile.")] = False
     batch_size: Annotated[int | None, Option(min=1, help="The most views in one pass through the model.")] = None
-    skip_bad: Annotated[bool, Option("--skip-bad", help="Leave out files that cannot be read, and list them.")] = False
+    skip_bad: Annotated[
+        bool, Option("--skip-bad", help="Leave out images that cannot be read or have no finite output.")
+    ] = False
 
     def request(self, settings: list[str], **more: Any) -> "Request":
         """Checked, with what the policies among ``settings`` say of the input, and ``more`` arguments for `TTA`."""
@@ -140,26 +142,29 @@ class ViewOptions:
     ] = None
     pipeline: Annotated[str, Option(metavar="CONFIG", help="The preset or config that random:N draws from.")] = "resnet"
 
-    def names(self, text: str) -> list[str]:
+    def names(self, texts: list[str]) -> list[str]:
         """The checked entries of ``--tta``."""
         from augtta.tta.policy import MERGES
 
         one_of("--merge", self.merge, MERGES)
-        return view_sets(text)
+        return view_sets(texts)
 
     def settings(self, subject: "Subject", names: list[str]) -> dict[str, "Setting"]:
         return {name: subject.setting(name, self.merge, self.adaptive) for name in names}
 
 
-def view_sets(text: str, option: str = "--tta") -> list[str]:
-    """Names and policy files, with commas or spaces between them."""
+def view_sets(texts: list[str], option: str = "--tta") -> list[str]:
+    """Names and policy files from each use of an option, with commas or spaces between them."""
     from augtta.evaluation.subject import split_name
 
     def is_file(part: str) -> bool:
         return os.path.isfile(split_name(part.strip())[0])  # noqa: PTH113 (Path raises for a long name)
 
-    parts = [text] if is_file(text) else re.sub(r"\s*([@+:])\s*", r"\1", text).split(",")
-    words = [word for part in parts for word in ([part.strip()] if is_file(part) else part.split())] or [""]
+    def words_of(text: str) -> list[str]:
+        parts = [text] if is_file(text) else re.sub(r"\s*([@+:])\s*", r"\1", text).split(",")
+        return [word for part in parts for word in ([part.strip()] if is_file(part) else part.split())] or [""]
+
+    words = [word for text in texts for word in words_of(text)]
     return list(dict.fromkeys("+".join([view_set(views, option), *more]) for views, more in map(split_name, words)))
 
 

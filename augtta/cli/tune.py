@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from augtta.cli.options import one_of
+from augtta.cli.process import finishing
 from augtta.cli.shared import LabelOptions, ModelOptions, check_outputs, grouped, joined, view_sets
 
 
@@ -19,7 +20,7 @@ def tune(
     budget: Annotated[float, Option(metavar="PASSES", help="The mean cost an image, in passes at the model's size.")],
     out: Annotated[Path, Option(metavar="FILE", help="The policy to write.")],
     candidates: Annotated[
-        str | None,
+        list[str] | None,
         Option(help="Sets of views or policy files to choose from. [default: crops, scales, flips and larger sizes]"),
     ] = None,
     adaptive: Annotated[bool, Option(help="Whether the policy may use early exit.")] = True,
@@ -42,6 +43,7 @@ def tune(
     outputs = check_outputs({"out": out, "json": json, "report": report}, inputs)
 
     from augtta.cli import printing
+    from augtta.cli.outputs import end_unless_whole, write_outputs
     from augtta.data.sources import read_source
     from augtta.evaluation import tuning
     from augtta.evaluation.evaluating import Evaluation
@@ -62,5 +64,7 @@ def tune(
                 "The members' sizes or normalisations differ; give those options again with the policy."
             )
         comment = f"For {'; '.join(evaluation.subject.names)}, at a budget of {budget:g} passes.\n{held_out.verdict}"
-        printing.write_outputs(held_out, outputs, out=lambda path: policy.save(path, comment))
+        with finishing():
+            errors = write_outputs(held_out, outputs, out=lambda path: policy.save(path, comment))
+        end_unless_whole(held_out, errors)
         printing.console().print(f"Wrote {out}; use it with --tta {out}.")

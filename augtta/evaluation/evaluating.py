@@ -29,7 +29,9 @@ class Evaluation:
 
     def __init__(self, source: Source, subject: Subject, only_present: bool = False) -> None:
         self.source, self.subject, head, labels = source, subject, subject.head, check_labels(source)
-        found, self.matched = match_classes(source.classes, labels.unique().tolist(), head, source.numbered)
+        found, self.matched = match_classes(
+            source.classes, labels.unique().tolist(), head, source.numbered, source.doubt
+        )
         self.labels = torch.tensor([found.get(index, -1) for index in range(len(source.classes))])[labels]
         """Each image's class, as an output of the model."""
         self.present, self.class_names = sorted(set(found.values())), head.names
@@ -45,12 +47,18 @@ class Evaluation:
         keep_probs: bool = False,
         advance: Advance = lambda count: None,
         subset: np.ndarray | None = None,
+        keep_partial: bool = False,
     ) -> Report:
-        """Score the settings on all images, or on the ``subset`` of their indices."""
+        """Score the settings on all images, or on the ``subset`` of their indices.
+
+        With ``keep_partial``, an error in mid-run is left in the report for the caller to raise.
+        """
         source, labels = (
             (self.source, self.labels) if subset is None else (self.source.take(subset), self.labels[subset])
         )
         scored = score(self.subject, settings, source, labels, 1, keep_probs, advance)
+        if scored.failure is not None and not keep_partial:
+            raise scored.failure
         merge = next(iter(settings.values())).policy.merge
         about = self.subject.about() | {"merge": merge, "classes_scored": self.classes_scored}
-        return Report(scored, source, self.class_names, self.subject.names, about)
+        return Report(scored, source, self.class_names, self.subject.names, about, assumptions=self.subject.assumptions)

@@ -28,6 +28,12 @@ def reliability(scores: Scores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return counts[counts > 0], sums[counts > 0] / counts[counts > 0], right[counts > 0] / counts[counts > 0]
 
 
+def calibration_error(scores: Scores) -> float:
+    """The mean distance between confidence and accuracy over the bins."""
+    counts, confidence, accuracy = reliability(scores)
+    return 100 * float(np.average(np.abs(confidence - accuracy), weights=counts))
+
+
 def changes(scores: Scores, first: Scores) -> tuple[np.ndarray, np.ndarray]:
     """Flags for the images that ``scores`` fixed, and for those that it broke."""
     return scores.right & ~first.right, ~scores.right & first.right
@@ -37,17 +43,16 @@ def summary(scores: Scores, results: Sequence[Scores]) -> dict[str, Any]:
     """One setting's figures, with its changes against the first of all ``results``."""
     c, right = scores.columns, scores.right
     interval = stats.binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
-    counts, confidence, accuracy = reliability(scores)
     fixed, broken = (int(flags.sum()) for flags in changes(scores, results[0]))
     figures = {
         "tta": scores.tta,
         "merge": scores.policy.merge,
-        "adaptive": scores.policy.threshold is not None,
+        "adaptive": scores.adaptive,
         "top1": 100 * float(right.mean()),
         "top1_interval": [100 * float(interval.low), 100 * float(interval.high)],
         "top5": 100 * float(np.mean(c["rank"] < 5)),
-        "log_loss": float(log_losses(scores).mean()),
-        "calibration_error": 100 * float(np.average(np.abs(confidence - accuracy), weights=counts)),
+        "log_loss": None if scores.adaptive else float(log_losses(scores).mean()),
+        "calibration_error": None if scores.adaptive else calibration_error(scores),
         "fixed": fixed,
         "broken": broken,
         "p_value": float(stats.binomtest(fixed, fixed + broken).pvalue) if fixed + broken else 1.0,  # McNemar's, exact

@@ -27,7 +27,9 @@ def write_page(report: Report, path: Path) -> None:
     """Every name in it is escaped, and it loads nothing from elsewhere."""
     template = Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
     with matplotlib.rc_context({"text.parse_math": False}):
-        charts = {"Accuracy against cost": _cost_chart(report), "Reliability": _reliability_chart(report)}
+        charts = {"Accuracy against cost": _cost_chart(report)}
+        if not all(scores.adaptive for scores in report.scored.results):
+            charts["Reliability"] = _reliability_chart(report)
     text = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
         report=report,
         table=TABLE,
@@ -48,39 +50,43 @@ def _axes() -> Axes:
     return axes
 
 
-def _finished(axes: Axes, lines: list[Any], report: Report) -> str:
-    names = [own["tta"].encode(errors="replace").decode()[-32:] for own in report.summaries]
-    axes.figure.legend(lines, names, loc="outside lower center", ncols=3, frameon=False, fontsize="small")
+def _finished(axes: Axes, lines: dict[str, Any]) -> str:
+    names = [name.encode(errors="replace").decode()[-32:] for name in lines]
+    axes.figure.legend(
+        list(lines.values()), names, loc="outside lower center", ncols=3, frameon=False, fontsize="small"
+    )
     axes.figure.savefig(data := io.BytesIO(), format="svg", metadata={"Date": None})  # type: ignore[union-attr]
     return _address("svg+xml", data)
 
 
 def _cost_chart(report: Report) -> str:
-    axes, lines = _axes(), []
+    axes, lines = _axes(), {}
     for own in report.summaries:
         reach = np.abs(np.array(own["top1_interval"]) - own["top1"])[:, None]
-        lines.append(
-            axes.errorbar(own["cost"], own["top1"], reach, fmt="D" if own["adaptive"] else "o", elinewidth=0.8)
-        )
+        marker = "D" if own["adaptive"] else "o"
+        lines[own["tta"]] = axes.errorbar(own["cost"], own["top1"], reach, fmt=marker, elinewidth=0.8)
     axes.set(xscale="log", xlabel="cost (passes an image)", ylabel="top-1 (%), with its 95% interval")
     axes.xaxis.set(major_locator=ticker.LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter="")
-    return _finished(axes, lines, report)
+    return _finished(axes, lines)
 
 
 def _reliability_chart(report: Report) -> str:
-    axes, lines = _axes(), []
+    axes, lines = _axes(), {}
     axes.axline((0, 0), slope=1, color="grey", linestyle="dashed", linewidth=1)
-    for scores in report.scored.results:
+    for number, scores in enumerate(report.scored.results):
+        if scores.adaptive:
+            continue
         counts, confidence, accuracy = metrics.reliability(scores)
-        lines += axes.plot(confidence, accuracy, linewidth=1)
-        axes.scatter(confidence, accuracy, 4 + 200 * counts / counts.sum())
+        colour = f"C{number}"  # as in the other chart
+        (lines[scores.tta],) = axes.plot(confidence, accuracy, color=colour, linewidth=1)
+        axes.scatter(confidence, accuracy, 4 + 200 * counts / counts.sum(), color=colour)
     axes.set(
         xlabel="confidence (a dot's area shows its share of images)",
         ylabel="accuracy",
         xlim=(0, 1.03),
         ylim=(-0.03, 1.03),
     )
-    return _finished(axes, lines, report)
+    return _finished(axes, lines)
 
 
 def _comparison(report: Report, scores: Scores) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 import csv
 import functools
 import json
+import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,16 +16,18 @@ from augtta.evaluation.scoring import Scored
 
 VERSION = 1
 
+NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+
 TABLE = {
-    "top-1": "{top1:.1f}",
-    "top-5": "{top5:.1f}",
-    "top-1 range": "{top1_interval[0]:.1f}–{top1_interval[1]:.1f}",
-    "log loss": "{log_loss:.3f}",
-    "ECE": "{calibration_error:.1f}",
-    "cost": "{cost:.3g}",
-    "images/s": "{images_per_second:,.1f}",
+    "top-1": ("top1", "{:.1f}"),
+    "top-5": ("top5", "{:.1f}"),
+    "top-1 range": ("top1_interval", "{0[0]:.1f}–{0[1]:.1f}"),
+    "log loss": ("log_loss", "{:.3f}"),
+    "ECE": ("calibration_error", "{:.1f}"),
+    "cost": ("cost", "{:.3g}"),
+    "images/s": ("images_per_second", "{:,.1f}"),
 }
-"""The headings of the table of settings, and the forms of their cells."""
+"""The headings of the table of settings, each with its figure and the form of its cells."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class Report:
     about: dict[str, Any]
     verdict: str | None = None
     """Stands in place of each setting's own, where one test was planned."""
+    assumptions: Sequence[str] = ()
+    """Sentences on what was taken for granted of the model."""
 
     @property
     def images(self) -> int:
@@ -52,7 +58,8 @@ class Report:
         """The cells of the table of settings."""
         for own in self.summaries:
             unsaid = own["adaptive"] and "+adaptive" not in own["tta"]
-            yield [own["tta"] + "+adaptive" * unsaid, *(form.format(**own) for form in TABLE.values())]
+            cells = ("–" if own[figure] is None else form.format(own[figure]) for figure, form in TABLE.values())
+            yield [own["tta"] + "+adaptive" * unsaid, *cells]
 
     def findings(self) -> Iterator[str]:
         """What the table does not say, in sentences."""
@@ -64,24 +71,31 @@ class Report:
             if own["redone_in_float32"]:
                 count, precision = own["redone_in_float32"], self.about["precision"]
                 yield f"{own['tta']}: {count} images overflowed {precision} and were redone in float32."
+        if any(own["adaptive"] for own in self.summaries):
+            yield "Early exit has no log loss or ECE, since an image that stops lacks the probabilities of all views."
         if "members" in first:
             yield f"Under {first['tta']}, two members disagree on {first['disagreement']:.1f}% of images."
             for name, own in zip(self.member_names, first["members"], strict=True):
                 yield f"{name}: top-1 {own['top1']:.1f}, differs from another member on {own['disagreement']:.1f}%."
 
     def caveats(self) -> Iterator[str]:
-        """Which images are missing."""
+        """What was assumed, and which images are missing."""
+        yield from self.assumptions
         if self.scored.partial:
-            yield f"PARTIAL: interrupted after {self.images} of {len(self.source)} images, taken in random order."
+            cause = "interrupted" if self.scored.failure is None else "stopped by an error"
+            yield f"PARTIAL: {cause} after {self.images} of {len(self.source)} images, taken in random order."
         if self.scored.skipped:
-            yield f"Skipped {len(self.scored.skipped)} unreadable files; the results are for the other {self.images}."
+            yield (
+                f"Skipped {len(self.scored.skipped)} images that cannot be read or have no finite output; "
+                f"the results are for the other {self.images}."
+            )
 
     def write_json(self, path: Path) -> None:
         """The summary."""
         skipped = [{"path": name, "reason": reason} for name, reason in self.scored.skipped.items()]
         start = {"version": VERSION, "images": self.images, "partial": self.scored.partial}
         summary = {**start, **self.about, "results": self.summaries, "skipped": skipped}
-        path.write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
+        path.write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
     def write_predictions(self, path: Path) -> None:
         """A row for each setting and image."""
@@ -97,7 +111,8 @@ class Report:
         for start, (top, probs, *rest) in self._rows("top", "top_probs", *uncertainty, *labels):
             cells = [cell for own, prob in zip(top, probs, strict=True) for cell in (own, names[own], f"{prob:.6g}")]
             truth = [rest[3], names[rest[3]]] if labels else []
-            yield [*start, *truth, *cells[:3], *(f"{value:.6g}" for value in rest[:3]), *cells[3:]]
+            figures = ("" if math.isnan(value) else f"{value:.6g}" for value in rest[:3])
+            yield [*start, *truth, *cells[:3], *figures, *cells[3:]]
 
     def write_probs(self, path: Path) -> None:
         """The same rows, with a column for each class, headed by its index and its name."""
@@ -113,16 +128,21 @@ class Report:
             for index, *values in zip(*(scores.columns[name] for name in ("index", *columns)), strict=True):
                 yield [as_text(self.source.name(index)), as_text(scores.tta)], values
 
+    def marked(self, rows: Iterable[list[Any]]) -> Iterable[list[Any]]:
+        """A header and rows, with one more column if the results are partial."""
+        if not self.scored.partial:
+            return rows
+        return ([*row, "true" if number else "partial"] for number, row in enumerate(rows))
+
     def _write_csv(self, path: Path, rows: Iterable[list[Any]]) -> None:
-        if self.scored.partial:
-            rows = ([*row, "true" if number else "partial"] for number, row in enumerate(rows))
         with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-            csv.writer(file).writerows(rows)
+            csv.writer(file).writerows(self.marked(rows))
 
 
 _GUESS = (("prediction", ""), ("prediction", "_name"), ("confidence", ""))
 
 
 def as_text(cell: str) -> str:
-    """Keep a spreadsheet from running a name as a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    """Keep a spreadsheet from running a name as a formula. A number is none."""
+    formula = cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not NUMBER.fullmatch(cell)
+    return f"'{cell}" if formula else cell

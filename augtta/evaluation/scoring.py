@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,11 @@ class Scores:
     """The time spent waiting for images, and of the rest the share that this setting's pictures would take alone."""
 
     @property
+    def adaptive(self) -> bool:
+        """Whether images could stop early, so that their probabilities are not those of all views."""
+        return self.policy.threshold is not None
+
+    @property
     def right(self) -> np.ndarray:
         """For each image, whether its class was found."""
         return self.columns["top"][:, 0] == self.columns["label"]
@@ -49,7 +54,21 @@ class Scored:
     results: Sequence[Scores]
     skipped: dict[str, str]
     partial: bool
-    """Whether Ctrl-C ended the run."""
+    """Whether a signal or an error ended the run."""
+    failure: Exception | None = None
+    """That error, which the caller raises once it has saved the results."""
+
+
+@dataclass
+class _RankResults:
+    """What one rank has finished."""
+
+    batches: list[list[Columns]] = field(default_factory=list)
+    """For each batch, each setting's columns."""
+    seconds: list[float] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    partial: bool = False
+    failure: str | None = None
 
 
 def score(
@@ -63,8 +82,8 @@ def score(
 ) -> Scored:
     """The results on all ranks' images. ``labels`` are the model's output indices."""
     loader, stream = subject.loader(source), subject.tta.start(list(settings.values()))
-    batches: list[list[Columns]] = []
-    start, waited, partial = time.perf_counter(), 0.0, False
+    done, failure = _RankResults(), None
+    start, waited = time.perf_counter(), 0.0
 
     def timed(raw: Iterator[RawBatch]) -> Iterator[tuple[Any, RawBatch]]:
         nonlocal waited
@@ -78,42 +97,69 @@ def score(
         with contextlib.closing(loader.raw_batches()) as raw:
             for results, _, batch in stream.results(timed(raw)):
                 own = None if labels is None else labels[batch.indices]
-                finite = (
-                    _finite(subject, *pair, batch, source) for pair in zip(settings.values(), results, strict=True)
-                )
-                batches.append([{"index": batch.indices} | _columns(fields, own, top, keep_probs) for fields in finite])
+                redone = [_redone(subject, *pair, batch) for pair in zip(settings.values(), results, strict=True)]
+                finite = torch.stack([_finite(fields) for fields in redone]).all(0).cpu().numpy()
+                tables = [{"index": batch.indices} | _columns(fields, own, top, keep_probs) for fields in redone]
+                if finite.any():
+                    done.batches.append([_rows(table, finite) for table in tables])
+                for name in map(source.name, batch.indices[~finite]):
+                    if not subject.request.skip_bad:
+                        raise ValueError(
+                            f"The model's output for {name} is not finite, in float32 too. "
+                            "To leave such images out, pass --skip-bad."
+                        )
+                    done.skipped[name] = "the model's output is not finite"
                 advance(len(batch.indices))
     except KeyboardInterrupt:
-        partial = True
+        done.partial = True
+    except Exception as error:  # whatever it is, the images that are done are worth keeping
+        failure = error
+        done.partial, done.failure = True, str(error)
     busy = time.perf_counter() - start - waited
-    costs = [sum(batch[number]["cost"].sum() for batch in batches) for number in range(len(settings))]
-    seconds = [waited + busy * float(cost) / max(stream.spent, 1e-9) for cost in costs]
+    costs = [sum(batch[number]["cost"].sum() for batch in done.batches) for number in range(len(settings))]
+    done.seconds = [waited + busy * float(cost) / max(stream.spent, 1e-9) for cost in costs]
+    done.skipped |= loader.skipped
+    return _gathered(done, settings, failure)
 
-    ranks: list[tuple] = [(batches, seconds, loader.skipped, partial)] * world()[1]
+
+def _gathered(done: _RankResults, settings: Mapping[str, Setting], failure: Exception | None) -> Scored:
+    """All ranks' results, in the data's order. ``failure`` is this rank's."""
+    ranks = [done] * world()[1]
     if len(ranks) > 1:
-        distributed.all_gather_object(ranks, ranks[0])
-    batches, partial = [batch for own in ranks for batch in own[0]], any(own[3] for own in ranks)
-    if not batches:
-        raise KeyboardInterrupt if partial else ValueError("None of the images can be read.")
+        distributed.all_gather_object(ranks, done)
+    failure = failure or next((ValueError(own.failure) for own in ranks if own.failure is not None), None)
+    partial = any(own.partial for own in ranks)
+    skipped = dict(sorted(item for own in ranks for item in own.skipped.items()))
+    if not (batches := [batch for own in ranks for batch in own.batches]):
+        if partial:
+            raise failure or KeyboardInterrupt
+        name, reason = next(iter(skipped.items()))
+        raise ValueError(f"All images were skipped, such as {name}: {reason}.")
     order, scores = np.concatenate([batch[0]["index"] for batch in batches]).argsort(), []
     for number, (name, setting) in enumerate(settings.items()):
-        columns = {key: np.concatenate([batch[number][key] for batch in batches])[order] for key in batches[0][0]}
-        scores.append(Scores(name, setting.policy, columns, max(own[1][number] for own in ranks)))
-    return Scored(scores, dict(sorted(item for own in ranks for item in own[2].items())), partial)
+        keys = batches[0][number]
+        columns = {key: np.concatenate([batch[number][key] for batch in batches])[order] for key in keys}
+        scores.append(Scores(name, setting.policy, columns, max(own.seconds[number] for own in ranks)))
+    return Scored(scores, skipped, partial, failure)
 
 
-def _finite(subject: Subject, setting: Setting, fields: dict[str, Tensor], batch: RawBatch, source: Source) -> dict:
+def _rows(table: Columns, which: np.ndarray) -> Columns:
+    return {name: column[which] for name, column in table.items()}
+
+
+def _finite(fields: dict[str, Tensor]) -> Tensor:
+    return fields["probs"].isfinite().all(1)
+
+
+def _redone(subject: Subject, setting: Setting, fields: dict[str, Tensor], batch: RawBatch) -> dict[str, Tensor]:
     """A prediction's fields, with the images that half precision could not do redone in float32."""
-    broken = ~fields["probs"].isfinite().all(1)
+    broken = ~_finite(fields)
     if len(rows := np.flatnonzero(broken.cpu())) and subject.precision != "float32":
         stream = Stream(
             replace(subject.tta.passes, precision="float32", compile=False), subject.tta.task, [setting], True
         )
         for name, values in stream.one(batch.images.take(rows))[0].items():
             fields[name][rows] = values
-    if len(rows) and not (finite := fields["probs"].isfinite().all(1)).all():
-        name = source.name(batch.indices[int(finite.byte().argmin())])
-        raise ValueError(f"The model's output for {name} is not finite, in float32 too.")
     return fields | {"redone": broken}
 
 

@@ -1,7 +1,8 @@
 """The model under test, from names and paths to a `TTA` that is known to run."""
 
+import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import nn
 from augtta.data.loader import ImageLoader
 from augtta.data.sources import Source
 from augtta.evaluation.classes import Head, read_classes
-from augtta.evaluation.models import head_of, load_model
+from augtta.evaluation.models import assumed_input, assumption, build_model, head_of
 from augtta.preprocessing import input_channels, set_preprocessing
 from augtta.ranks import Device, resolve_device
 from augtta.regularize.ensemble import Ensemble
@@ -58,6 +59,24 @@ def policies_input(names: Sequence[str]) -> dict[str, Any]:
     return dict(found[0]) if found else {}
 
 
+@contextlib.contextmanager
+def _classifiers_only() -> Iterator[None]:
+    """Replace `TTA`'s advice to choose a task or an activation, for which the command line has no option."""
+    try:
+        yield
+    except ValueError as error:
+        sentences = re.split(r"(?<=\.) ", str(error))
+        cause = [sentence for sentence in sentences if not re.search(r"\b(task|activation)=", sentence)]
+        if cause == sentences:
+            raise
+        advice = (
+            "The command line takes classifiers that give one score to each of two or more classes. Have a function "
+            "(--model module:function) return such a model, with (0, logit) for a single logit, or else use "
+            "augtta.TTA in Python."
+        )
+        raise ValueError(" ".join([*cause, advice])) from error
+
+
 class Subject:
     """A classifier, or an ensemble of them, on its device."""
 
@@ -74,7 +93,15 @@ class Subject:
             for spec, member in zip(self._specs, models, strict=True)
             for entry in [vars(member).get("weights_entry")]
         ]
-        self.tta = TTA(model, "center", precision=self.precision, **request.options)
+        self.assumed = [assumed_input(member) for member in models]
+        self.assumptions = [
+            f"{sentence} If it was trained with others, give --{', --'.join(assumed)}."
+            for spec, member, assumed in zip(self._specs, models, self.assumed, strict=True)
+            if (sentence := assumption(member, spec.checkpoint))
+        ]
+        """Sentences on what was taken for granted of the members' input."""
+        with _classifiers_only():
+            self.tta = TTA(model, "center", precision=self.precision, **request.options)
         self.preprocessings = [member.preprocessing for member in self.tta.passes.members]
         wanted = {input_channels(own) or len(p.mean or ()) for own, p in zip(models, self.preprocessings, strict=True)}
         if 1 in wanted and len(wanted) > 1:
@@ -84,7 +111,7 @@ class Subject:
         self.head = read_classes(request.classes, outputs) if request.classes else self._head(models, outputs)
 
     def _load(self, spec: Spec) -> nn.Module:
-        model = set_preprocessing(load_model(spec.model, spec.checkpoint), **spec.input).to(self.device)
+        model = set_preprocessing(build_model(spec.model, spec.checkpoint), **spec.input).to(self.device)
         if "head_classes" in vars(model) and ":" not in spec.model.removeprefix("torchvision:"):
             model.to(memory_format=torch.channels_last)
         return model
@@ -101,7 +128,8 @@ class Subject:
         assert p.size is not None
         image = torch.zeros(1, self.channels, *p.size, dtype=torch.uint8)
         try:
-            return self.tta.start([setting]).one(image)[0]["probs"].shape[1]
+            with _classifiers_only():
+                return self.tta.start([setting]).one(image)[0]["probs"].shape[1]
         except (RuntimeError, AssertionError, TypeError) as error:
             cause = str(error).partition("\n")[0]
             notes = " ".join(getattr(error, "__notes__", ()))
@@ -132,10 +160,10 @@ class Subject:
         )
 
     def about(self) -> dict[str, Any]:
-        """The settings in force, for a report. ``model`` and the next two keys are the first member's."""
+        """The settings in force, for a report. ``model`` and the next three keys are the first member's."""
         members = [
-            {"model": own.model, "checkpoint": own.checkpoint, "preprocessing": vars(p)}
-            for own, p in zip(self._specs, self.preprocessings, strict=True)
+            {"model": own.model, "checkpoint": own.checkpoint, "preprocessing": vars(p), "assumed": assumed}
+            for own, p, assumed in zip(self._specs, self.preprocessings, self.assumed, strict=True)
         ]
         return {
             **members[0],

@@ -3,12 +3,15 @@
 import csv
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from augtta.data.label_files import read_table
 from augtta.data.sources import Source
 from augtta.evaluation.classes import Head, by_name
-from augtta.evaluation.report import Report, as_text
+from augtta.evaluation.report import NUMBER, Report, as_text
+
+_WHOLE_NUMBER = re.compile(r"[-+]?\d+")
 
 
 class Submission:
@@ -16,49 +19,90 @@ class Submission:
 
     def __init__(self, sample: Path, root: Path, source: Source, head: Head) -> None:
         files = [os.path.relpath(source.name(index), root) for index in range(len(source))]
-        self._delimiter, self._header, self._ids, self._rows = read_table(sample, root, files)
-        self._names, others = head.names, {i: name for i, name in enumerate(self._header) if i != self._ids}
+        self._delimiter, self._header, ids, self._rows = read_table(sample, root, files)
+        headings = {column: name for column, name in enumerate(self._header) if column != ids}
+        values = {cells[column] for _, cells in self._rows for column in headings}
+        self._decimal_comma = any("," in value and NUMBER.fullmatch(value) for value in values)
+        self._names = head.names
+        """What to write for each predicted class."""
         self._columns: dict[int, int | None]
         """For each column to fill, the class whose probability goes there, or None for the predicted class."""
-        values = [cells[column] for _, cells in self._rows for column in list(others)[:1]]
-        if len(others) != 1:
-            found, unmatched = by_name(others, head if head.aliases else Head.named(head.names))
+        named_classes, unmatched = by_name(headings, head if head.aliases else Head.named(head.names))
+        fractions = [value for value in values if NUMBER.fullmatch(value) and not _WHOLE_NUMBER.fullmatch(value)]
+        if len(headings) > 1:
             if unmatched:
                 raise ValueError(
                     f"{sample} has the column {next(iter(unmatched))!r}, which is none of the model's classes. "
                     "Name those with --classes."
                 )
-            self._columns, self.content = dict(found), "each class's probability"
-        elif any(re.fullmatch(r"[01]?\.\d+", value) for value in values):
-            if head.count != 2:
-                raise ValueError(f"{sample} has one column of probabilities, but the model has {head.count} classes.")
-            self._columns, self.content = dict.fromkeys(others, 1), f"the probability of {head.names[1]}"
+            self._columns, self.content = dict(named_classes), "each class's probability"
+        elif fractions and not values <= set(head.names):
+            _check_probabilities(sample, fractions, head)
+            output = next(iter(named_classes.values()), _positive_class(head))
+            self._columns, self.content = dict.fromkeys(headings, output), f"the probability of {head.names[output]}"
         else:
-            if all(value.isdecimal() for value in values) and not all(name.isdecimal() for name in head.names):
-                self._names = [str(index) for index in range(head.count)]
-            elif not head.aliases and any(value and not value.isdecimal() for value in values):
+            self._columns = dict.fromkeys(headings)
+            self.content = "the class's " + self._choose_names(sample, values, head)
+
+    def _choose_names(self, sample: Path, values: set[str], head: Head) -> str:
+        """Spell the classes as the sample does, and say whether that is by name or by number."""
+        numbers = all(_WHOLE_NUMBER.fullmatch(value) for value in values)
+        if numbers and not all(NUMBER.fullmatch(name) for name in head.names):
+            if head.imagenet_start:
                 raise ValueError(
-                    f"{sample} names its classes, but the model's have no names. Name them with --classes."
+                    f"{sample} numbers its classes, and the model has a background class before ImageNet's. "
+                    "Give each output's number with --classes."
                 )
-            self._columns = dict.fromkeys(others)
-            self.content = "the class's " + ("name" if self._names == head.names and head.aliases else "number")
+            self._names = [str(index) for index in range(head.count)]
+            return "number"
+        if not head.aliases and not numbers and any(values):
+            raise ValueError(f"{sample} names its classes, but the model's have no names. Name them with --classes.")
+        self._names = [name if name in values else _as_class(name) for name in head.names]
+        return "name" if head.aliases else "number"
 
     @property
     def needs_probs(self) -> bool:
         return None not in self._columns.values()
 
     def write(self, report: Report, path: Path) -> None:
-        """The sample with its cells replaced. The row of a file that was skipped stays as it is."""
+        """The sample with its predictions replaced. All else stays, since a scorer compares it letter by letter."""
+        with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+            writer = csv.writer(file, delimiter=self._delimiter, lineterminator="\n")
+            writer.writerows(report.marked(self._filled(report)))
+
+    def _filled(self, report: Report) -> Iterator[list[str]]:
         columns = report.scored.results[0].columns
         places = {index: place for place, index in enumerate(columns["index"].tolist())}
-        with path.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file, delimiter=self._delimiter, lineterminator="\n")
-            writer.writerow(map(as_text, self._header))
-            for image, cells in self._rows:
-                row, place = list(cells), places.get(image)
-                for column, own in self._columns.items() if place is not None else ():
-                    row[column] = (
-                        self._names[columns["top"][place, 0]] if own is None else f"{columns['probs'][place, own]:.7g}"
-                    )
-                if place is not None or not report.scored.partial:
-                    writer.writerow(map(as_text, row))
+        yield self._header
+        for image, cells in self._rows:
+            if (place := places.get(image)) is None:
+                if not report.scored.partial:  # it was skipped
+                    yield cells
+                continue
+            row = list(cells)
+            for column, output in self._columns.items():
+                if output is None:
+                    row[column] = self._names[columns["top"][place, 0]]
+                else:
+                    probability = f"{columns['probs'][place, output]:.7g}"
+                    row[column] = probability.replace(".", ",") if self._decimal_comma else probability
+            yield row
+
+
+def _check_probabilities(sample: Path, fractions: list[str], head: Head) -> None:
+    if outside := [value for value in fractions if not 0 <= float(value.replace(",", ".")) <= 1]:
+        raise ValueError(f"{sample} has the value {min(outside)}, which is neither a class nor a probability.")
+    if head.count != 2:
+        raise ValueError(f"{sample} has one column of probabilities, but the model has {head.count} classes.")
+
+
+def _positive_class(head: Head) -> int:
+    """Of two classes the second, or the larger if they are whole numbers."""
+    if all(_WHOLE_NUMBER.fullmatch(name) for name in head.names):
+        return head.names.index(max(head.names, key=int))
+    return 1
+
+
+def _as_class(name: str) -> str:
+    """A sign and a word, as in ``-ve``, can run nothing, and an apostrophe would make it another class."""
+    return name if re.fullmatch(r"[-+][\w.+-]*", name) else as_text(name)
