@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, nn, optim
+from torch.nn.utils.parametrize import ParametrizationList
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
@@ -16,6 +17,7 @@ Weights = nn.Module | Iterable[Tensor]
 """A model, for its weights without biases and norm layers, or just the given parameters."""
 
 _SPARED = re.compile("bias|token|pos_emb|position")
+_KNOWN_STEP_SIZES = (optim.SGD, optim.Adam, optim.NAdam, optim.Adamax, optim.RMSprop, optim.Adagrad)
 
 
 def _chosen(weights: Weights) -> Iterator[tuple[nn.Module | None, str, Tensor]]:
@@ -66,18 +68,27 @@ def _trained(optimizer: Optimizer, weights: Weights) -> list[tuple[nn.Module | N
 def proximal_l1(optimizer: Optimizer, weights: Weights, strength: float) -> RemovableHandle:
     """After each step, shrink the weights towards zero and stop there: an L1 penalty that gives exact zeros.
 
-    With SGD, Adam, RMSprop and Adagrad the shrinkage follows momentum and each weight's own step size, so the minimum
-    is that of ``loss + strength·Σ|w|``. Other optimisers shrink by ``lr·strength``.
+    The shrinkage follows momentum and each weight's own step size, so the minimum is that of ``loss + strength·Σ|w|``.
+    Those are known for SGD, Adam, AdamW, NAdam, Adamax, RMSprop and Adagrad.
     """
     _check(strength=strength)
+    if not isinstance(optimizer, _KNOWN_STEP_SIZES):
+        raise ValueError(
+            "proximal_l1 needs the optimiser's step size, and knows that of torch's "
+            f"{', '.join(kind.__name__ for kind in _KNOWN_STEP_SIZES)} and AdamW, not {type(optimizer).__name__}. "
+            "Add augtta.penalty(model, l1=...) to the loss instead."
+        )
     chosen = {id(weight) for _, _, weight in _trained(optimizer, weights)}
 
     @torch.no_grad()
     def shrink(optimizer: Optimizer, *_: Any) -> None:
+        overflow = getattr(optimizer, "found_inf", None)  # GradScaler leaves it to a fused optimiser to skip the step
         for group in optimizer.param_groups:
             for weight in group["params"]:
                 if id(weight) in chosen and weight.grad is not None:
                     reach = strength * _step_size(optimizer, group, optimizer.state.get(weight, {}))
+                    if overflow is not None:
+                        reach = torch.where(overflow.to(weight.device) > 0, 0.0, reach)
                     weight.sub_(weight.clamp(-reach, reach))
 
     return optimizer.register_step_post_hook(shrink)
@@ -86,15 +97,17 @@ def proximal_l1(optimizer: Optimizer, weights: Weights, strength: float) -> Remo
 def _step_size(optimizer: Optimizer, group: dict[str, Any], state: dict[str, Any]) -> Any:
     """How far a steady gradient of 1 moves a weight in a step."""
     size = group["lr"]
-    if isinstance(optimizer, torch.optim.Adam):  # AdamW too
+    if isinstance(optimizer, optim.Adam | optim.NAdam):  # AdamW too
         moment = state.get("max_exp_avg_sq", state["exp_avg_sq"]) / (1 - group["betas"][1] ** state["step"])
         return size / (moment.sqrt() + group["eps"])
-    if isinstance(optimizer, torch.optim.Adagrad):
+    if isinstance(optimizer, optim.Adamax):
+        return size / state["exp_inf"]
+    if isinstance(optimizer, optim.Adagrad):
         return size / (1 + (state["step"] - 1) * group["lr_decay"]) / (state["sum"].sqrt() + group["eps"])
-    if isinstance(optimizer, torch.optim.RMSprop):
+    if isinstance(optimizer, optim.RMSprop):
         moment = state["square_avg"] - (state["grad_avg"].square() if group["centered"] else 0)
         return size / (1 - group["momentum"]) / (moment.sqrt() + group["eps"])
-    if isinstance(optimizer, torch.optim.SGD) and group["momentum"]:
+    if group["momentum"]:
         return size * (1 - group["dampening"]) / (1 - group["momentum"])
     return size
 
@@ -103,11 +116,19 @@ def max_norm(optimizer: Optimizer, weights: Weights, limit: float) -> RemovableH
     """Now and after each step, scale each unit's incoming weights down to a Euclidean norm of at most ``limit``."""
     if not limit > 0:
         raise ValueError(f"limit must be above 0, got {limit}.")
+    trained = _trained(optimizer, weights)
+    if any(isinstance(module, ParametrizationList) for module, _, _ in trained):
+        raise ValueError(
+            "max_norm cannot limit a weight that a parametrisation such as weight_norm computes. "
+            "Pass the other layers' weights in place of the model."
+        )
     chosen = [
         (weight, module.groups if getattr(module, "transposed", False) else 0)  # type: ignore[union-attr]
-        for module, name, weight in _trained(optimizer, weights)
+        for module, name, weight in trained
         if "weight" in name and not isinstance(module, nn.Embedding)
     ]
+    if not chosen:
+        raise ValueError("The model has no layer's `weight` to limit. Pass the parameters, with a row for each unit.")
 
     @torch.no_grad()
     def project(*_: Any) -> None:

@@ -24,6 +24,8 @@ def test_the_penalty_spares_biases_and_norm_layers():
         functools.partial(optim.SGD, lr=0.02, momentum=0.9),
         functools.partial(optim.Adam, lr=0.02),
         functools.partial(optim.AdamW, lr=0.02, weight_decay=0, amsgrad=True),
+        functools.partial(optim.NAdam, lr=0.02),
+        functools.partial(optim.Adamax, lr=0.05),
         functools.partial(optim.RMSprop, lr=0.005, momentum=0.5),
         functools.partial(optim.Adagrad, lr=0.5),
     ],
@@ -72,3 +74,34 @@ def test_units_within_the_limit_are_left_alone():
     torch.testing.assert_close(layer.weight.detach(), torch.tensor([[0.6, 0.8], [0.3, 0.4]]))
     with pytest.raises(ValueError, match="none of these weights"):
         augtta.max_norm(optim.SGD(layer.parameters()), nn.Linear(2, 2), 1)
+
+
+def test_an_optimiser_of_unknown_step_size_is_refused():
+    layer = nn.Linear(2, 2)
+    with pytest.raises(ValueError, match=r"not Adadelta.*penalty"):
+        augtta.proximal_l1(optim.Adadelta(layer.parameters()), layer, 0.1)
+
+
+@pytest.mark.parametrize("kind", [optim.Adam, optim.SGD])
+def test_a_step_that_overflows_shrinks_nothing(kind):
+    layer = nn.Linear(4, 1)
+    before = layer.weight.detach().clone()
+    optimiser = kind(layer.parameters(), fused=True)
+    augtta.proximal_l1(optimiser, layer, 0.1)
+    scaler = torch.amp.GradScaler("cpu")
+    scaler.scale(layer(torch.full((1, 4), 1e38)).sum()).backward()
+    scaler.step(optimiser)
+    assert torch.equal(layer.weight, before)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(2, 2)), "parametrisation"),
+        (lambda: nn.ParameterDict({"kernel": torch.ones(2, 2)}), "Pass the parameters"),
+    ],
+)
+def test_a_norm_limit_that_would_not_hold_is_refused(make, message):
+    model = make()
+    with pytest.raises(ValueError, match=message):
+        augtta.max_norm(optim.SGD(model.parameters()), model, 1)
