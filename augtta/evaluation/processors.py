@@ -16,7 +16,10 @@ _FILTERS = {
     Image.Resampling.BILINEAR: "bilinear",
     Image.Resampling.BICUBIC: "bicubic",
 }
-_WIDE, _TALL = (768, 1024), (1280, 896)
+_WIDE = 768, 1024
+_TALL = 1280, 896
+_WAVELENGTH = 48
+"""In pixels of the result, if it shows the whole probe. Filters leave so long a wave nearly as it is."""
 
 
 def measure(processor: Any, channels: int, model_size: int | Size | None) -> Preprocessing:
@@ -73,27 +76,31 @@ def _geometry(
     processor: Any, channels: int, probe: Size, mean: tuple[float, ...], std: tuple[float, ...]
 ) -> tuple[Size, Size]:
     """The size of the result, and the size to which an image of the size ``probe`` was resized before the crop."""
-    size, resized = [], []
-    for axis, length in enumerate(probe):
-        ramp = 255 * (np.arange(length) + 0.5) / length
-        pixels = np.broadcast_to(np.expand_dims(ramp, 1 - axis)[..., None], (*probe, channels))
-        result = _process(processor, pixels)[..., 0] * std[0] + mean[0]
-        size.append(result.shape[axis])
-        resized.append(_resized_length(np.moveaxis(result, axis, 1)))
-    return (size[0], size[1]), (resized[0], resized[1])
+    height, width, _ = _process(processor, np.zeros((*probe, channels))).shape
+    resized = []
+    for axis, side in enumerate((height, width)):
+        cycles = side / _WAVELENGTH
+        levels = 255 * _wave(np.arange(probe[axis]), probe[axis], cycles)
+        pixels = np.broadcast_to(np.expand_dims(levels, 1 - axis)[..., None], (*probe, channels))
+        crop = _process(processor, pixels)[..., 0] * std[0] + mean[0]
+        resized.append(_resized_length(crop.mean(1 - axis), cycles))
+    return (height, width), (resized[0], resized[1])
 
 
-def _resized_length(crop: np.ndarray) -> int:
-    """The length of the ramp from 0 to 1, along the rows, that ``crop`` is the centre of."""
-    width = crop.shape[1]
-    places = np.arange(width) + 0.5 - width / 2
-    inner = slice(width // 16, width - width // 16)  # a filter bends the ramp at its ends
-    slope = np.polyfit(places[inner], crop.mean(0)[inner], 1)[0]
-    length = round(1 / slope) if slope > 1e-5 else 0
-    # Libraries round an odd margin differently, which moves the crop by half a pixel either way.
-    if length < width or np.abs(crop - (0.5 + places / length)).max() > 0.6 / length + 1.5 / 255:
+def _wave(places: np.ndarray, length: Any, cycles: float) -> np.ndarray:
+    """A sine about the middle of a side. In 8 bits, a ramp would be too shallow to tell 256 pixels from 257."""
+    return 0.5 + 0.5 * np.sin(2 * np.pi * cycles * ((places + 0.5) / length - 0.5))
+
+
+def _resized_length(crop: np.ndarray, cycles: float) -> int:
+    """The length of the wave that ``crop`` is the centre of."""
+    lengths = np.arange(len(crop), 2 * max(len(crop), *_TALL))[:, None]
+    margins = lengths - len(crop)
+    starts = np.stack([margins // 2, (margins + 1) // 2])  # libraries round an odd margin either way
+    errors = np.abs(_wave(starts + np.arange(len(crop)), lengths, cycles) - crop).mean(2).min(0)
+    if errors.min() > 4 / 255:  # the nearest filter comes to 2
         raise _unsupported("pads the image, or crops it off centre")
-    return length
+    return int(lengths[errors.argmin(), 0])
 
 
 def _unsupported(what: str) -> ValueError:
