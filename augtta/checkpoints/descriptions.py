@@ -8,7 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from augtta.preprocessing import INTERPOLATIONS, Preprocessing, Size
+from torch import nn
+
+from augtta.preprocessing import INTERPOLATIONS, Preprocessing, Size, stated_input
 
 ESSENTIALS = ("size", "mean", "std")
 """The parts of a test transform which cost much accuracy if they are wrong."""
@@ -68,9 +70,9 @@ class ScriptDescription:
     classes: None = None
 
     @staticmethod
-    def of(saved: Any) -> "ScriptDescription":
-        """From all that a checkpoint holds."""
-        if not isinstance(saved, Mapping):
+    def of(saved: Any, weights_entry: str | None) -> "ScriptDescription":
+        """From all that a checkpoint holds. In a bare state dict, ``mean`` and ``std`` are the model's own buffers."""
+        if weights_entry is None:
             return ScriptDescription()
         settings: dict[str, Any] = {}
         for entry in (*_SETTINGS_ENTRIES, None):
@@ -86,9 +88,10 @@ class ScriptDescription:
     def assumed(self) -> list[str]:
         """Those of `ESSENTIALS` that the settings do not give."""
         found = {"size": self._size(), "mean": self._statistic("mean"), "std": self._statistic("std")}
+        missing = [name for name, value in found.items() if value is None]
         if {"img_size", "crop_pct", "mean", "std"} <= self.settings.keys():  # to timm, None is the model's own value
-            return []
-        return [name for name, value in found.items() if value is None]
+            return [name for name in missing if self.settings.get(name) is not None]
+        return missing
 
     def applied_to(self, published: Preprocessing) -> Preprocessing:
         """The published test transform, with the saved settings in place of its own."""
@@ -126,4 +129,24 @@ class ScriptDescription:
         return None
 
     def _statistic(self, name: str) -> list[float] | None:
-        return self._numbers(name) or self._numbers(f"image_{name}") or None
+        """A lone ``std`` may be that of the initial weights, and values above 1 are not for pixels in [0, 1]."""
+        for prefix in ("", "image_"):
+            values = self._numbers(prefix + name)
+            paired = {f"{prefix}mean", f"{prefix}std"} <= self.settings.keys()
+            if paired and values and all(0 <= value <= 1 for value in values):
+                return values
+        return None
+
+
+Description = KeeperDescription | ScriptDescription
+
+
+def adopt_input(model: nn.Module, description: Description) -> None:
+    """Replace the published test transform of a copy of a model by the one that its weights were trained for.
+
+    What `set_preprocessing` gave the model stays. So does a model without a size, such as a segmenter, which is
+    trained on crops and tested on whole images.
+    """
+    published = Preprocessing.of(model)
+    if published.size and not stated_input(model) and (own := description.applied_to(published)) != published:
+        vars(model)["preprocessing"] = own

@@ -11,7 +11,7 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from augtta.checkpoints.descriptions import KeeperDescription, ScriptDescription
+from augtta.checkpoints.descriptions import Description, KeeperDescription, ScriptDescription
 from augtta.checkpoints.unpickling import unpickle
 
 Weights = dict[str, Tensor]
@@ -29,7 +29,7 @@ class CheckpointFile:
     """Without ``torch.compile``'s prefixes."""
     entry: str | None
     """The entry of the file that held them."""
-    description: KeeperDescription | ScriptDescription
+    description: Description
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> CheckpointFile:
@@ -41,7 +41,7 @@ def read_checkpoint(path: str | os.PathLike[str]) -> CheckpointFile:
         raise ValueError(
             f"The checkpoint {path} is not a file." + f" Name one in it: {', '.join(inside[-5:])}." * bool(inside)
         )
-    metadata = None
+    metadata: dict[str, str] | None = None
     try:
         if Path(path).suffix.lower() == ".safetensors":
             saved: Any = safetensors.torch.load_file(path)
@@ -56,7 +56,7 @@ def read_checkpoint(path: str | os.PathLike[str]) -> CheckpointFile:
             f"Cannot load {path}: {cause}. Save model.state_dict() with torch.save or as safetensors."
         ) from None
     weights, entry = find_weights(saved, path)
-    description = KeeperDescription.of(metadata, path) if metadata else ScriptDescription.of(saved)
+    description = KeeperDescription.of(metadata, path) if metadata else ScriptDescription.of(saved, entry)
     return CheckpointFile(weights, entry, description)
 
 

@@ -199,8 +199,9 @@ def _mismatch(classes: int, used: int, unmatched: dict[str, list[int]], head: He
             f"The class {name!r} fits the model's outputs {choices}. Rename it to one of those in brackets."
         )
     return ValueError(
-        f"{len(unmatched)} of the data's {used} classes match none of the model's {head.count}, such as {name!r}. "
-        f"{suggest(name, head.names)} Name the folders after the model's classes, or name its outputs with --classes."
+        f"{start}{len(unmatched)} of the data's {used} classes match none of the model's {head.count}, "
+        f"such as {name!r}. {suggest(name, head.names)} "
+        "Name the folders after the model's classes, or name its outputs with --classes."
     )
 
 

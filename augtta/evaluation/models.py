@@ -17,6 +17,7 @@ import torchvision
 from huggingface_hub import hf_hub_download
 from torch import nn
 
+from augtta.checkpoints.descriptions import ScriptDescription
 from augtta.checkpoints.weights import Weights, check_shapes, match_names, read_checkpoint
 from augtta.documents import suggest
 from augtta.evaluation.classes import Head, imagenet_head, published_head
@@ -51,10 +52,13 @@ def build_model(name: str, checkpoint: str | os.PathLike[str] | None) -> nn.Modu
         return _make(name, factory, pretrained=True).eval()
     file = read_checkpoint(checkpoint)
     model = _make(name, factory, pretrained=False)
+    description = file.description
+    if stated_input(model) and isinstance(description, ScriptDescription):  # the user's function knows better
+        description = ScriptDescription()
     try:
         weights, prefix = match_names(file.weights, model.state_dict())
         changes = _infer_shape(weights, model)
-        size = file.description.applied_to(Preprocessing.of(model)).size
+        size = description.applied_to(Preprocessing.of(model)).size
         if size != Preprocessing.of(model).size and getattr(model, "pretrained_cfg", {}).get("fixed_input_size"):
             changes["img_size"] = size
         if changes:
@@ -62,13 +66,13 @@ def build_model(name: str, checkpoint: str | os.PathLike[str] | None) -> nn.Modu
         model.load_state_dict(check_shapes(weights, model.state_dict()))
     except ValueError as error:
         raise ValueError(f"{checkpoint} does not fit {name}: {error}. {_advice(name, file.weights)}") from None
-    classes = file.description.classes
+    classes = description.classes
     vars(model).update(
         head_classes=classes and Head.named(classes, exact=True),
         weights_entry=".".join(part for part in (file.entry, prefix) if part),
-        assumed_input=[own for own in file.description.assumed if not (own == "size" and "img_size" in changes)],
+        assumed_input=[own for own in description.assumed if not (own == "size" and "img_size" in changes)],
     )
-    if (preprocessing := file.description.applied_to(Preprocessing.of(model))) != Preprocessing.of(model):
+    if (preprocessing := description.applied_to(Preprocessing.of(model))) != Preprocessing.of(model):
         vars(model)["preprocessing"] = preprocessing
     return model.eval()
 

@@ -10,7 +10,18 @@ from torch import Tensor, nn
 from augtta.activations import as_logits
 from augtta.outputs import Outputs
 from augtta.preprocessing import Preprocessing
-from augtta.wrappers import Combination, members_of
+from augtta.wrappers import Combination, members_of, unwrap
+
+
+def _check_class_order(members: Iterable[nn.Module]) -> None:
+    """Models from `load_model` may know their classes."""
+    heads = [head.names for member in members if (head := vars(unwrap(member)).get("head_classes"))]
+    for names in heads[1:]:
+        if names != heads[0] and sorted(names) == sorted(heads[0]):
+            raise ValueError(
+                f"The members have their classes in different orders, {heads[0][:5]} and {names[:5]}, so their "
+                "outputs cannot be averaged. Put the rows of their last layers in one order."
+            )
 
 
 class Ensemble(Combination):
@@ -36,6 +47,7 @@ class Ensemble(Combination):
             for model, share in members_of(member)
         ]
         self.members, self.weights = nn.ModuleList(model for model, _ in pairs), tuple(share for _, share in pairs)
+        _check_class_order(self.members)
 
     @staticmethod
     def top_k(members: Sequence[nn.Module], scores: Sequence[float], k: int) -> "Ensemble":

@@ -15,11 +15,11 @@ from torch import Tensor, nn
 
 from augtta.checkpoints.descriptions import ESSENTIALS, KeeperDescription
 from augtta.files import replacing
-from augtta.preprocessing import Preprocessing, Size, stated_input
+from augtta.preprocessing import Preprocessing, stated_input
 from augtta.ranks import world
 from augtta.regularize.ensemble import Ensemble
 from augtta.regularize.soups import with_weights
-from augtta.regularize.watching import SizeWatcher
+from augtta.regularize.watching import InputWatcher
 from augtta.wrappers import unwrap
 
 _MARK, _VERSION = "augtta_keeper", "1"
@@ -36,7 +36,8 @@ class CheckpointKeeper:
         resume: whether to go on with checkpoints that are in the folder already. Otherwise saving among them is
             refused, since a new run would delete an earlier one's.
         classes: the class names in index order. They are saved for `load_model` and the command line, with the
-            model's test transform at the size that `set_preprocessing` gave it, or else that it was training at.
+            model's test transform: what `set_preprocessing` gave it, or else the size of its latest training batch
+            and the statistics of the `Pipeline` that made that batch.
     """
 
     def __init__(
@@ -54,7 +55,7 @@ class CheckpointKeeper:
         self._start_watching()
 
     def _start_watching(self) -> None:
-        self._watcher = SizeWatcher()
+        self._watcher = InputWatcher()
         weakref.finalize(self, self._watcher.close)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -120,29 +121,16 @@ class CheckpointKeeper:
             worse.unlink()
 
     def _describe(self, model: nn.Module) -> KeeperDescription:
-        preprocessing, stated = Preprocessing.of(model), stated_input(model)
-        known = set(stated)
-        if stated:  # whoever sets some of the transform has left the statistics on purpose
-            known |= {"mean", "std"}
-        if "size" not in stated and (seen := self._watcher.size_of(model)):
-            preprocessing = _at_size(preprocessing, seen, keep_resize="resize" in stated)
-            known.add("size")
-        return KeeperDescription(preprocessing, self._classes, [name for name in ESSENTIALS if name not in known])
+        stated = stated_input(model)
+        seen = {name: value for name, value in self._watcher.input_of(model).items() if name not in stated}
+        carried = Preprocessing.of(model)
+        preprocessing = replace(carried, **seen) if "resize" in stated else carried.override(**seen)
+        assumed = [name for name in ESSENTIALS if name not in stated and name not in seen]
+        return KeeperDescription(preprocessing, self._classes, assumed)
 
     def ensemble(self, model: nn.Module) -> Ensemble:
-        """A copy of ``model`` for each checkpoint, with that checkpoint's test transform unless it was given one."""
-        members, notes = [], self._notes()
-        for path in self.paths or [self.best]:
-            member = with_weights(model, path)
-            saved = KeeperDescription.of(notes[path], path)
-            if "size" not in saved.assumed and not stated_input(member):
-                vars(member)["preprocessing"] = saved.applied_to(Preprocessing.of(member))
-            members.append(member)
-        return Ensemble(members)
-
-
-def _at_size(preprocessing: Preprocessing, size: Size, keep_resize: bool) -> Preprocessing:
-    return replace(preprocessing, size=size) if keep_resize else preprocessing.override(size)
+        """A copy of ``model`` for each checkpoint, with the input that the checkpoint records."""
+        return Ensemble(with_weights(model, path) for path in self.paths or [self.best])
 
 
 def _rank(notes: dict[str, str]) -> tuple[float, int]:

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
-from augtta.checkpoints.weights import Weights, check_shapes, find_weights, match_names, read_checkpoint
+from augtta.checkpoints.descriptions import ScriptDescription, adopt_input
+from augtta.checkpoints.weights import CheckpointFile, Weights, check_shapes, find_weights, match_names, read_checkpoint
 from augtta.regularize.batchnorm import batchnorms, recalibrate_batchnorm
 from augtta.regularize.copying import copy_model
 from augtta.wrappers import unwrap
@@ -16,25 +18,29 @@ Checkpoint = str | os.PathLike[str] | Mapping[str, Tensor] | nn.Module
 Loader = Iterable[Any] | Literal[False] | None
 
 
-def _read(checkpoint: Checkpoint, model: nn.Module) -> Weights:
+def _open(checkpoint: Checkpoint, model: nn.Module) -> CheckpointFile:
+    """The checkpoint, with its weights named as the model's are."""
     if isinstance(checkpoint, nn.Module):
         checkpoint = checkpoint.state_dict()
     if isinstance(checkpoint, Mapping):
-        weights, _ = find_weights(checkpoint, "A checkpoint")
+        weights, entry = find_weights(checkpoint, "A checkpoint")
+        file = CheckpointFile(weights, entry, ScriptDescription.of(checkpoint, entry))
     else:
-        weights = read_checkpoint(checkpoint).weights
+        file = read_checkpoint(checkpoint)
     try:
-        weights, _ = match_names(weights, model.state_dict())
-        return check_shapes(weights, model.state_dict())
+        weights, _ = match_names(file.weights, model.state_dict())
+        return replace(file, weights=check_shapes(weights, model.state_dict()))
     except ValueError as error:
         name = "A checkpoint" if isinstance(checkpoint, Mapping) else checkpoint
         raise ValueError(f"{name} does not fit {type(model).__name__}: {error}.") from None
 
 
 def with_weights(model: nn.Module, checkpoint: Checkpoint) -> nn.Module:
-    """A copy of ``model`` in ``eval()`` mode, with the checkpoint's weights."""
+    """A copy of ``model`` in ``eval()`` mode, with the checkpoint's weights and the input that it records."""
     twin = copy_model(model).eval()
-    twin.load_state_dict(_read(checkpoint, twin))
+    file = _open(checkpoint, twin)
+    twin.load_state_dict(file.weights)
+    adopt_input(twin, file.description)
     return twin
 
 
@@ -90,10 +96,11 @@ def uniform_soup(
     They must come from one run, or from one pretrained start. BatchNorm is recalibrated on ``batches`` of ``loader``.
     """
     model = _check(model, checkpoints, loader)
-    mean = _read(checkpoints[0], model)
+    first = with_weights(model, checkpoints[0])
+    mean = _open(checkpoints[0], model).weights
     for count, checkpoint in enumerate(checkpoints[1:], 2):
-        mean = _mix(mean, _read(checkpoint, model), 1 / count)
-    return _serve(model, mean, loader, batches)
+        mean = _mix(mean, _open(checkpoint, model).weights, 1 / count)
+    return _serve(first, mean, loader, batches)
 
 
 @torch.no_grad()
@@ -111,11 +118,16 @@ def greedy_soup(
     model = _check(model, checkpoints, loader)
     scores = torch.tensor([float(score(with_weights(model, own))) for own in checkpoints], dtype=torch.float64)
     first, *others = scores.nan_to_num(-torch.inf).argsort(descending=True, stable=True).tolist()
-    mean, count, best = _read(checkpoints[first], model), 1, float(scores[first])
-    soup = with_weights(model, mean)
+    soup = with_weights(model, checkpoints[first])
+    mean = _open(checkpoints[first], model).weights
+    count = 1
+    best = float(scores[first])
     for index in others:
-        trial = _mix(mean, _read(checkpoints[index], model), 1 / (count + 1))
-        candidate = _serve(model, trial, loader, batches)
+        trial = _mix(mean, _open(checkpoints[index], model).weights, 1 / (count + 1))
+        candidate = _serve(soup, trial, loader, batches)
         if (rating := float(score(candidate))) >= best:
-            mean, count, best, soup = trial, count + 1, rating, candidate
+            soup = candidate
+            mean = trial
+            count += 1
+            best = rating
     return soup

@@ -1,33 +1,52 @@
-"""The size of the images that models train on, seen without changing the models."""
+"""The input that models train on, seen without changing the models."""
 
+import warnings
+import weakref
 from typing import Any
 
+import kornia.augmentation as K
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.hooks import RemovableHandle
 
-from augtta.preprocessing import Size, input_channels
+from augtta.pipeline.core import Pipeline
+from augtta.pipeline.lowering.reading import numbers
+from augtta.preprocessing import input_channels
 from augtta.wrappers import unwrap
 
+Input = dict[str, Any]
+"""A ``size``, and a ``mean`` and ``std`` if those are known."""
 
-class SizeWatcher:
+
+class InputWatcher:
     """Looks at the first call of a model after each optimiser step, until it is closed.
 
-    A hook on the model would go into its copies and pickles. PyTorch's global hook slows every layer, so it is
-    removed as soon as it has seen a model, before that model's layers run.
+    A hook on the model would go into its copies and pickles. PyTorch's global hooks slow every layer, so they are
+    removed at the first layer with weights.
     """
 
     def __init__(self) -> None:
-        self._sizes: dict[tuple[type, int], Size] = {}
-        self._call_hook: RemovableHandle | None = None
+        # It warns that hooks fire once more for the compiled wrapper, which these expect.
+        warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global hooks")
+        self._seen: weakref.WeakKeyDictionary[nn.Module, tuple[int, Input]] = weakref.WeakKeyDictionary()
+        """For each module that took a training batch, that batch's channels and the rest of what is known of it."""
+        self._augmented: tuple[weakref.ref[Tensor], Pipeline] | None = None
+        """The latest batch from a pipeline."""
+        self._call_hooks: list[RemovableHandle] = []
         self._step_hook = register_optimizer_step_post_hook(self._watch)
         self._watch()
 
-    def size_of(self, model: nn.Module) -> Size | None:
-        """The height and width of the latest training batch of this model, or of the one that it is a copy of."""
-        return self._sizes.get(_architecture(unwrap(model)))
+    def input_of(self, model: nn.Module) -> Input:
+        """That of the latest training batch of this model, or of the one that it is a copy of. Empty if unknown."""
+        model = unwrap(model)
+        originals = [model] if model in self._seen else [own for own in self._seen if _alike(own, model)]
+        found = [self._seen[own] for own in originals]
+        if not found or any(own != found[0] for own in found):
+            return {}
+        channels, seen = found[0]
+        return seen if channels == input_channels(model) else {}
 
     def close(self) -> None:
         """Remove the hooks."""
@@ -35,24 +54,50 @@ class SizeWatcher:
         self._rest()
 
     def _watch(self, *_: Any) -> None:
-        if not torch.compiler.is_compiling() and self._call_hook is None:
-            self._call_hook = register_module_forward_pre_hook(self._look)
+        if not torch.compiler.is_compiling() and not self._call_hooks:
+            self._call_hooks = [
+                register_module_forward_pre_hook(self._before),
+                register_module_forward_hook(self._after),
+            ]
 
     def _rest(self) -> None:
-        hook, self._call_hook = self._call_hook, None
-        if hook is not None:
+        for hook in self._call_hooks:
             hook.remove()
+        self._call_hooks = []
+        self._augmented = None
 
-    def _look(self, module: nn.Module, inputs: tuple[Any, ...]) -> None:
+    def _after(self, module: nn.Module, _: Any, output: Any) -> None:
+        if not torch.compiler.is_compiling() and isinstance(module, Pipeline):
+            images = output.get("image") if isinstance(output, dict) else output
+            if isinstance(images, Tensor):
+                self._augmented = weakref.ref(images), module
+
+    def _before(self, module: nn.Module, inputs: tuple[Any, ...]) -> None:
         if torch.compiler.is_compiling() or next(module.parameters(), None) is None:
             return
-        self._rest()
-        model, images = unwrap(module), next(iter(inputs), None)
-        training = model.training and torch.is_grad_enabled()
-        if training and isinstance(images, Tensor) and images.ndim == 4 and images.shape[1] == input_channels(model):
-            self._sizes[_architecture(model)] = images.shape[2], images.shape[3]
+        model = unwrap(module)
+        images = next(iter(inputs), None)
+        if model.training and torch.is_grad_enabled() and isinstance(images, Tensor) and images.ndim == 4:
+            self._seen[model] = images.shape[1], {"size": tuple(images.shape[2:]), **self._statistics(images)}
+        if hasattr(module, "_orig_mod") or next(module.children(), None) is None:
+            self._rest()
+
+    def _statistics(self, images: Tensor) -> Input:
+        """Those by which a pipeline normalised this very tensor."""
+        augmented = self._augmented
+        if augmented is None or augmented[0]() is not images:
+            return {}
+        match [op for op in augmented[1].ops if isinstance(op, K.Normalize | K.Denormalize)]:
+            case [K.Normalize() as op]:
+                return {name: _decimals(numbers(op.flags[name])) for name in ("mean", "std")}
+        return {}
 
 
-def _architecture(model: nn.Module) -> tuple[type, int]:
-    """What a model has in common with its average and its other copies."""
-    return type(model), sum(1 for _ in model.modules())
+def _decimals(values: tuple[float, ...]) -> tuple[float, ...]:
+    """As they were written, before Kornia made them float32."""
+    return tuple(float(f"{value:.6g}") for value in values)
+
+
+def _alike(model: nn.Module, other: nn.Module) -> bool:
+    """Whether one could be the other's average, or another copy of it."""
+    return type(model) is type(other) and model.state_dict().keys() == other.state_dict().keys()

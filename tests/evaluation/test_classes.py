@@ -1,6 +1,7 @@
 import pytest
+from torchvision.models import ResNet18_Weights
 
-from augtta.evaluation.classes import Head, imagenet_head, match_classes, read_classes
+from augtta.evaluation.classes import Head, imagenet_head, match_classes, published_head, read_classes
 
 IMAGENET = imagenet_head()
 TWELVE = [str(number) for number in range(12)]
@@ -64,3 +65,37 @@ def test_what_cannot_be_matched_is_refused(names, head, message):
 def test_lists_of_names(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     assert match(["cat", "tench"], read_classes(str(tmp_path / name), 2)) == {"tench": 0, "cat": 1}
+
+
+CATEGORIES = ResNet18_Weights.DEFAULT.meta["categories"]
+
+
+def test_folders_named_as_torchvision_names_imagenets_classes():
+    assert match(CATEGORIES, IMAGENET) == {name: index for index, name in enumerate(CATEGORIES)}
+    assert match(["crane", "crane_bird"], IMAGENET) == {"crane": 517, "crane_bird": 134}
+
+
+@pytest.mark.parametrize("names", [["0", "701"], ["n01440764", "n03888257"], ["tench", "parachute"]])
+@pytest.mark.parametrize(("labels", "start"), [(["background", *CATEGORIES], 1), ([*CATEGORIES, "background"], 0)])
+def test_a_background_class_does_not_shift_imagenets(names, labels, start):
+    assert match(names, published_head(labels)) == {names[0]: start, names[1]: start + 701}
+
+
+def test_numbers_that_may_count_other_classes_than_the_heads():
+    assert match(["1", "1000"], published_head(["background", *CATEGORIES])) == {"1": 1, "1000": 1000}
+    assert match(["n03888257"], Head(1001)) == {"n03888257": 702}
+    for head in (Head(1001), imagenet_head("imagenet-12k")):
+        with pytest.raises(ValueError, match="WordNet id"):
+            match(["0", "701"], head, numbered=True)
+
+
+def test_sorted_order_is_not_assumed_of_a_model_whose_names_are_in_another():
+    with pytest.raises(ValueError, match="match none"):
+        match(["cats", "dogs"], Head.named(["dog", "cat"]))
+
+
+@pytest.mark.parametrize("text", ["1,dog\n0,cat", "dog\t2\ncat\t1"])
+def test_numbers_in_a_list_of_names_must_follow_its_lines(tmp_path, text):
+    (tmp_path / "classes.txt").write_text(text)
+    with pytest.raises(ValueError, match="another order"):
+        read_classes(str(tmp_path / "classes.txt"), 2)

@@ -1,5 +1,8 @@
 import argparse
 import os
+import pathlib
+import random
+import zipfile
 
 import numpy as np
 import pytest
@@ -117,3 +120,46 @@ def test_a_function_that_must_be_told_its_classes(tmp_path):
     (tmp_path / "needy.py").write_text("import torch\ndef build(num_classes): return torch.nn.Linear(3, num_classes)")
     torch.save(torch.nn.Linear(3, 7).state_dict(), tmp_path / "own.pt")
     assert augtta.load_model(f"{tmp_path / 'needy.py'}:build", tmp_path / "own.pt").out_features == 7
+
+
+@pytest.mark.parametrize("numpy_major", [1, 2])
+def test_numpys_values_beside_the_weights(tmp_path, state, numpy_major):
+    extras = {
+        "confusion": np.eye(3, dtype=np.uint16),
+        "scores": [np.float32(0.5), np.float16(1), np.int32(2), np.bool_(True), np.str_("a")],
+        "names": [np.array(["a", "b"]), np.array(["a", None]), np.zeros(0)],
+        "generators": (np.random.get_state(), np.random.default_rng().bit_generator.state, random.getstate()),
+        "folder": pathlib.PureWindowsPath("C:/run"),
+    }
+    torch.save({"model": state, **extras}, tmp_path / "new.pt")
+    with zipfile.ZipFile(tmp_path / "new.pt") as new, zipfile.ZipFile(tmp_path / "own.pt", "w") as own:
+        for name in new.namelist():
+            own.writestr(
+                name, new.read(name).replace(b"numpy._core", b"numpy.core" if numpy_major == 1 else b"numpy._core")
+            )
+    torch.testing.assert_close(augtta.load_model("test_resnet", tmp_path / "own.pt").state_dict(), state)
+
+
+@pytest.mark.parametrize("average", [augtta.EMA, torch.optim.swa_utils.AveragedModel])
+@pytest.mark.parametrize("updated", [False, True])
+def test_a_module_that_holds_a_model_and_its_average(tmp_path, average, updated):
+    module = torch.nn.Module()
+    module.net = timm.create_model("test_resnet", num_classes=2)
+    module.shadow = average(module.net)
+    module.net.fc.bias.data.fill_(1)
+    if updated:
+        (module.shadow.update if average is augtta.EMA else module.shadow.update_parameters)(module.net)
+    module.net.fc.bias.data.fill_(2)
+    torch.save({"state_dict": module.state_dict()}, tmp_path / "own.ckpt")
+    assert augtta.load_model("test_resnet", tmp_path / "own.ckpt").fc.bias.tolist() == [1 if updated else 2] * 2
+
+
+def test_advice_for_weights_that_do_not_fit(tmp_path):
+    renamed = {key.replace("fc.", "fc.1."): value for key, value in timm.create_model("resnet18").state_dict().items()}
+    torch.save(renamed, tmp_path / "renamed.pt")
+    with pytest.raises(ValueError, match=r"fc\.1\.weight.*renamed head.*module:function") as caught:
+        augtta.load_model("resnet18", tmp_path / "renamed.pt")
+    assert "torchvision" not in str(caught.value)
+    torch.save(torchvision.models.efficientnet_b0().state_dict(), tmp_path / "theirs.pt")
+    with pytest.raises(ValueError, match="name it torchvision:efficientnet_b0"):
+        augtta.load_model("efficientnet_b0", tmp_path / "theirs.pt")

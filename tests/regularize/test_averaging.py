@@ -6,6 +6,7 @@ import timm
 import torch
 import torchvision
 from torch import nn
+from torch.nn.utils import prune
 
 import augtta
 from augtta import EMA, CheckpointKeeper, Ensemble
@@ -186,3 +187,48 @@ def test_a_soup_of_a_detector_from_a_training_scripts_checkpoints():
     model = torchvision.models.detection.fcos_resnet50_fpn(weights_backbone=None, min_size=64)
     saved, images = {"model_state_dict": model.state_dict(), "epoch": 1}, [torch.rand(3, 40, 50), torch.rand(3, 50, 40)]
     assert augtta.uniform_soup(model, [saved], [(images, None)]).backbone.body.bn1.running_mean.any()
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
+@pytest.mark.parametrize(
+    "reparametrised",
+    [
+        nn.utils.weight_norm,
+        nn.utils.parametrizations.weight_norm,
+        nn.utils.spectral_norm,
+        lambda layer: prune.l1_unstructured(layer, "weight", 0.5),
+    ],
+)
+def test_copies_of_a_model_whose_weight_is_computed(reparametrised):
+    model = reparametrised(nn.Linear(3, 2))
+    train_step(model)
+    ema = EMA(model, decay=0)
+    train_step(model)
+    ema.update()
+    x = torch.randn(4, 3)
+    want = model.eval()(x)
+    torch.testing.assert_close(ema(x), want)
+    torch.testing.assert_close(augtta.uniform_soup(model, [model])(x), want)
+
+
+def test_an_ema_follows_a_transform_that_is_set_later():
+    model = timm.create_model("test_resnet")
+    ema = EMA(model)
+    augtta.set_preprocessing(model, size=64)
+    assert augtta.TTA(ema).preprocessing.size == (64, 64)
+
+
+def test_a_soup_of_state_dicts_that_were_never_copied_is_refused():
+    model = constant(1)
+    with pytest.raises(ValueError, match="does not copy"):
+        augtta.uniform_soup(model, [model.state_dict(), model.state_dict()])
+
+
+def test_members_with_their_classes_in_different_orders_are_refused(tmp_path):
+    members = []
+    for order in ("ab", "ba"):
+        keeper = CheckpointKeeper(tmp_path / order, classes=list(order))
+        keeper.save(timm.create_model("test_resnet", num_classes=2), 0)
+        members.append(augtta.load_model("test_resnet", keeper.best))
+    with pytest.raises(ValueError, match="different orders"):
+        Ensemble(members)

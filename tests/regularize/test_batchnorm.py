@@ -51,3 +51,12 @@ def test_each_sample_uses_one_training_batchs_statistics():
     assert distances.amin(1).max() < 1e-3
     assert distances.argmin(1).unique().tolist() == [0, 1, 2]
     torch.testing.assert_close(augtta.TTA(wrapped, "center", **options)(image), model.eval()(image[None])[0])
+
+
+@pytest.mark.parametrize("measure", [augtta.recalibrate_batchnorm, augtta.SampledBatchNorm])
+def test_batches_sorted_by_class_are_refused(measure):
+    labels = torch.arange(40) // 20
+    data = torch.utils.data.TensorDataset(torch.randn(40, 3) + 10 * labels[:, None], labels)
+    with pytest.raises(ValueError, match="shuffle=True"):
+        measure(nn.BatchNorm1d(3), torch.utils.data.DataLoader(data, 10))
+    measure(nn.BatchNorm1d(3), torch.utils.data.DataLoader(data, 10, shuffle=True))

@@ -1,6 +1,7 @@
 import pytest
 import timm
 import torch
+from PIL import Image
 from torch import nn
 from torchvision.transforms.v2 import functional as F
 
@@ -129,3 +130,25 @@ def test_a_bad_policy_names_its_fault(tmp_path, text, message):
 def test_a_view_past_the_limit_is_refused():
     with pytest.raises(ValueError, match="above the limit"):
         TTA(Calling(), "dense", size=224, mean=0, std=1)(noise(3, 2, 9000))
+
+
+@pytest.mark.parametrize("shape", [(45, 90), (91, 40), (50, 50), (10, 17), (61, 64)])
+@pytest.mark.parametrize("share", [1.0, 0.875])
+def test_borders_are_timms(shape, share):
+    card = {"input_size": (3, 28, 28), "crop_pct": share, "crop_mode": "border", "interpolation": "bilinear"}
+    card |= {"mean": (0.2, 0.5, 0.7), "std": (0.5, 0.5, 0.5)}
+    model = Calling()
+    model.pretrained_cfg = card
+    image = noise(3, *shape)
+    TTA(model, "center")(image)
+    want = timm.data.create_transform(**card)(Image.fromarray(image.permute(1, 2, 0).numpy()))
+    torch.testing.assert_close(model.seen[0][0], want, atol=2 / 255, rtol=0)  # Pillow rounds to whole levels
+
+
+def test_views_with_and_without_borders_in_one_pass():
+    model = Calling()
+    model.pretrained_cfg = {"input_size": (3, 28, 28), "crop_mode": "border", "mean": (0.2,) * 3, "std": (1.0,) * 3}
+    image = torch.rand(3, 45, 61)
+    TTA(model, ["center", "5crop"])(image)
+    want = [*F.five_crop(resized(image, 32) - 0.2, [28]), F.center_crop(resized(image, 24) - 0.2, [28])]
+    assert same_pictures(model.seen, want)
