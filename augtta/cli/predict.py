@@ -79,5 +79,7 @@ def predict(
                 csv.writer(sys.stdout, lineterminator="\n").writerows(report.marked(report.predictions()))
         for caveat in report.caveats():
             notes.print(caveat)
+        if submission and scored.skipped:
+            notes.print(f"The rows of skipped images are those of {like}, and no predictions.")
         end_unless_whole(report, errors)
         notes.print(f"Labelled {report.images} images" + (f" in {out}." if out else "."))

@@ -51,8 +51,8 @@ def summary(scores: Scores, results: Sequence[Scores]) -> dict[str, Any]:
         "top1": 100 * float(right.mean()),
         "top1_interval": [100 * float(interval.low), 100 * float(interval.high)],
         "top5": 100 * float(np.mean(c["rank"] < 5)),
-        "log_loss": None if scores.adaptive else float(log_losses(scores).mean()),
-        "calibration_error": None if scores.adaptive else calibration_error(scores),
+        "log_loss": None if scores.stops_early else float(log_losses(scores).mean()),
+        "calibration_error": None if scores.stops_early else calibration_error(scores),
         "fixed": fixed,
         "broken": broken,
         "p_value": float(stats.binomtest(fixed, fixed + broken).pvalue) if fixed + broken else 1.0,  # McNemar's, exact

@@ -28,7 +28,7 @@ def write_page(report: Report, path: Path) -> None:
     template = Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
     with matplotlib.rc_context({"text.parse_math": False}):
         charts = {"Accuracy against cost": _cost_chart(report)}
-        if not all(scores.adaptive for scores in report.scored.results):
+        if not all(scores.stops_early for scores in report.scored.results):
             charts["Reliability"] = _reliability_chart(report)
     text = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
         report=report,
@@ -74,7 +74,7 @@ def _reliability_chart(report: Report) -> str:
     axes, lines = _axes(), {}
     axes.axline((0, 0), slope=1, color="grey", linestyle="dashed", linewidth=1)
     for number, scores in enumerate(report.scored.results):
-        if scores.adaptive:
+        if scores.stops_early:
             continue
         counts, confidence, accuracy = metrics.reliability(scores)
         colour = f"C{number}"  # as in the other chart

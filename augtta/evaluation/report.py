@@ -71,7 +71,7 @@ class Report:
             if own["redone_in_float32"]:
                 count, precision = own["redone_in_float32"], self.about["precision"]
                 yield f"{own['tta']}: {count} images overflowed {precision} and were redone in float32."
-        if any(own["adaptive"] for own in self.summaries):
+        if any(scores.stops_early for scores in self.scored.results):
             yield "Early exit has no log loss or ECE, since an image that stops lacks the probabilities of all views."
         if "members" in first:
             yield f"Under {first['tta']}, two members disagree on {first['disagreement']:.1f}% of images."

@@ -35,11 +35,18 @@ class Scores:
     ``members``' classes; and ``probs`` if they were kept."""
     seconds: float
     """The time spent waiting for images, and of the rest the share that this setting's pictures would take alone."""
+    steps: int
+    """How many views, with their samples of noise, an image sees if it does not stop."""
 
     @property
     def adaptive(self) -> bool:
-        """Whether images could stop early, so that their probabilities are not those of all views."""
+        """Whether the policy has early exit."""
         return self.policy.threshold is not None
+
+    @property
+    def stops_early(self) -> bool:
+        """Whether images could stop early, so that their probabilities are not those of all views."""
+        return self.adaptive and self.steps > 1
 
     @property
     def right(self) -> np.ndarray:
@@ -82,8 +89,10 @@ def score(
 ) -> Scored:
     """The results on all ranks' images. ``labels`` are the model's output indices."""
     loader, stream = subject.loader(source), subject.tta.start(list(settings.values()))
-    done, failure = _RankResults(), None
-    start, waited = time.perf_counter(), 0.0
+    done = _RankResults()
+    failure = None
+    start = time.perf_counter()
+    waited = 0.0
 
     def timed(raw: Iterator[RawBatch]) -> Iterator[tuple[Any, RawBatch]]:
         nonlocal waited
@@ -114,7 +123,8 @@ def score(
         done.partial = True
     except Exception as error:  # whatever it is, the images that are done are worth keeping
         failure = error
-        done.partial, done.failure = True, str(error)
+        done.partial = True
+        done.failure = str(error)
     busy = time.perf_counter() - start - waited
     costs = [sum(batch[number]["cost"].sum() for batch in done.batches) for number in range(len(settings))]
     done.seconds = [waited + busy * float(cost) / max(stream.spent, 1e-9) for cost in costs]
@@ -139,7 +149,8 @@ def _gathered(done: _RankResults, settings: Mapping[str, Setting], failure: Exce
     for number, (name, setting) in enumerate(settings.items()):
         keys = batches[0][number]
         columns = {key: np.concatenate([batch[number][key] for batch in batches])[order] for key in keys}
-        scores.append(Scores(name, setting.policy, columns, max(own.seconds[number] for own in ranks)))
+        seconds = max(own.seconds[number] for own in ranks)
+        scores.append(Scores(name, setting.policy, columns, seconds, len(setting.weights)))
     return Scored(scores, skipped, partial, failure)
 
 

@@ -1,6 +1,5 @@
 """Models for ``--model tests.cli.models:NAME``."""
 
-import itertools
 import signal
 
 import torch
@@ -35,17 +34,37 @@ class Corner(nn.Module):
 
 
 class Interrupted(nn.Module):
-    """As `brightest`, until Ctrl-C comes in its fourth pass."""
+    """As `brightest`, until a signal comes near the 300th picture."""
+
+    signal = signal.SIGINT
 
     def __init__(self):
         super().__init__()
-        self.inner, self.calls = brightest(), itertools.count()
+        self.inner = brightest()
+        self.seen = 0
 
     def forward(self, x):
-        if next(self.calls) == 3:
-            signal.raise_signal(signal.SIGINT)
+        self.seen += len(x)
+        if self.seen > 290:
+            signal.raise_signal(self.signal)
         return self.inner(x)
 
 
 def pair():
     return augtta.Ensemble([brightest(), brightest()])
+
+
+def red_or_green():
+    return brightest(2)
+
+
+def one_logit():
+    return brightest(1)
+
+
+class BlindToGreen(nn.Module):
+    """As `brightest`, but NaN for green images."""
+
+    def forward(self, x):
+        logits = 20 * x.mean((2, 3))
+        return logits.masked_fill(logits[:, 1:2] > logits[:, [0, 2]].amax(1, keepdim=True), torch.nan)

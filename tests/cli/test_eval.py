@@ -113,7 +113,7 @@ def test_an_unreadable_image(augtta_command, folder, tmp_path):
     (tmp_path / "out.json").write_text("earlier")
     command = ["eval", folder, *OWN, "--json", tmp_path / "out.json", "--predictions", tmp_path / "out.csv"]
     assert "zz.jpg" in augtta_command(*command, status=1)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["out.json", "val"]
+    assert sorted(path.name for path in tmp_path.iterdir() if "partial" not in path.name) == ["out.json", "val"]
     assert (tmp_path / "out.json").read_text() == "earlier"
     assert "Skipped 1" in augtta_command(*command, "--skip-bad")
     summary = json.loads((tmp_path / "out.json").read_text())
@@ -142,6 +142,8 @@ def test_an_unreadable_image(augtta_command, folder, tmp_path):
         ([*OWN, "--tta", "missing.yaml"], 1, "missing.yaml: No such file"),
         ([*OWN, "--merge", "learned"], 1, "augtta tune"),
         ([*OWN, "--noise-samples", "4"], 1, "drew no random number"),
+        (["--labels", "a.csv", "--labels", "b.csv"], 2, "more than once"),
+        (["--merge", "vote", "--merge", "logits"], 2, "more than once"),
         (["--size", "big"], 2, "--size"),
         (["--json", "a", "--probs", "a"], 2, "a file of its own"),
         (["--labels", "a.csv", "--predictions", "a.csv"], 2, "not an input"),
@@ -184,3 +186,43 @@ def test_help_does_not_import_torch():
 def test_a_policy_is_not_written_over(augtta_command, folder, tmp_path):
     (policy := tmp_path / "p.yaml").write_text("views: hflip")
     assert "not an input" in augtta_command("eval", folder, "--tta", f"{policy}+adaptive", "--json", policy, status=2)
+
+
+def test_tta_may_repeat(augtta_command, folder, tmp_path):
+    augtta_command("eval", folder, *OWN, "--tta", "center", "--tta", "hflip,d4", "--json", tmp_path / "out.json")
+    assert [own["tta"] for own in json.loads((tmp_path / "out.json").read_text())["results"]] == [
+        "center",
+        "hflip",
+        "d4",
+    ]
+    assert "one setting" in augtta_command("predict", folder, "--tta", "center", "--tta", "d4", status=2)
+
+
+def test_advice_names_only_what_the_command_line_has(augtta_command, folder):
+    printed = augtta_command("eval", folder, "--model", "tests.cli.models:one_logit", *INPUT, status=1)
+    assert "(0, logit)" in printed
+    assert "task=" not in printed
+
+
+def test_the_classes_are_shown(augtta_command, folder):
+    assert "3 (=cat, dog [b], emu), matched in sorted order" in augtta_command("eval", folder, *OWN)
+
+
+def test_an_assumed_input_is_stated_in_every_report(augtta_command, folder, tmp_path):
+    torch.save(timm.create_model("test_resnet", num_classes=3).state_dict(), tmp_path / "own.pt")
+    command = ["eval", folder, "--model", "test_resnet", "--checkpoint", tmp_path / "own.pt", "--tta", "center"]
+    printed = augtta_command(
+        *command, "--mean", 0.5, "--json", tmp_path / "out.json", "--report", tmp_path / "out.html"
+    )
+    for text in (printed, (tmp_path / "out.html").read_text(encoding="utf-8")):
+        assert "assumed: size 160×160, std 0.5 0.5 0.5" in text
+    assert json.loads((tmp_path / "out.json").read_text())["assumed"] == ["size", "std"]
+    assert "assumed:" not in augtta_command(*command, *INPUT)
+
+
+def test_a_missing_label_does_not_renumber_a_models_classes(augtta_command, tmp_path):
+    for index in range(3):
+        write_image(tmp_path / "flat" / f"{index}.jpg", channel=index)
+    (tmp_path / "labels.csv").write_text("0.jpg,NA\n1.jpg,1\n2.jpg,2\n")
+    printed = augtta_command("eval", tmp_path / "flat", *OWN, "--labels", tmp_path / "labels.csv", status=1)
+    assert "'NA' marks a missing value" in printed

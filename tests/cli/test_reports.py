@@ -6,6 +6,7 @@ import re
 import pytest
 import torch
 
+from augtta.tta.vectors import Vectors
 from tests.cli.conftest import INPUT, OWN, rows
 from tests.cli.models import Corner, brightest
 from tests.images import write_image
@@ -188,3 +189,26 @@ def test_a_function_may_return_an_ensemble(augtta_command, folder, tmp_path):
     augtta_command("eval", folder, "--model", "tests.cli.models:pair", *INPUT, "--json", tmp_path / "out.json")
     summary = json.loads((tmp_path / "out.json").read_text())
     assert [own["top1"] for own in summary["results"][0]["members"]] == [90, 90]
+
+
+def test_early_exit_has_no_log_loss_or_calibration_error(augtta_command, folder, tmp_path):
+    files = ["--json", tmp_path / "out.json", "--report", tmp_path / "out.html"]
+    printed = augtta_command("eval", folder, *OWN, "--tta", "center,10crop", "--adaptive", *files)
+    one_view, early = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert (early["log_loss"], early["calibration_error"]) == (None, None)
+    assert one_view["log_loss"] > 0
+    assert re.search(r"10crop\+adaptive 90.0 100.0 \S+ – – ", printed)
+    assert Page((tmp_path / "out.html").read_text(encoding="utf-8")).text.count("–") == 2
+
+
+def test_an_unknown_uncertainty_is_an_empty_cell(augtta_command, folder, tmp_path, monkeypatch):
+    results = Vectors.results
+
+    def without_uncertainty(self, uncertain):
+        unknown = ("entropy", "mutual_information")
+        return [own | {name: own[name] * torch.nan for name in unknown} for own in results(self, uncertain)]
+
+    monkeypatch.setattr(Vectors, "results", without_uncertainty)
+    augtta_command("predict", folder, *OWN, "--out", tmp_path / "out.csv")
+    cells = [(row["entropy"], row["mutual_information"], row["views_used"]) for row in rows(tmp_path / "out.csv")]
+    assert cells == [("", "", "10")] * 10
