@@ -20,7 +20,8 @@ class OnceOnly(TyperCommand):
         _, _, given = self.make_parser(ctx).parse_args(args=list(args))
         for option in given:
             if option.name in self._SINGLE and not option.multiple and given.count(option) > 1:
-                raise typer.BadParameter("it takes one value, and was given more than once.", ctx, option)
+                problem = "it takes one value, and was given more than once."
+                raise typer.BadParameter(problem, ctx, param_hint=option.opts[0])
         return super().parse_args(ctx, args)
 
 
