@@ -201,6 +201,8 @@ def read_table(path: Path, root: Path, files: Sequence[str]) -> tuple[str, list[
         header.pop()
     if len(header) < max(images + 1, 2):
         raise ValueError(f"{path} needs a header row, such as id,label.")
+    if not header[images] and first[0][0] > 2:
+        raise ValueError(f"{path}:{first[0][0]}: the row above is no header. Remove what stands between the two.")
     table = []
     for line, cells in itertools.chain(first, rows):
         if any(cells[len(header) :]):

@@ -100,17 +100,16 @@ def _check_line_order(lines: list[str], path: Path) -> None:
 def _from_json(path: Path) -> list[str]:
     try:
         saved = json.loads(read_text(path))
-        if isinstance(saved, dict):  # class_to_idx, or id2label
-            pairs = (
-                {value: key for key, value in saved.items()}
-                if all(isinstance(v, int) for v in saved.values())
-                else {int(k): v for k, v in saved.items()}
-            )
-            saved = [pairs[index] for index in range(len(saved))]
+        if isinstance(saved, dict):
+            id2label = all(key.isdecimal() for key in saved) and not all(type(own) is int for own in saved.values())
+            pairs = saved.items() if id2label else ((index, name) for name, index in saved.items())
+            by_index = {float(index): name for index, name in pairs}
+            saved = [by_index[index] for index in range(len(saved))]
         return [" ".join(name) if isinstance(name, list) else str(name) for name in saved]
     except (ValueError, KeyError, TypeError) as error:
+        cause = f"no class has the index {error}" if isinstance(error, KeyError) else error
         raise ValueError(
-            f"{path} must be a JSON list of names, or map names to the indices from 0 or back ({error})."
+            f"{path} must be a JSON list of names, or map names to the indices from 0 or back ({cause})."
         ) from None
 
 

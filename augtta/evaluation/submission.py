@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -32,8 +33,8 @@ class Submission:
         if len(headings) > 1:
             if unmatched:
                 raise ValueError(
-                    f"{sample} has the column {next(iter(unmatched))!r}, which is none of the model's classes. "
-                    "Name those with --classes."
+                    f"{sample} has several columns beside the ids, but {', '.join(map(repr, list(unmatched)[:3]))} "
+                    "can be none of the model's classes. Name those with --classes, or keep just one column."
                 )
             self._columns, self.content = dict(named_classes), "each class's probability"
         elif fractions and not values <= set(head.names):
@@ -57,7 +58,7 @@ class Submission:
             return "number"
         if not head.aliases and not numbers and any(values):
             raise ValueError(f"{sample} names its classes, but the model's have no names. Name them with --classes.")
-        self._names = [name if name in values else _as_class(name) for name in head.names]
+        self._names = [name if name in values else _as_class(name) for name in _spelling(sample, values, head)]
         return "name" if head.aliases else "number"
 
     @property
@@ -94,6 +95,26 @@ def _check_probabilities(sample: Path, fractions: list[str], head: Head) -> None
         raise ValueError(f"{sample} has the value {min(outside)}, which is neither a class nor a probability.")
     if head.count != 2:
         raise ValueError(f"{sample} has one column of probabilities, but the model has {head.count} classes.")
+
+
+def _spelling(sample: Path, values: set[str], head: Head) -> list[str]:
+    """Of the names that the classes go by, such as ImageNet's words and WordNet ids, those that the sample uses."""
+    placeholders = dict(enumerate(sorted(values)))
+    classes, _ = by_name(placeholders, head)
+    used = {placeholders[index] for index in classes}
+    spellings = [
+        head.names,
+        [unicodedata.normalize("NFC", name) for name in head.names],
+        [aliases[-1] for aliases in head.aliases],
+        [aliases[:2][-1] for aliases in head.aliases],
+    ]
+    for names in spellings:
+        if used <= set(names):
+            return names
+    raise ValueError(
+        f"{sample} spells the class {min(used - set(head.names))!r} otherwise than the model does. "
+        "List the classes in the sample's spelling with --classes."
+    )
 
 
 def _positive_class(head: Head) -> int:

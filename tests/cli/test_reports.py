@@ -143,6 +143,7 @@ def test_predict(augtta_command, folder, tmp_path):
         ("id,B,G,R\n10,0.3,0.3,0.3\n", "r,g,b", r"id,B,G,R\n10,[\d.]+e-0\d,0.999\d+,[\d.]+e-0\d\n"),
         ("id,label\n2,r\n3,r\n", "r,g,b", "3: '3' is not among"),
         ("id,label\n2,0.5\n", "r,g,b", "has 3 classes"),
+        ("id,label\n,-\n2,0\n", "r,g,b", "3: the row above is no header"),
         ("id,r,x\n2,0,0\n", "r,g,b", "none of the model's classes"),
     ],
 )

@@ -42,6 +42,10 @@ def test_ids_are_written_as_they_are(submit, name):
         ("+ve", "+ve,-ve", "-ve"),
         ("0.5", "0.5,1.5,2.5", "1.5"),
         ("-1", "r,g,b", "1"),
+        ("n00000001", "n00000001 red,n00000002 green,n00000003 blue", "n00000002"),
+        ("red", "n00000001 red,n00000002 green,n00000003 blue", "green"),
+        ("\xe9", "e\u0301,e\u0300,b", "\xe8"),
+        ("unknown", "r,g,b", "g"),
         ("r", "r,=g(),b", "'=g()"),
     ],
 )
@@ -68,3 +72,7 @@ def test_any_fraction_asks_for_a_probability(submit, value, classes, heading, wa
 
 def test_a_fraction_that_is_no_probability(submit):
     assert "neither a class nor a probability" in submit("a", "2.5", "r,g", status=1)
+
+
+def test_classes_that_the_sample_spells_otherwise(submit):
+    assert "spells the class 'Sea_Lion' otherwise" in submit("a", "Sea_Lion", "cat,sea lion,emu", status=1)

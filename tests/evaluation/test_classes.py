@@ -59,6 +59,7 @@ def test_what_cannot_be_matched_is_refused(names, head, message):
         ("a.txt", "n01440764 tench, Tinca tinca\n\ncat"),
         ("a.json", '["tench", "cat"]'),
         ("a.json", '{"cat": 1, "tench": 0}'),
+        ("a.json", '{"cat": "1", "tench": 0.0}'),
         ("a.json", '{"1": "cat", "0": ["n01440764", "tench"]}'),
     ],
 )
