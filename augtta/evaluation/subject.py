@@ -147,9 +147,11 @@ class Subject:
 
     def loader(self, source: Source, shard: bool = True) -> ImageLoader:
         """The images in a shuffled order, so that those of an interrupted run are a fair sample."""
+        usual = 16 if self.device.type == "cpu" and not isinstance(source.images, torch.Tensor) else 256
+        asked = self.request.options.get("batch_size") or usual
         return ImageLoader(
             source,
-            batch_size=16 if self.device.type == "cpu" and not isinstance(source.images, torch.Tensor) else 256,
+            batch_size=min(usual, max(asked, 16)),  # a run that stops keeps whole batches only
             shuffle=True,
             seed=0,
             even=False,

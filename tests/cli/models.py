@@ -34,7 +34,7 @@ class Corner(nn.Module):
 
 
 class Interrupted(nn.Module):
-    """As `brightest`, until a signal comes near the 300th picture."""
+    """As `brightest`, until a signal comes after 100 pictures."""
 
     signal = signal.SIGINT
 
@@ -45,7 +45,7 @@ class Interrupted(nn.Module):
 
     def forward(self, x):
         self.seen += len(x)
-        if self.seen > 290:
+        if self.seen > 100:
             signal.raise_signal(self.signal)
         return self.inner(x)
 

@@ -15,7 +15,7 @@ from tests.cli.models import Interrupted
 from tests.images import write_image
 
 posix = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals, modes and file names")
-INTERRUPTED = ["--model", "tests.cli.models:Interrupted", *INPUT, "--batch-size", 32, "--tta", "center"]
+INTERRUPTED = ["--model", "tests.cli.models:Interrupted", *INPUT, "--batch-size", 16, "--tta", "center"]
 
 
 @posix

@@ -78,7 +78,7 @@ def test_the_page_is_self_contained_and_names_stay_text(augtta_command, patchy, 
 def test_ctrl_c_reports_on_a_fair_sample_and_replaces_nothing(augtta_command, patchy, tmp_path):
     (tmp_path / "out.csv").write_text("whole")
     files = ["--json", tmp_path / "out.json", "--predictions", tmp_path / "out.csv", "--report", tmp_path / "out.html"]
-    command = ["eval", patchy, "--model", "tests.cli.models:Interrupted", *INPUT, "--batch-size", 32, "--tta", "center"]
+    command = ["eval", patchy, "--model", "tests.cli.models:Interrupted", *INPUT, "--batch-size", 16, "--tta", "center"]
     assert "PARTIAL" in augtta_command(*command, *files, status=130)
     summary, done = json.loads((tmp_path / "out.json").read_text()), rows(tmp_path / "out.partial.csv")
     assert summary["partial"]
