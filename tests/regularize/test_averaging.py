@@ -232,3 +232,8 @@ def test_members_with_their_classes_in_different_orders_are_refused(tmp_path):
         members.append(augtta.load_model("test_resnet", keeper.best))
     with pytest.raises(ValueError, match="different orders"):
         Ensemble(members)
+
+
+def test_a_greedy_soup_weighs_what_it_keeps_equally():
+    soup = augtta.greedy_soup(constant(0), list(map(constant, [1, 2, 9])), lambda _: 0)
+    assert soup.weight.item() == 4

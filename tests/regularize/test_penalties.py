@@ -22,6 +22,7 @@ def test_the_penalty_spares_biases_and_norm_layers():
     [
         functools.partial(optim.SGD, lr=0.1),
         functools.partial(optim.SGD, lr=0.02, momentum=0.9),
+        functools.partial(optim.SGD, lr=0.04, momentum=0.9, dampening=0.5),
         functools.partial(optim.Adam, lr=0.02),
         functools.partial(optim.AdamW, lr=0.02, weight_decay=0, amsgrad=True),
         functools.partial(optim.NAdam, lr=0.02),
@@ -105,3 +106,12 @@ def test_a_norm_limit_that_would_not_hold_is_refused(make, message):
     model = make()
     with pytest.raises(ValueError, match=message):
         augtta.max_norm(optim.SGD(model.parameters()), model, 1)
+
+
+def test_the_shrinkage_is_the_optimisers_own_step_for_a_gradient_of_the_strength():
+    plain, shrunk = weights = [nn.Parameter(torch.tensor([10.0])) for _ in range(2)]
+    optimiser = optim.RMSprop(weights, lr=0.1, alpha=0.5, centered=True)
+    augtta.proximal_l1(optimiser, [shrunk], 3)
+    (3 * plain + 3 * shrunk).sum().backward()
+    optimiser.step()
+    assert 10 - shrunk.item() == pytest.approx(2 * (10 - plain.item()), rel=1e-4)

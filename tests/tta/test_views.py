@@ -152,3 +152,9 @@ def test_views_with_and_without_borders_in_one_pass():
     TTA(model, ["center", "5crop"])(image)
     want = [*F.five_crop(resized(image, 32) - 0.2, [28]), F.center_crop(resized(image, 24) - 0.2, [28])]
     assert same_pictures(model.seen, want)
+
+
+def test_ten_crops_are_torchvisions_where_the_margin_is_odd():
+    image, model = torch.rand(3, 32, 45), Calling()
+    TTA(model, "10crop", **PLAIN)(image)
+    assert same_pictures(model.seen, F.ten_crop(image, [28]))
