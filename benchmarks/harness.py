@@ -1,14 +1,11 @@
-"""Inputs, timing and tables for the benchmarks."""
+"""Inputs and tables for the benchmarks."""
 
 import contextlib
 import importlib.metadata
 import itertools
 import os
-import platform
-import statistics
 import tempfile
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +16,7 @@ from torchvision.transforms.v2 import functional
 
 import augtta
 from augtta.data.folders import walk
+from augtta.doctor.environment import device_name
 from augtta.evaluation.demo import demo_source
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
@@ -53,34 +51,6 @@ def photo_files(folder: Path | None) -> Iterator[Path]:
         yield folder or Path(scratch)
 
 
-def race(contenders: dict[str, Callable[[], Any]], seconds: float, device: str = "cpu") -> dict[str, float]:
-    """Median seconds a call. The contenders take turns, so that a busy moment hits them alike."""
-    wait = torch.cuda.synchronize if device.startswith("cuda") else lambda: None
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for call in contenders.values():
-        call()
-    for _ in range(5):
-        for name, call in contenders.items():
-            wait()
-            start, calls = time.perf_counter(), 0
-            while not calls or time.perf_counter() - start < seconds / 5:
-                call()
-                calls += 1
-            wait()
-            times[name].append((time.perf_counter() - start) / calls)
-    return {name: statistics.median(values) for name, values in times.items()}
-
-
-def each(transform: Callable[[Any], Any], images: Iterable[Any]) -> Callable[[], None]:
-    """A peer that works image by image. It is not charged for gathering its results into a batch."""
-
-    def call() -> None:
-        for image in images:
-            transform(image)
-
-    return call
-
-
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
@@ -102,11 +72,7 @@ class Table:
 
 def machine(device: str) -> str:
     """The hardware and the versions."""
-    name = (
-        torch.cuda.get_device_name(device)
-        if device.startswith("cuda")
-        else torch.cpu.get_capabilities().get("cpu_name", platform.machine())
-    )
+    name = device_name(torch.device(device))
     versions = (
         f"{package} {importlib.metadata.version(package)}"
         for package in ("torch", "torchvision", "kornia", "albumentations", "ttach", "timm", "numba")

@@ -11,8 +11,9 @@ import torch
 from torchvision.transforms import v2
 
 import augtta
+from augtta.doctor.racing import each, race
 from benchmarks import harness
-from benchmarks.harness import Table, each
+from benchmarks.harness import Table
 
 # A name, the number of images, their size (None for each photo's own), channels, and whether they are floats.
 CASES = [
@@ -84,7 +85,7 @@ def rows(options: argparse.Namespace) -> Iterator[list[Any]]:
             ]
             images, cells = [own / 255 if floats else own for own in images], []
             for rotate in (False, True):
-                times = harness.race(
+                times = race(
                     contenders(images, rotate, "none antialiasing" not in name, options.device),
                     options.seconds,
                     options.device,

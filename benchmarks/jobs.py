@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 import augtta
+from augtta.doctor.racing import each
 from benchmarks import harness, peers
 
 
@@ -30,15 +31,11 @@ def albumentations(count: int, folder: Path, device: str) -> Callable[[], Any]:
 
 def wrap(count: int, folder: Path, device: str) -> Callable[[], Any]:
     files = [(Path(path).read_bytes(), 0) for path in harness.paths(folder, 64)] * (count // 64)
-    return harness.each(
-        len, augtta.wrap(torch.utils.data.DataLoader(files, 64), augtta.Pipeline.load("standard"), device)
-    )
+    return each(len, augtta.wrap(torch.utils.data.DataLoader(files, 64), augtta.Pipeline.load("standard"), device))
 
 
 def loader(count: int, folder: Path, device: str) -> Callable[[], Any]:
-    return harness.each(
-        len, augtta.ImageLoader(harness.paths(folder, count), augtta.Pipeline.load("standard"), device=device)
-    )
+    return each(len, augtta.ImageLoader(harness.paths(folder, count), augtta.Pipeline.load("standard"), device=device))
 
 
 def classify(count: int, folder: Path, device: str) -> Callable[[], Any]:

@@ -15,6 +15,7 @@ from torchcodec.decoders import decode_jpeg
 from torchvision.transforms import v2
 
 import augtta
+from augtta.doctor.racing import race
 from benchmarks import harness, peers
 from benchmarks.harness import Table
 
@@ -110,7 +111,7 @@ def tables(options: argparse.Namespace) -> Iterator[Table]:
             field["ImageLoader, filling its cache"] = lambda pipeline=pipeline: epoch(
                 augtta.ImageLoader(paths, pipeline, batch_size, True, 0, device, "ram"), device
             )()
-            times.append(harness.race(field, options.seconds, device))
+            times.append(race(field, options.seconds, device))
 
     def cell(name: str, own: dict[str, float]) -> str:
         peers = [time for other, time in own.items() if other.startswith(("DataLoader", "DALI"))]

@@ -13,6 +13,7 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2.functional import resize
 
 import augtta
+from augtta.doctor.racing import each, race
 from benchmarks import harness
 from benchmarks.harness import Table
 from benchmarks.peers import MEAN, STD
@@ -102,12 +103,12 @@ def contenders(ops: Any, tv: Any, albu: Any, images: Any, device: str) -> dict[s
         stock = torch.nn.Sequential(*ops)
         field["Kornia"] = lambda: stock(images.float().div_(255))
     if tv:
-        field["torchvision"] = harness.each(
+        field["torchvision"] = each(
             v2.Compose([tv, v2.ToDtype(torch.float32, scale=True), v2.Normalize(mean, std, inplace=True)]), images
         )
     if albu and device == "cpu":
         compose = A.Compose([*(albu if isinstance(albu, A.Compose) else [albu]), A.Normalize(mean, std)])
-        field["Albumentations"] = harness.each(
+        field["Albumentations"] = each(
             lambda image: compose(image=image), [image.permute(1, 2, 0).contiguous().numpy() for image in images]
         )
     return field
@@ -124,7 +125,7 @@ def tables(options: argparse.Namespace) -> Iterator[Table]:
     batches = [batch(photos, side, options.device) for side in SIDES]
 
     def cell(op: Any, tv: Any, albu: Any, images: Tensor) -> str:
-        times = harness.race(contenders([op], tv, albu, images, options.device), options.seconds / 3, options.device)
+        times = race(contenders([op], tv, albu, images, options.device), options.seconds / 3, options.device)
         ours = times.pop("augtta")
         return harness.number(ours / len(images) * 1e6) + (f" ({min(times.values()) / ours:.1f}×)" if times else "")
 

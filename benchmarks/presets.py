@@ -11,6 +11,7 @@ from torch import Tensor
 from torchvision.transforms import v2
 
 import augtta
+from augtta.doctor.racing import each, race
 from benchmarks import harness, peers
 from benchmarks.harness import Table
 from benchmarks.ops import BILINEAR, batch, contenders
@@ -119,7 +120,7 @@ def with_targets(photos: list[Tensor], device: str) -> Iterator[tuple[str, dict[
                 out = compose(**sample)
                 return out["mask"].astype("int64") if wide else out
 
-            field["Albumentations"] = harness.each(call, samples)
+            field["Albumentations"] = each(call, samples)
         yield name, field
 
 
@@ -127,7 +128,7 @@ def rows(options: argparse.Namespace) -> Iterator[list[Any]]:
     photos, device = harness.photos(options.photos, 64), options.device
 
     def timed(name: str, field: dict[str, Callable[[], Any]], count: int) -> list[Any]:
-        times = harness.race(field, options.seconds, device)
+        times = race(field, options.seconds, device)
         fastest = min((time for peer, time in times.items() if peer != "augtta"), default=None)
         cells = [times[peer] / count * 1e6 if peer in times else "" for peer in NAMES]
         return [name, *cells, f"{fastest / times['augtta']:.1f}×" if fastest else ""]

@@ -10,8 +10,9 @@ from torch import Tensor
 from torchvision.transforms.v2.functional import resize
 
 import augtta
+from augtta.doctor.racing import each, race
 from benchmarks import harness, peers
-from benchmarks.harness import Table, each
+from benchmarks.harness import Table
 
 Contenders = dict[str, Callable[[], Any]]
 
@@ -61,7 +62,7 @@ def tables(options: argparse.Namespace) -> Iterator[Table]:
     images = harness.photos(options.photos, 256 if gpu else 192)
     stacked = torch.stack([resize(image, [height, width]) for image in images]).to(options.device)
     fields = [(on_gpu if gpu else on_cpu)(recipe, images, stacked) for recipe in peers.RECIPES]
-    times = [harness.race(field, options.seconds, options.device) for field in fields]
+    times = [race(field, options.seconds, options.device) for field in fields]
     if gpu:
         rows = [
             [name, *(len(images) / own[name] for own in times), peak_megabytes(fields[-1][name])] for name in times[0]

@@ -10,13 +10,13 @@ import torch
 from torch import nn
 
 import augtta
-from benchmarks import harness
+from augtta.doctor.racing import race
 from benchmarks.harness import Table
 
 
 def rows(options: argparse.Namespace) -> Iterator[list[Any]]:
     def row(name: str, peer: str, ours: Any, theirs: Any) -> list[Any]:
-        times = harness.race({"ours": ours, "theirs": theirs}, options.seconds, options.device)
+        times = race({"ours": ours, "theirs": theirs}, options.seconds, options.device)
         return [name, 1e3 * times["ours"], peer, 1e3 * times["theirs"], f"{times['theirs'] / times['ours']:.2f}×"]
 
     for name, dtype in [("resnet50", torch.float32), ("resnet50", torch.bfloat16), ("test_resnet", torch.float32)]:

@@ -12,8 +12,9 @@ from torchvision.models.segmentation import lraspp_mobilenet_v3_large
 from torchvision.transforms import v2
 
 import augtta
+from augtta.doctor.racing import each
 from benchmarks import harness
-from benchmarks.harness import Table, each
+from benchmarks.harness import Table
 from benchmarks.peers import MEAN, STD
 
 FINISH = v2.Compose([v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD, inplace=True)])

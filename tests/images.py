@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
 
 ROOT = Path(__file__).parent.parent
@@ -34,8 +35,11 @@ def write_folder(root, counts):
     return root
 
 
-def run_python(*arguments, ranks=1, cwd=ROOT):
-    """Run Python, under torchrun if there are several ranks, and return what it printed."""
+def run_python(*arguments, ranks=1, cwd=ROOT, gpus=None, environment=None):
+    """Run Python, under torchrun if there are several ranks, and return what it printed.
+
+    The job takes ``gpus``, by default one for each rank. On a machine that has too few, it runs on the CPU.
+    """
     launcher = [
         "-m",
         "torch.distributed.run",
@@ -46,7 +50,10 @@ def run_python(*arguments, ranks=1, cwd=ROOT):
         f"--nproc-per-node={ranks}",
     ]
     command = [sys.executable, *(launcher if ranks > 1 else []), *map(str, arguments)]
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+    path = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
+    environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"} | (environment or {})
+    if torch.cuda.device_count() < (gpus or ranks):
+        environment["CUDA_VISIBLE_DEVICES"] = ""
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=400, check=False)
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
     return done.stdout

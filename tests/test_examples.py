@@ -57,6 +57,7 @@ def test_lightning_resumes_on_two_processes_with_the_same_batches(folder, tmp_pa
             "--out",
             tmp_path / out,
             *options,
+            gpus=2,
         )
         return augtta.load_model("test_resnet", tmp_path / out / "final.ckpt").state_dict()
 

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from augtta.cli.doctor import doctor
 from augtta.cli.eval import evaluate
 from augtta.cli.options import OnceOnly, join_lists
 from augtta.cli.predict import predict
@@ -16,6 +17,7 @@ app.command("eval", cls=OnceOnly)(evaluate)
 app.command("predict", cls=OnceOnly)(predict)
 app.command("tune", cls=OnceOnly)(tune)
 app.command("preview", cls=OnceOnly)(preview)
+app.command("doctor", cls=OnceOnly)(doctor)
 
 
 @app.callback()

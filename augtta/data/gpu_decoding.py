@@ -9,10 +9,12 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from augtta.checks import summary
 from augtta.data import jpeg
 from augtta.data.decoding import Opened, decode, open_image
 from augtta.devices import CPU, move
 
+WRONG_PIXELS = "its pixels differ from the CPU's"
 LEVELS_APART = 1.5
 """The most by which the GPU's decoder and the CPU's may differ on average, of 255."""
 
@@ -34,10 +36,10 @@ def gpu_decoder_fault(device: torch.device) -> str | None:
         (image,) = _decode([file], 3, device)
         if (move(image, CPU).float() - decode(file)).abs().mean() <= LEVELS_APART:
             return None
-        fault = "its pixels differ from the CPU's"
+        fault = WRONG_PIXELS
     except (ImportError, OSError, RuntimeError) as error:
-        fault = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-    logging.getLogger("augtta").warning("The CPU decodes all files, since TorchCodec fails on %s: %s.", device, fault)
+        fault = summary(error)
+    logging.getLogger("augtta").warning("The CPU decodes all files, since TorchCodec fails on %s (%s).", device, fault)
     return fault
 
 

@@ -10,6 +10,7 @@ from scipy import stats
 from torch import Tensor
 from torch.nn import functional
 
+from augtta.devices import take_rows
 from augtta.evaluation import metrics
 from augtta.evaluation.candidates import candidates, larger_sizes
 from augtta.evaluation.evaluating import Evaluation
@@ -110,9 +111,14 @@ def _compute(evaluation: Evaluation, views: Sequence[Views], indices: np.ndarray
     if not seen:
         raise ValueError("None of the images can be read.")
     table = torch.cat(logits).unflatten(1, (-1, len(views))).transpose(1, 2).clamp_min_(-1e4)
-    if not (finite := table.isfinite().flatten(1).all(1)).all():
-        name = source.name(seen[int(finite.byte().argmin())])
-        raise ValueError(f"The model's output for {name} is not finite. Try --precision float32.")
+    if not (finite := table.isfinite().flatten(1).all(1).cpu().numpy()).all():
+        if not (subject.request.skip_bad and finite.any()):
+            raise ValueError(
+                f"The model's output for {source.name(seen[finite.argmin()])} is not finite. "
+                "Try --precision float32, or leave such images out with --skip-bad."
+            )
+        table = take_rows(table, np.flatnonzero(finite))
+        seen = np.array(seen)[finite].tolist()
     mean_costs = torch.tensor(np.concatenate(costs).mean(0).reshape(-1, len(views)).sum(0))
     return _Table(evaluation, views, table, mean_costs, evaluation.labels[indices[seen]].to(table.device))
 

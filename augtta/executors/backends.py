@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from augtta.batch import ImageBatch
+from augtta.checks import summary
 from augtta.devices import CPU, move
 from augtta.plan import geometry, stages, steps
 from augtta.plan.run import Run
@@ -26,6 +27,8 @@ class Choice:
 
     backend: str
     reason: str
+    wrong_pixels: bool = False
+    """Whether a faster one ran, and disagreed with the reference."""
 
 
 _chosen: dict[torch.device, Choice] = {}
@@ -41,40 +44,42 @@ def choose(device: torch.device) -> Choice:
     """The back end that ``auto`` stands for on a device."""
     if device not in _chosen:
         if device.type == "cpu":
-            _chosen[device] = Choice("numba", "the fastest on a CPU")
+            _chosen[device] = Choice("numba", "it is the fastest on a CPU")
         elif device.type != "cuda":
-            _chosen[device] = Choice("torch", f"the only one for {device.type}")
-        elif (fault := _triton_fault(device)) is None:
-            _chosen[device] = Choice("triton", "the fastest on a GPU, and it agrees with the reference")
+            _chosen[device] = Choice("torch", f"it is the only one for {device.type}")
+        elif (choice := _try_triton(device)).backend == "triton":
+            _chosen[device] = choice
         else:
-            _fall_back(device, fault)
+            _fall_back(device, choice)
     return _chosen[device]
 
 
 def insist(backend: str, device: torch.device) -> ModuleType:
     """The executor that the user named, for which no other stands in."""
-    if backend == "triton" and device.type == "cuda" and (fault := _triton_fault(device)):
-        raise RuntimeError(f'backend="triton" cannot run on {device}: {fault}. Use backend="auto".')
+    if backend == "triton" and device.type == "cuda" and (choice := _try_triton(device)).backend != backend:
+        raise RuntimeError(f'backend="triton" cannot run on {device}: {choice.reason}. Use backend="auto".')
     return load(backend)
 
 
 def give_up(device: torch.device, error: Exception) -> None:
     """Take note that a kernel of the chosen back end does not compile."""
-    _fall_back(device, f"a {choose(device).backend} kernel does not compile ({_summary(error)})")
+    _fall_back(device, Choice("torch", f"a {choose(device).backend} kernel does not compile ({summary(error)})"))
 
 
-def _fall_back(device: torch.device, fault: str) -> None:
-    _chosen[device] = Choice("torch", fault)
+def _fall_back(device: torch.device, choice: Choice) -> None:
+    _chosen[device] = choice
     logging.getLogger("augtta").warning(
-        "augtta uses its slower PyTorch executor on %s, since %s. Run `augtta doctor` for details.", device, fault
+        "augtta uses its slower PyTorch executor on %s, since %s. Run `augtta doctor` for details.",
+        device,
+        choice.reason,
     )
 
 
 @functools.cache
-def _triton_fault(device: torch.device) -> str | None:
-    """Why Triton cannot be trusted on a GPU, from a trial on a tiny batch; None if it can."""
+def _try_triton(device: torch.device) -> Choice:
+    """Triton, if it gives the reference's pixels for a tiny batch on this GPU."""
     if importlib.util.find_spec("triton") is None:
-        return "Triton is not installed"
+        return Choice("torch", "Triton is not installed")
     images, run = _trial()
     want = load("torch").execute(ImageBatch.gather(images), run).tensor()
     batch = ImageBatch.gather([move(image, device) for image in images])
@@ -83,11 +88,12 @@ def _triton_fault(device: torch.device) -> str | None:
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # from Triton, its C compiler, the linker or the driver
-        return f"Triton cannot launch a kernel, for which it needs a C compiler and Python.h ({_summary(error)})"
+        needs = "it needs a C compiler and Python.h"
+        return Choice("torch", f"Triton cannot launch a kernel, for which {needs} ({summary(error)})")
     difference = float((got - want).abs().max())
     if not difference <= _TOLERANCE:
-        return f"Triton's pixels differ from the reference's by {difference:.2g} of white"
-    return None
+        return Choice("torch", f"Triton's pixels differ from the reference's by {difference:.2g} of white", True)
+    return Choice("triton", "it is the fastest on a GPU, and passed a trial against the reference")
 
 
 def _trial() -> tuple[list[torch.Tensor], Run]:
@@ -101,8 +107,3 @@ def _trial() -> tuple[list[torch.Tensor], Run]:
     maps = geometry.compose(sources, moves, sizes, geometry.LINEAR, antialias=True)
     colour = steps.schedule([steps.linear(2, 0.9, 0.05), steps.step(steps.CONTRAST, 2, 1.3)])
     return images, Run(maps, colour)
-
-
-def _summary(error: Exception) -> str:
-    first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line[:200]}"

@@ -29,6 +29,10 @@ class DropConnect(nn.Module):
         super().__init__()
         if not isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
             raise TypeError(f"DropConnect takes an nn.Linear or an nn.Conv layer, got {type(layer).__name__}.")
+        if isinstance(layer, nn.modules.linear.NonDynamicallyQuantizableLinear):
+            raise TypeError(
+                "MultiheadAttention reads this layer's weight and never calls it, so none would be dropped."
+            )
         if not 0 <= p < 1 or (masks is not None and masks < 1):
             raise ValueError(f"p must be at least 0 and below 1, and masks 1 or more, got {p} and {masks}.")
         if sampling != "mask" and not (sampling == "gaussian" and isinstance(layer, nn.Linear)):

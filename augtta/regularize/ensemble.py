@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from augtta.activations import as_logits
+from augtta.activations import Activation, as_logits, noise_like
 from augtta.outputs import Outputs
 from augtta.preprocessing import Preprocessing
+from augtta.regularize.borrowing import evaluating
 from augtta.wrappers import Combination, members_of, unwrap
 
 
@@ -47,6 +48,7 @@ class Ensemble(Combination):
             for model, share in members_of(member)
         ]
         self.members, self.weights = nn.ModuleList(model for model, _ in pairs), tuple(share for _, share in pairs)
+        self._activations: dict[nn.Module, Activation] = {}
         _check_class_order(self.members)
 
     @staticmethod
@@ -91,7 +93,16 @@ class Ensemble(Combination):
             raise ValueError(
                 'The members differ in input size or normalisation. Give raw images to TTA(ensemble, "center").'
             )
-        probs = [as_logits(Outputs.of(member(x)).scores).softmax(1) for member in self.members]
+        probs = [self._logits(member, x).softmax(1) for member in self.members]
         if probs[0].shape[1] == 1:
             raise ValueError('A softmax over one class is always 1. Use TTA(ensemble, "center", task=...).')
         return torch.stack([own * weight for own, weight in zip(probs, self.weights, strict=True)]).sum(0)
+
+    def _logits(self, member: nn.Module, x: Tensor) -> Tensor:
+        def probe() -> Tensor:
+            with evaluating(member), torch.no_grad():
+                return Outputs.of(member(noise_like(x))).scores
+
+        outputs = Outputs.of(member(x))
+        outputs.check_main(unwrap(member))
+        return self._activations.setdefault(member, Activation()).logits(outputs.scores, probe)

@@ -296,3 +296,43 @@ def test_paths_stay_in_line_when_files_are_skipped(tmp_path):
     ((images, paths),) = loader
     assert paths == files == loader.dataset.images[::2]
     assert [int(image.float().mean((1, 2)).argmax()) for image in images] == [0, 2]
+
+
+def test_an_assigned_pipeline_runs_and_the_cache_stays(folder):
+    loader = augtta.ImageLoader(folder, augtta.Pipeline.load("standard", size=8), 32, device="cpu", cache="ram")
+    assert next(iter(loader))[0].shape[2:] == (8, 8)
+    held = loader.cached_bytes
+    loader.pipeline = [augtta.Pipeline.load("standard", size=size) for size in (12, 16)]
+    assert [view.shape[2:] for view in next(iter(loader))[0]] == [(12, 12), (16, 16)]
+    assert loader.cached_bytes == held
+    with pytest.raises(TypeError, match="must be an augtta"):
+        loader.pipeline = "standard"
+    with pytest.raises(AttributeError):
+        loader.dataset = None
+
+
+def test_a_read_only_memory_map_is_not_copied(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (6, 8, 9, 3), np.uint8)
+    np.save(tmp_path / "images.npy", pixels)
+    mapped = np.load(tmp_path / "images.npy", mmap_mode="r")
+    loader = augtta.ImageLoader(mapped, batch_size=6, device="cpu")
+    assert (
+        loader.dataset.images.data_ptr() == augtta.ImageBatch.of(mapped[0]).buffers[0].data_ptr() == mapped.ctypes.data
+    )
+    (batch,) = loader
+    assert np.array_equal(batch.tensor().permute(0, 2, 3, 1), pixels)
+    batch.tensor().zero_()  # what a caller gets is its own
+
+
+def test_decoding_threads_leave_other_accelerators_to_the_loop(folder, monkeypatch):
+    threads, send = set(), workers.send
+
+    def watched(value, device):
+        threads.add(threading.current_thread())
+        return send(value, device)
+
+    monkeypatch.setattr(workers, "send", watched)
+    paths = sorted(folder.rglob("*.jpg"))
+    with workers.Workers(torch.device("meta")) as pool:
+        images = pool.submit(np.arange(len(paths)), paths.__getitem__)().images
+    assert (images.device.type, len(images), threads) == ("meta", len(paths), {threading.current_thread()})

@@ -1,4 +1,5 @@
 import collections
+import json
 
 import kornia.augmentation as K
 import numpy as np
@@ -185,3 +186,93 @@ def test_lightning_validates_and_tells_a_new_loader_its_epoch(folder):
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "num_sanity_val_steps": 0}
     lightning.Trainer(accelerator="cpu", max_epochs=3, reload_dataloaders_every_n_epochs=1, **quiet).fit(Recorder())
     assert (len(set(sums[::2])), len(set(sums[1::2]))) == (3, 1)
+
+
+class Counting(torch.utils.data.Dataset):
+    def __init__(self):
+        self.images, self.loaded = noise(23, 3, 8, 8), []
+
+    def __len__(self):
+        return 23
+
+    def __getitem__(self, index):
+        self.loaded.append(index)
+        return self.images[index], index
+
+
+SAMPLERS = {
+    "in order": lambda data: {},
+    "shuffled": lambda data: {"shuffle": True},
+    "own generator": lambda data: {"shuffle": True, "generator": torch.Generator().manual_seed(1)},
+    "weighted": lambda data: {"sampler": torch.utils.data.WeightedRandomSampler(range(1, 24), 23)},
+    "distributed": lambda data: {"sampler": DistributedSampler(data, 1, 0)},
+    "workers": lambda data: {"shuffle": True, "num_workers": 1, "persistent_workers": True},
+}
+
+
+@pytest.mark.parametrize("kind", SAMPLERS)
+def test_resuming_in_mid_epoch_gives_the_rest_of_it(kind):
+    data = Counting()
+    first, second = (wrap(DataLoader(data, 4, **SAMPLERS[kind](data)), K.RandomCrop((4, 4))) for _ in range(2))
+    list(first)
+    batches = iter(first)
+    next(batches), next(batches)
+    state, want = json.loads(json.dumps(first.state_dict())), list(batches)
+    torch.manual_seed(99)
+    data.loaded.clear()
+    second.load_state_dict(state)
+    assert second.state_dict() == state
+    second.set_epoch(1)  # as Lightning does
+    torch.testing.assert_close(list(second), want)
+    assert len(data.loaded) <= 15
+    assert (len(list(second)), second.pipeline.position) == (6, (2, 6))
+
+
+def test_resuming_an_iterable_and_at_an_epochs_end():
+    batches = list(noise(5, 2, 3, 8, 8))
+    first, second = wrap(batches, K.RandomCrop((4, 4))), wrap(batches, K.RandomCrop((4, 4)))
+    states, want = zip(*((first.state_dict(), batch) for batch in first), strict=True)
+    second.load_state_dict(states[1])
+    torch.testing.assert_close(list(second), want[2:])
+    second.load_state_dict(states[-1])
+    torch.testing.assert_close(list(second), list(first))
+
+
+def test_an_order_that_cannot_be_drawn_again_is_refused():
+    class Unseeded(list):
+        def __iter__(self):
+            return iter(np.random.default_rng().permutation(23).tolist())
+
+    loader = wrap(DataLoader(Counting(), 8, sampler=Unseeded(range(23))))
+    next(iter(loader))
+    loader.load_state_dict(loader.state_dict())
+    with pytest.raises(ValueError, match="Unseeded does not give the same order again"):
+        list(loader)
+    loader.set_epoch(1)
+    assert len(list(loader)) == 3
+
+
+def test_what_is_assigned_takes_effect():
+    data = Counting()
+    loader = wrap(DataLoader(data, 23, sampler=DistributedSampler(data, 1, 0)), K.RandomCrop((4, 4)))
+    ((_, first),) = loader
+    loader.pipeline = Pipeline(K.RandomCrop((6, 6)))
+    ((images, second),) = loader
+    assert (images.shape[2:], torch.equal(first, second)) == ((6, 6), False)
+    loader.loader = DataLoader(data, 12, sampler=DistributedSampler(data, 1, 0))
+    loader.collate_fn = lambda samples: collate(samples[:2])
+    assert ([len(labels) for _, labels in loader], loader.sampler.epoch) == ([2, 2], 2)
+    with pytest.raises(ValueError, match="batch_size"):
+        loader.batch_size = 3
+
+
+def test_encoded_files_in_a_reused_buffer(folder):
+    paths, buffer, label = sorted(folder.rglob("*.jpg"))[:4], bytearray(), np.zeros(1)
+
+    def batches():
+        for number, path in enumerate(paths):
+            buffer[:], label[:] = path.read_bytes(), number
+            yield [buffer], label
+
+    got = [(images[0], labels.item()) for images, labels in wrap(batches())]
+    torch.testing.assert_close(got, [(augtta.read_image(path).flip(2) / 255, n + 0.0) for n, path in enumerate(paths)])

@@ -1,6 +1,7 @@
 """Compile every kernel launch of some pipelines for one GPU architecture, with no GPU. Run by test_cuda."""
 
 import json
+import re
 import sys
 
 import kornia.augmentation as K
@@ -13,7 +14,7 @@ from triton.runtime.jit import create_function_from_signature
 import augtta
 from augtta.executors import backends, cuda
 
-TARGET = GPUTarget("cuda", int(sys.argv[1]), 32)
+TARGET = GPUTarget("cuda", int(sys.argv[1]), 32) if sys.argv[1].isdecimal() else GPUTarget("hip", sys.argv[1], 64)
 compiled, launches = {}, []
 
 
@@ -64,6 +65,19 @@ augtta.Pipeline(augtta.LensDistortion(resample="bicubic", p=1), antialias=False)
 augtta.Pipeline(K.Resize(5, resample="bicubic"))(
     {"image": photos(2, 9, 9), "mask": torch.zeros(2, 9, 9, dtype=torch.int64)}
 )
-print(
-    json.dumps({"counts": counts, "binaries": [[key[0], len(kernel.asm["cubin"])] for key, kernel in compiled.items()]})
-)
+
+creative, variants = augtta.Pipeline.load("creative", size=16, seed=0), []
+for _ in range(150):
+    creative(photos(4, 20, 20))
+    variants.append(len(compiled))
+
+binary = "cubin" if TARGET.backend == "cuda" else "hsaco"
+report = {
+    "counts": counts,
+    "later_variants": variants[-1] - variants[0],
+    "binaries": [[name, len(kernel.asm[binary])] for (name, _), kernel in compiled.items()],
+    "narrow_loads": sorted(
+        {base for kernel in compiled.values() for base in re.findall(r"buffer_load %(\w+)", kernel.asm["ttgir"])}
+    ),
+}
+print(json.dumps(report))

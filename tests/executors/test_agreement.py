@@ -1,9 +1,11 @@
 """Seeded random plans, on which the fast executors must agree with the reference."""
 
+import kornia.augmentation as K
 import numpy as np
 import pytest
 import torch
 
+import augtta
 from augtta.batch import ImageBatch
 from augtta.executors import execute
 from augtta.plan import geometry, stages, steps
@@ -192,3 +194,43 @@ def test_turning_while_shrinking_a_lot(seed, antialias, backend, device):
     moves = [stages.resize(images.sizes, to), stages.about_centre(stages.FILL, to, 0.9, 0.3, -0.3, 0.9)]
     kind = [geometry.LINEAR, geometry.CUBIC][seed % 2 * (backend == "numba")]  # the interpreter is slow
     check(images, Run(geometry.compose(images.sizes, moves, to, kind, antialias, (0.5,))), backend)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 4])
+@pytest.mark.parametrize("later", [steps.MATRIX, steps.HUE, steps.CHROMA])
+def test_a_short_group_repeats_its_last_channel_after_each_step(channels, later, backend, device):
+    rng = np.random.default_rng([channels, later])
+    images = ImageBatch.of([torch.rand(channels, 9, 1, device=device).expand(-1, -1, 5)])
+    colour = steps.schedule([random_steps(rng, 1, kind) for kind in (steps.MATRIX, later, steps.ERASE, later)])
+    check(images, Run(geometry.compose(images.sizes, [], images.sizes), colour), backend)
+
+
+@pytest.mark.parametrize("backend", ["torch", "numba", "triton"])
+def test_rounding_in_a_blank_image_is_not_stretched(backend, device):
+    levels = torch.arange(5, 256, 10, dtype=torch.uint8, device=device)
+    images = levels.view(-1, 1, 1, 1).expand(-1, 3, 23, 31)
+    sizes = ImageBatch.of(images).sizes
+    maps = geometry.compose(sizes, [stages.resize(sizes, sizes // 2)], sizes // 2, geometry.CUBIC, antialias=True)
+    out = execute(ImageBatch.of(images), Run(maps, steps.schedule([steps.step(steps.STRETCH, len(sizes), 1)])), backend)
+    torch.testing.assert_close(out.tensor(), (levels / 255).view(-1, 1, 1, 1).expand(-1, 3, 11, 15))
+
+
+@pytest.mark.parametrize("level", [17, 128, 245])
+def test_randaugment_keeps_blank_images_blank(level):
+    ops = K.RandomResizedCrop((16, 16)), augtta.RandAugment(fill=level / 255)
+    out = augtta.Pipeline(*ops, seed=0)(torch.full((400, 3, 37, 41), level, dtype=torch.uint8))
+    neighbours_apart = (out[..., 1:] - out[..., :-1]).abs() > 0.01
+    assert neighbours_apart.float().mean((1, 2, 3)).max() < 0.25  # the edge of a turn or a shift, but no noise
+
+
+def test_floats_at_any_address(backend, device):
+    values = torch.rand(2, 3, 5, 7)
+    data = [bytearray(offset) + own.numpy().tobytes() for offset, own in zip((1001, 6), values, strict=True)]
+    images = [torch.frombuffer(own, dtype=torch.float32, offset=len(own) - 420).view(3, 5, 7) for own in data]
+    out = augtta.Pipeline(K.RandomHorizontalFlip(p=1), backend=backend)([image.to(device) for image in images])
+    assert torch.equal(out.cpu(), values.flip(3))
+
+
+def test_an_unknown_kind_of_step_is_refused():
+    with pytest.raises(ValueError, match="kind"):
+        steps.schedule([steps.step(max(steps.NEED_PIXEL | steps.NEED_WHOLE_IMAGE) + 1, 2)])

@@ -278,3 +278,23 @@ def test_dropconnect_takes_a_layers_place():
     other.load_state_dict(model.state_dict(), assign=True)
     torch.testing.assert_close(copy.deepcopy(other).double().eval()(x), model.double()(x))
     assert other[2].in_features == 8
+
+
+def test_recurrent_layers_are_sampled_without_cudnn(monkeypatch):
+    class Watching(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            enabled.extend([torch.backends.cudnn.enabled] * (func is torch.lstm))
+            return func(*args, **kwargs or {})
+
+    monkeypatch.setattr(torch.backends.cudnn, "enabled", True)
+    lstm, enabled = nn.LSTM(6, 4, 2, dropout=0.5, batch_first=True), []
+    model = Calling(lambda x: lstm(x[:, 0])[0][:, -1])
+    model.lstm = lstm
+    with Watching():
+        assert sampled(model, 4).predict(torch.randn(3, 7, 6)).std.max() > 0
+    assert (set(enabled), torch.backends.cudnn.enabled) == ({False}, True)
+
+
+def test_dropconnect_refuses_a_layer_that_is_never_called():
+    with pytest.raises(TypeError, match="never calls it"):
+        augtta.DropConnect(nn.MultiheadAttention(4, 2).out_proj)

@@ -96,3 +96,30 @@ def test_torchvisions_own_detector():
 def test_what_cannot_be_read(function, views, message):
     with pytest.raises(ValueError, match=message):
         TTA(Calling(function), views, task="detection", **RAW)(picture(41, 25))
+
+
+def small_detector():
+    backbone = torch.nn.Conv2d(3, 32, 16, 16)
+    backbone.out_channels = 32
+    anchors = detection.anchor_utils.AnchorGenerator(((16,),), ((1.0,),))
+    return detection.FCOS(backbone, 2, min_size=64, anchor_generator=anchors)
+
+
+@pytest.mark.parametrize(
+    ("options", "seen"), [({}, (64, 128)), ({"resize": 96}, (96, 192)), ({"size": (32, 96)}, (32, 96))]
+)
+def test_a_torchvision_detector_sees_the_size_that_was_asked_for(options, seen):
+    detector, shapes = small_detector(), []
+    detector.backbone.register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].shape[2:]))
+    TTA(detector, "center", task="detection", **options)(torch.rand(1, 3, 40, 80))
+    assert (shapes, detector.transform.min_size) == ([seen], (64,))
+
+
+def test_nan_is_not_taken_for_no_objects():
+    detector = small_detector()
+    detector.backbone.bias.data.fill_(torch.nan)
+    broken = Calling(lambda x: [own | {"scores": own["scores"] * torch.nan} for own in like_torchvision(x)])
+    for model in (detector, broken):
+        with pytest.raises(ValueError, match="not all finite"):
+            TTA(model, task="detection", **RAW)(picture(32, 32))
+    assert not any(module._forward_hooks for module in detector.modules())

@@ -9,6 +9,7 @@ from torch import nn
 from torch._dynamo.testing import CompileCounter
 
 from augtta import TTA, Ensemble, Views, set_preprocessing
+from tests.images import run_python
 from tests.tta.models import PLAIN, RAW, Calling, brightest, noise, small_net, smooth
 
 
@@ -162,3 +163,32 @@ def test_a_stream_from_a_data_loader_that_passes_on_reused_memory():
 
     tta = TTA(Calling(), "hflip", task="regression", normalized=True)
     assert [own[0, 0].item() for own in tta.stream(torch.utils.data.DataLoader(Frames(), None))] == [0, 1, 2, 3]
+
+
+PRECISION_SCRIPT = """
+import torch, augtta
+b = torch.backends
+def switches():
+    operators = b.cuda.matmul, b.cudnn.conv, b.cudnn.rnn, b.mkldnn.matmul
+    return [own.fp32_precision for own in operators]
+class Watching(torch.nn.Flatten):
+    def forward(self, x):
+        assert set(switches()) <= {"ieee", "none"}, switches()
+        return super().forward(x)
+tta = augtta.TTA(Watching(), "center", normalized=True, precision="float32", backend="torch")
+for change in (
+    lambda: None,
+    lambda: torch.set_float32_matmul_precision("high"),
+    lambda: setattr(b.cudnn.rnn, "fp32_precision", "ieee"),
+    lambda: setattr(b.cuda.matmul, "fp32_precision", "ieee"),
+    lambda: setattr(b, "fp32_precision", "tf32"),
+):
+    change()
+    before = switches()
+    tta(torch.randn(1, 2, 1, 1))
+    print(switches() == before)
+"""
+
+
+def test_float32_is_never_tf32_and_the_callers_switches_come_back():
+    assert run_python("-c", PRECISION_SCRIPT).split() == ["True"] * 5  # they cannot all be reset within a process
