@@ -146,7 +146,7 @@ class RandomResize(MatrixOp):
         elif self.fit:
             factor *= (self.fit / draw.sizes).min(1)
         factor = np.minimum(factor, (self.max_size or np.inf) / draw.sizes.max(1))
-        sizes = (draw.sizes * factor[:, None] + 1e-6).astype(np.int64).clip(1)
+        sizes = (draw.sizes * factor[:, None] + 1e-6).clip(1, 2**31).astype(np.int64)  # so that no size wraps around
         return {"stage": stages.resize(draw.sizes, sizes), "size": sizes}
 
 

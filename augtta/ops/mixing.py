@@ -31,6 +31,8 @@ def mix_images(images: Tensor, blends: np.ndarray, boxes: np.ndarray) -> Tensor:
 
 def mix_labels(labels: Tensor, shares: np.ndarray, num_classes: int | None) -> Tensor:
     """(B,K) soft labels from (B,) class indices or (B,K) soft ones; ``shares`` is each partner's part."""
+    if labels.shape[:1] != shares.shape:
+        raise ValueError(f"it needs a label for each of the {len(shares)} images, got {tuple(labels.shape)}")
     if labels.ndim == 1 and not labels.is_floating_point():
         if num_classes is None:
             raise ValueError("it needs num_classes= to turn class indices into soft labels")

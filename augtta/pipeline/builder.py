@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from augtta.devices import CPU
+from augtta.pipeline.config.limits import MAX_PIXELS, MAX_SIDE
 from augtta.pipeline.lowering.colour import PLAIN
 from augtta.pipeline.lowering.effects import Blend, Effect, Mix, Move, Rescale, Tint
 from augtta.pipeline.plan import Blended, Fused, Mixed, Output, Part, blaming
@@ -24,9 +25,6 @@ from augtta.pipeline.targets import Bundle
 from augtta.pipeline.values import Values
 from augtta.plan import geometry, stages, steps
 from augtta.plan.run import Run
-
-MAX_SIDE = 2**16
-MAX_PIXELS = 2**29
 
 
 @dataclass

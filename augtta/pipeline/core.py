@@ -16,12 +16,13 @@ from augtta.batch import all_equal
 from augtta.ops import SomeOf
 from augtta.pipeline import config, convert
 from augtta.pipeline.builder import Builder
+from augtta.pipeline.config.limits import check_ops
 from augtta.pipeline.convert.kornia import unpack
 from augtta.pipeline.explain import explain
 from augtta.pipeline.inputs import Inputs, TargetOptions
-from augtta.pipeline.library import name_of
+from augtta.pipeline.library import mixes_samples, name_of
 from augtta.pipeline.lowering.reading import numbers
-from augtta.pipeline.plan import Output, Plan
+from augtta.pipeline.plan import Output, Plan, refuse_recording
 from augtta.pipeline.roles import Keys, with_defaults
 from augtta.pipeline.stream import Stream, as_seed
 from augtta.pipeline.targets import Bundle
@@ -69,6 +70,7 @@ class Pipeline(nn.Module):
             raise ValueError(f"dtype must be a floating torch.dtype, got {dtype!r}.")
         # A plain tuple keeps Kornia's ranges out of state_dict, and on the host when the pipeline is moved.
         self.ops: tuple[nn.Module, ...] = tuple(part for op in ops for part in unpack(op))
+        check_ops(self.ops)
         self.antialias, self.backend, self.normalized = antialias, backend, normalized
         self.notes: tuple[str, ...] = ()
         """Where `convert` could not keep an op's meaning to the letter."""
@@ -83,6 +85,8 @@ class Pipeline(nn.Module):
         self.stateful = nn.ModuleList(
             op for op in leaves if [*op.parameters(), *(() if isinstance(op, kornia) else op.buffers())]
         )
+        self.mixes = next((name_of(op) for op in leaves if mixes_samples(op)), None)
+        """The name of the first op that mixes samples, if there is one."""
         normalize = next((op for op in leaves if isinstance(op, K.Normalize)), None)
         self.normalizes = normalize is not None
         self._rgb = normalize is not None and len(numbers(normalize.flags["mean"])) == 3
@@ -136,7 +140,8 @@ class Pipeline(nn.Module):
 
         Args:
             batch: a (B,C,H,W) tensor, an `ImageBatch`, a list of (C,H,W) tensors, PIL images or (H,W,C) arrays of
-                any sizes, one such image, or a dict that holds one of these under ``image``.
+                any sizes, one such image, a ``tv_tensors.Video``, whose frames share one draw, or a dict that holds
+                one of these under ``image``.
             keys: the roles of a dict's items, where their names do not say.
             return_plan: whether to return the batch's `Plan` as well.
             items: the dict's items by name, as Albumentations takes them.
@@ -144,12 +149,14 @@ class Pipeline(nn.Module):
         if items and batch is not None:
             raise TypeError(f"Give all items by name, as in aug(image=x, {next(iter(items))}=...), or all in one dict.")
         batch = items or batch
+        refuse_recording()
         if torch.compiler.is_compiling():  # the draws are NumPy's, and the kernels are compiled already
             return torch.compiler.disable(self.forward)(batch, keys, return_plan)
         return self._augment(batch, keys, return_plan, self._stream.advance)
 
     def draw(self, batch: Any, key: Sequence[int]) -> Any:
         """As a call, but the draws depend on the integers ``key`` alone, and the pipeline's position stays."""
+        refuse_recording()
         return self._augment(batch, None, False, lambda: np.random.default_rng(key))
 
     def _augment(
@@ -158,6 +165,11 @@ class Pipeline(nn.Module):
         inputs = Inputs(batch, with_defaults(batch, keys, self.roles), self._options)
         bundle, images = inputs.bundle, inputs.bundle.images
         assert images is not None
+        if self.mixes and (inputs.single or inputs.clip):
+            raise ValueError(
+                f"{self.mixes} mixes the samples of a batch, but got one {'clip' if inputs.clip else 'image'}. "
+                "Call it on batches of images, as augtta.wrap does, and not in the data set."
+            )
         if self._rgb and images.channels == 1:
             bundle.images = images = images.expand(3)
         values = Values.UNCHECKED if images.dtype.is_floating_point else Values.UNIT
@@ -169,7 +181,7 @@ class Pipeline(nn.Module):
         fuse, device = self.backend != "kornia", images.device
         antialias, backend = self.antialias and fuse, self.backend if fuse else "auto"
         builder = Builder(bundle, np.asfortranarray(images.sizes), images.channels, device, values, antialias, backend)
-        walk = Walk(builder, generator(), antialias, fuse, self.stateful, device not in self._checked)
+        walk = Walk(builder, generator(), antialias, fuse, self.stateful, device not in self._checked, inputs.clip)
         everyone = np.ones(len(images), bool)
         for op in self._prelude + self.ops:
             walk.visit(op, everyone)

@@ -8,7 +8,7 @@ from torch import nn
 from augtta.ops import SomeOf
 from augtta.ops.draw import Draw
 from augtta.pipeline.foreign import Foreign
-from augtta.pipeline.library import carries, name_of
+from augtta.pipeline.library import carries, library_of, name_of
 from augtta.pipeline.lowering import lower
 from augtta.pipeline.lowering.effects import Blend, Mix, Move, Rescale, Tint
 
@@ -28,7 +28,7 @@ def explain(
 
     def how(op: nn.Module) -> str:
         if isinstance(op, Foreign):
-            return f"image by image in {op.library}{_CARRIES[carries(op)]}"
+            return f"image by image in {library_of(op)}{_CARRIES[carries(op)]}"
         for count in (channels, 1, 3):  # a pipeline for grey images refuses RGB ones, and the other way round
             try:
                 lowered = lower(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torchvision import tv_tensors
 
 from augtta.batch import ImageBatch, is_single
 from augtta.devices import from_host
@@ -58,6 +59,8 @@ class Inputs:
                 f"Say which item it is, as in keys={{'photo': 'image'}}."
             )
         self.single = is_single(self._items[self._image_keys[0]]) if self._image_keys else single
+        self.clip = any(_is_clip(self._items[key]) for key in self._image_keys)
+        """Whether the images are the frames of one clip."""
         images = [ImageBatch.of(self._items[key], maps=any_size) for key in self._image_keys]
         self.bundle, self.twins = Bundle(images[0] if images else None), images[1:]
         self.sizes: np.ndarray = images[0].sizes if images else sizes  # type: ignore[assignment]
@@ -157,6 +160,15 @@ def _check_call(batch: Any, keys: Any) -> None:
             'Pass images and targets as one dict, as in aug({"image": images, "mask": masks}); '
             "keys= maps its keys to roles."
         )
+
+
+def _is_clip(images: Any) -> bool:
+    several = isinstance(images, list | tuple) and images and isinstance(images[0], tv_tensors.Video)
+    if not (several or isinstance(images, tv_tensors.Video)):
+        return False
+    if several or images.ndim != 4:
+        raise ValueError("A pipeline takes one (T,C,H,W) Video a call, but got a batch of them. Call it for each clip.")
+    return True
 
 
 def _planes(instances: Any) -> Tensor:

@@ -1,6 +1,7 @@
 """Running an op in its own library, size group by size group."""
 
 import functools
+import random
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -26,12 +27,24 @@ _LOST = (
     "augtta cannot tell where it moves the pixels or what it does to targets, so no mask, box or keypoint can follow "
     "it. Keep this op in the data set, ahead of the pipeline"
 )
+_UNSEEDED = (
+    "it draws from a global generator, so its draw cannot be repeated for a second image, another frame or a replay. "
+    "Use an op of Kornia, torchvision or Albumentations in its place"
+)
 _BENDING = (K.RandomThinPlateSpline, K.RandomGridDistortion, K.RandomJigsaw)
 
 
 def name_of(op: nn.Module) -> str:
     """What messages call an op."""
     return op.name if isinstance(op, Foreign) else type(op).__name__
+
+
+def library_of(op: nn.Module) -> str:
+    """The package whose code an op runs."""
+    code = op.transform if isinstance(op, Foreign) else op
+    code = getattr(code, "lambd", code)  # torchvision's Lambda only calls it
+    code = getattr(code, "func", code)  # so does functools.partial
+    return (getattr(code, "__module__", None) or "__main__").partition(".")[0]
 
 
 def is_still(op: nn.Module) -> bool:
@@ -80,21 +93,32 @@ class Call:
     on: np.ndarray
     seed: int
     source_sizes: np.ndarray
+    clip: bool = False
+    """Whether the samples are frames, which the op gets one by one under the same seed."""
     params: dict[str, Any] = field(default_factory=dict)
     """Parameters that replace the op's own draw; see `Lowered`."""
     known: list[Geometry] | None = None
     """The op's coordinate maps, if a lowering gave them."""
     sizes: np.ndarray = field(init=False)
+    seeded: bool = field(init=False, default=True)
+    """False once the op has been seen to draw from a generator that the seed does not reach."""
 
     def apply(self, bundle: Bundle, backend: str) -> None:
+        if not self.seeded:
+            raise ValueError(_UNSEEDED)
         if self.known is None:
             check_carries(self.op, bundle)
         if isinstance(self.op, K.RandomTransplantation) and self.on.any():
             self._transplant(bundle)
             return
         if bundle.images is not None:
-            self._channels, bundle.images = bundle.images.channels, self._run(bundle.images, self._transform)
+            self._channels = bundle.images.channels
+            before = _global_states(self.op)
+            bundle.images = self._run(bundle.images, self._transform)
             self.sizes = bundle.images.sizes
+            self.seeded = before == _global_states(self.op)
+            if self.clip and not self.seeded:
+                raise ValueError(_UNSEEDED)
         for geometry in self.geometries if bundle.targets else ():
             bundle.move(geometry, backend)
 
@@ -112,12 +136,17 @@ class Call:
         matrices = np.tile(np.eye(3), (len(self.on), 1, 1))
         for rows in self._groups():
             blank = torch.zeros(()).expand(len(rows), self._channels, *self.source_sizes[rows[0]])
-            with _STATEFUL, PrivateGenerator(self.seed + int(rows[0])):
+            with _STATEFUL, self._generator(rows):
                 matrices[rows] = op.generate_transformation_matrix(blank, self._draw(rows, blank), op.flags).cpu()
         stage = from_index_matrices(stages.FILL, self.source_sizes, matrices)
         return compose(self.source_sizes, [stage], self.sizes, LINEAR)
 
+    def _generator(self, rows: np.ndarray) -> PrivateGenerator:
+        return PrivateGenerator(self.seed if self.clip else self.seed + int(rows[0]))
+
     def _groups(self) -> list[np.ndarray]:
+        if self.clip:
+            return list(np.flatnonzero(self.on)[:, None])
         # Kornia takes one order of ColorJitter's steps a call.
         keys = np.hstack([self.source_sizes, self.params["order"]]) if "order" in self.params else self.source_sizes
         if all_equal(keys):
@@ -131,7 +160,7 @@ class Call:
         results: dict[int, Tensor] = {}
         for rows in self._groups():
             everyone, exact = len(rows) == len(images), torch.autocast(images.device.type, enabled=False)
-            with _STATEFUL, PrivateGenerator(self.seed + int(rows[0])), exact:
+            with _STATEFUL, self._generator(rows), exact:
                 out = call(rows, (images if everyone else images.take(rows)).tensor())
             if everyone and isinstance(out, Tensor):
                 return ImageBatch.stack(out.float())
@@ -141,6 +170,7 @@ class Call:
     def _transform(self, rows: np.ndarray, pixels: Tensor) -> Tensor | list[Tensor]:
         if isinstance(self.op, Foreign):
             return self.op(pixels)
+        pixels = pixels.clone()  # they may be the caller's, and the op may work in place
         out = self.op(pixels) if gates_itself(self.op) else self.op(pixels, params=self._draw(rows, pixels))
         if not isinstance(out, Tensor) or out.ndim != 4 or len(out) != len(rows):
             raise ValueError("it must take and return one (B,C,H,W) tensor")
@@ -183,6 +213,14 @@ class Call:
             images, labels = self.op(bundle.images.float().tensor(), labels, data_keys=["input", "mask"])
         bundle.images, self.sizes = ImageBatch.stack(images), self.source_sizes
         masks.overwrite(labels)
+
+
+def _global_states(op: nn.Module) -> tuple[Any, ...]:
+    """Where the global generators stand, unless the op is known to leave them alone. Other threads may not."""
+    if library_of(op) in ("kornia", "augtta", "torchvision", "albumentations"):
+        return ()
+    _, words, position, *_ = np.random.get_state()
+    return random.getstate(), bytes(words), position, torch.get_rng_state().numpy().tobytes()  # type: ignore[arg-type]
 
 
 def _grid(height: int, width: int) -> Tensor:

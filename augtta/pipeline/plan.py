@@ -111,6 +111,15 @@ def blaming(name: str) -> Iterator[None]:
         raise ValueError(f"{name}: {str(error).rstrip('.')}.") from error
 
 
+def refuse_recording() -> None:
+    """Raise under a tracer, which sees neither NumPy's draws nor the kernels."""
+    if torch.jit.is_tracing() or torch.compiler.is_exporting():
+        raise RuntimeError(
+            "A Pipeline cannot be exported or traced: it plans each batch on the host, so the graph would hold one "
+            "batch's result. Export the model alone and call the pipeline ahead of it, or export augtta.TTA(model)."
+        )
+
+
 @dataclass(frozen=True)
 class Output:
     """The form of a pipeline's result."""
@@ -143,6 +152,7 @@ class Plan:
 
     def __call__(self, batch: Any, keys: Keys | None = None) -> Any:
         """Do the same to other images or targets of the same sizes. A dict need not have an ``image``."""
+        refuse_recording()
         inputs = Inputs(batch, with_defaults(batch, keys, self.roles), self.options, self.source_sizes, self.single)
         if inputs.sizes.shape != self.source_sizes.shape or (inputs.sizes != self.source_sizes).any():
             raise ValueError(
@@ -175,6 +185,7 @@ class Plan:
         is dropped. What the augmented image did not show is 0 in maps and ``mask_fill`` in masks. Maps come back as
         a list if the sources differ in size.
         """
+        refuse_recording()
         items = predictions if isinstance(predictions, Mapping) else {"image": predictions}
         inputs = Inputs(
             items, with_defaults(items, keys, self.roles), self.options, self.sizes, self.single, any_size=True

@@ -7,6 +7,7 @@ from torch import nn
 
 from augtta import ops
 from augtta.pipeline.foreign import Foreign
+from augtta.pipeline.library import library_of
 from augtta.pipeline.lowering.reading import numbers
 
 _CROP_SHARE = 0.875
@@ -72,7 +73,7 @@ def _counterpart(op: nn.Module) -> list[nn.Module]:
         if (op.name.startswith("Random") and op.still) or op.name.endswith("Augment"):
             return []
         raise ValueError(
-            f"for_testing knows no counterpart of {op.name}, which runs in {op.library}. "
+            f"for_testing knows no counterpart of {op.name}, which runs in {library_of(op)}. "
             "Build the test pipeline by hand."
         )
     return [op] if isinstance(op, _FIXED + _FIXED_COLOUR) or not isinstance(op, _RANDOM) else []

@@ -25,6 +25,7 @@ class Walk:
         fuse: False runs every op in its own library, under the draws that the fused path would use.
         learning: ops whose ranges are being learned, which only Kornia can differentiate.
         check: whether to look at the range of float images.
+        clip: whether the images are the frames of one clip, which share all draws.
     """
 
     def __init__(
@@ -35,9 +36,11 @@ class Walk:
         fuse: bool,
         learning: Iterable[nn.Module],
         check: bool,
+        clip: bool,
     ) -> None:
         self._builder, self._rng, self._antialias, self._fuse = builder, rng, antialias, fuse
         self._learning, self._source = set(learning), builder.bundle.images if check else None
+        self._clip = clip
         self._normalised = np.full(len(builder.sizes), builder.values == Values.NORMALISED)
         self.colour_op: str | None = None
         """The first op that took the source to be in [0, 1]; empty if Denormalize came before any."""
@@ -47,9 +50,8 @@ class Walk:
     def visit(self, op: nn.Module, on: np.ndarray) -> None:
         """Apply ``op``, with its probability, to the samples that are ``on``."""
         builder, name, settings = self._builder, name_of(op), op.__dict__
-        draw = Draw(
-            self._rng, builder.sizes, builder.channels, on, settings.get("same_on_batch") or False, self._antialias
-        )
+        same = settings.get("same_on_batch") or self._clip
+        draw = Draw(self._rng, builder.sizes, builder.channels, on, same, self._antialias)
         chance = settings.get("p", 1) * settings.get("p_batch", 1)
         if chance < 1 and (not gates_itself(op) or isinstance(op, ops.MixUp | ops.CutMix)):
             on = on & (draw.unit() < chance)
@@ -113,7 +115,8 @@ class Walk:
     def _call(self, name: str, op: nn.Module, lowered: Lowered | None, on: np.ndarray) -> None:
         builder = self._builder
         builder.flush()
-        call = Call(op, on, int(self._rng.integers(2**62)) if lowered is None else 0, builder.sizes)
+        seed = int(self._rng.integers(2**62)) if lowered is None else 0
+        call = Call(op, on, seed, builder.sizes, self._clip)
         if builder.may_skip(on):
             return
         if lowered and not any(isinstance(effect, Blend) for effect in lowered.effects):

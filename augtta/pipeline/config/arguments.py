@@ -51,14 +51,15 @@ def arguments_of(op: nn.Module) -> dict[str, Any]:
     found = {}
     for name, parameter in parameters(type(op)).items():
         if parameter.kind != parameter.VAR_POSITIONAL:
-            value = plain(_find(op, name))
+            value = plain(argument_of(op, name))
             default = plain(parameter.default)
             if value != (default.lower() if isinstance(default, str) and isinstance(value, str) else default):
                 found[name] = value
     return found
 
 
-def _find(op: Any, name: str) -> Any:
+def argument_of(op: Any, name: str) -> Any:
+    """The value that the op keeps for one of its constructor's arguments."""
     if (type(op), name) in _SPECIAL:
         return _SPECIAL[type(op), name](op)
     if name == "p" and "p_batch" not in parameters(type(op)):

@@ -17,6 +17,7 @@ from augtta.documents import Node
 from augtta.files import replacing
 from augtta.ops import SomeOf
 from augtta.pipeline.config.arguments import accept, arguments_of, parameters, plain
+from augtta.pipeline.config.limits import check_arguments
 from augtta.pipeline.config.names import OPS
 from augtta.pipeline.inputs import TargetOptions
 from augtta.pipeline.library import name_of
@@ -47,6 +48,10 @@ class _Entry:
 
     def build(self) -> nn.Module:
         children = [child.build() for child in self.children]
+        try:
+            check_arguments(self.kind, self.arguments)
+        except ValueError as error:
+            raise self.place.error(str(error)) from None
         try:
             return self.kind(*children, **self.arguments)
         except Exception as error:  # Kornia reports bad arguments under many types
