@@ -23,7 +23,7 @@ from augtta.data.transfer import adopt, copied, map_tensors, send
 from augtta.data.workers import Decoded, Workers
 from augtta.outputs import rebuild
 from augtta.pipeline.core import Pipeline
-from augtta.pipeline.roles import Keys, assign_roles, evident_role, with_defaults
+from augtta.pipeline.roles import Keys, assign_roles, tuple_roles, with_defaults
 from augtta.ranks import Device, resolve_device, world
 
 _ENCODED = bytes | bytearray | memoryview
@@ -262,20 +262,22 @@ class Wrapped:
             out = send(self.pipeline(items | arrived, keys), device)
             if isinstance(batch, Mapping):
                 return out
-            return out[0] if _is_bare(batch) else rebuild(type(batch), list(out.values()))
+            return out[0] if _is_bare(batch, self.loader) else rebuild(type(batch), list(out.values()))
 
         return finish
 
     def _name_items(self, batch: Any) -> tuple[dict[Any, Any], Keys | None]:
-        items = dict(batch) if isinstance(batch, Mapping) else dict(enumerate([batch] if _is_bare(batch) else batch))
+        if self.pipeline.mixes and getattr(self.loader, "batch_size", None) == 1:
+            raise ValueError(f"{self.pipeline.mixes} mixes the samples of a batch, so batch_size must be above 1.")
+        bare = _is_bare(batch, self.loader)
+        items = dict(batch) if isinstance(batch, Mapping) else dict(enumerate([batch] if bare else batch))
         if isinstance(self._keys, Mapping) or (self._keys is None and isinstance(batch, Mapping)):
             return items, with_defaults(items, self._keys, self.pipeline.roles)
         if self._keys is not None and len(self._keys) > len(items):
             raise ValueError(f"keys= has {len(self._keys)} roles, but a batch has only {len(items)} items.")
-        keys: dict[Any, str | None] = dict(zip(items, self._keys or ["image"], strict=False))
-        if self._keys is None and len(items) > 1 and not evident_role(1, items[1]):
-            keys[1] = "label"
-        return items, keys
+        if self._keys is None:
+            return items, tuple_roles(items, self.pipeline.mixes)
+        return items, dict(zip(items, self._keys or ["image"], strict=False))
 
 
 def _checked(pipeline: Any) -> Pipeline:
@@ -293,9 +295,11 @@ def _length(loader: Any) -> int | None:
         return None
 
 
-def _is_bare(batch: Any) -> bool:
+def _is_bare(batch: Any, loader: Any) -> bool:
     """Whether a batch is images alone, and not a tuple of items. DataLoader makes lists of tuples."""
     if isinstance(batch, list):
+        if getattr(loader, "collate_fn", None) is default_collate and isinstance(next(iter(batch), None), Tensor):
+            return False  # it stacks images, so these are (B,H,W) columns
         return all(
             isinstance(item, _ENCODED) or hasattr(item, "getbands") or getattr(item, "ndim", 0) == 3 for item in batch
         )

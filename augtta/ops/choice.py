@@ -21,6 +21,8 @@ class SomeOf(Sampled, AugmentationBase2D):
         shuffle: whether the chosen ops run in a random order, and not the order given.
     """
 
+    mask_fill: float | None = None
+
     def __init__(
         self,
         *ops: nn.Module,
@@ -83,7 +85,13 @@ class OneOf(SomeOf):
 
 
 class Chain(SomeOf):
-    """Apply all of the ops, in order, with probability ``p``."""
+    """Apply all of the ops, in order, with probability ``p``.
 
-    def __init__(self, *ops: nn.Module, same_on_batch: bool = False, p: float = 1.0) -> None:
+    ``mask_fill`` is the label with which these ops fill masks, in place of the pipeline's.
+    """
+
+    def __init__(
+        self, *ops: nn.Module, mask_fill: float | None = None, same_on_batch: bool = False, p: float = 1.0
+    ) -> None:
         super().__init__(*ops, n=len(ops), same_on_batch=same_on_batch, p=p)
+        self.mask_fill = mask_fill

@@ -122,7 +122,10 @@ class RandomResize(MatrixOp):
         fit: if there is no ``short_side``, the (height, width) into which the image is first fitted.
         scale: the range of a further factor.
         max_size: the longest that a side may become.
+        rounded: whether sides go to the nearest pixel, and not down.
     """
+
+    rounded = False
 
     def __init__(
         self,
@@ -133,8 +136,10 @@ class RandomResize(MatrixOp):
         resample: str = "bilinear",
         same_on_batch: bool = False,
         p: float = 1.0,
+        rounded: bool = False,
     ) -> None:
         super().__init__(p, same_on_batch, resample)
+        self.rounded = rounded
         self.short_side = None if short_side is None else as_size(short_side, "short_side")
         self.fit = None if fit is None else as_size(fit, "fit")
         self.scale, self.max_size = as_range("scale", scale, symmetric=False), max_size
@@ -146,7 +151,9 @@ class RandomResize(MatrixOp):
         elif self.fit:
             factor *= (self.fit / draw.sizes).min(1)
         factor = np.minimum(factor, (self.max_size or np.inf) / draw.sizes.max(1))
-        sizes = (draw.sizes * factor[:, None] + 1e-6).clip(1, 2**31).astype(np.int64)  # so that no size wraps around
+        sides = draw.sizes * factor[:, None]
+        sides = np.rint(sides) if self.rounded else sides + 1e-6
+        sizes = sides.clip(1, 2**31).astype(np.int64)  # so that no size wraps around
         return {"stage": stages.resize(draw.sizes, sizes), "size": sizes}
 
 
@@ -223,7 +230,10 @@ class Affine(MatrixOp):
         scale_y: the vertical scale; None takes the same draw as ``scale``.
         translate_x, translate_y: shares of the width and the height, or pixels if ``in_pixels``.
         whole_pixels: whether the shift is rounded to whole pixels.
+        truncate: whether that rounding is towards 0.
     """
+
+    truncate = False
 
     def __init__(
         self,
@@ -241,8 +251,10 @@ class Affine(MatrixOp):
         fill: Fill = 0.0,
         same_on_batch: bool = False,
         p: float = 0.5,
+        truncate: bool = False,
     ) -> None:
         super().__init__(p, same_on_batch, resample, padding_mode, fill)
+        self.truncate = truncate
         self.degrees, self.scale = as_range("degrees", degrees), as_range("scale", scale, symmetric=False)
         self.scale_y = None if scale_y is None else as_range("scale_y", scale_y, symmetric=False)
         self.shear_x, self.shear_y = as_range("shear_x", shear_x), as_range("shear_y", shear_y)
@@ -259,7 +271,8 @@ class Affine(MatrixOp):
             shift *= draw.sizes.T[::-1]
         a, b, c, d = cos * wide, sin * tall, -sin * wide, cos * tall
         matrix = a + lean_x * c, b + lean_x * d, c + lean_y * a, d + lean_y * b
-        shift = shift.round() if self.whole_pixels else shift
+        if self.whole_pixels:
+            shift = np.trunc(shift) if self.truncate else shift.round()
         return {
             "stage": stages.about_centre(EDGES[self.flags["padding_mode"]], draw.sizes, *matrix, *shift),
             "size": draw.sizes,

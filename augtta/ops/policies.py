@@ -11,7 +11,7 @@ from kornia.augmentation import AugmentationBase2D
 from kornia.geometry.transform import warp_affine
 from torch import Tensor
 
-from augtta.executors.reference.colour import is_flat
+from augtta.ops.counterparts import stretch
 from augtta.ops.draw import Draw, Params, Sampled
 from augtta.ops.geometry import Fill, sampling_flags
 from augtta.plan import stages
@@ -77,9 +77,7 @@ def edit_stages(sizes: np.ndarray, edits: np.ndarray, amounts: np.ndarray) -> np
 _COLOUR_EDITS = {
     Edit.POSTERIZE: lambda x, amount: kornia.enhance.posterize(x, int(amount)),
     Edit.SOLARIZE: lambda x, amount: torch.where(x < amount - LEVEL_SLACK / 255, x, 1 - x),
-    Edit.AUTOCONTRAST: lambda x, amount: torch.where(
-        is_flat(x.amin((2, 3), True), x.amax((2, 3), True)), x, kornia.enhance.normalize_min_max(x)
-    ),
+    Edit.AUTOCONTRAST: lambda x, amount: stretch(x),
     Edit.EQUALIZE: lambda x, amount: kornia.enhance.equalize(x),
     Edit.BRIGHTNESS: lambda x, amount: kornia.enhance.adjust_brightness_accumulative(x, 1 + amount),
     Edit.COLOR: lambda x, amount: kornia.enhance.adjust_saturation_with_gray_subtraction(x, 1 + amount),

@@ -17,10 +17,11 @@ import torch
 from torch import Tensor
 
 from augtta.devices import CPU
+from augtta.ops.counterparts import DropBoxes
 from augtta.pipeline.config.limits import MAX_PIXELS, MAX_SIDE
 from augtta.pipeline.lowering.colour import PLAIN
 from augtta.pipeline.lowering.effects import Blend, Effect, Mix, Move, Rescale, Tint
-from augtta.pipeline.plan import Blended, Fused, Mixed, Output, Part, blaming
+from augtta.pipeline.plan import Blended, BoxCheck, Fused, Mixed, Output, Part, blaming
 from augtta.pipeline.targets import Bundle
 from augtta.pipeline.values import Values
 from augtta.plan import geometry, stages, steps
@@ -38,6 +39,8 @@ class _Pending:
     field_makers: list[Callable[[torch.device], Tensor]] = field(default_factory=list)
     filter: int | None = None
     fill: tuple[float, ...] | None = None
+    mask_fill: tuple[float | None] | None = None
+    """Its one entry is None for the pipeline's own fill."""
     steps: list[np.ndarray] = field(default_factory=list)
     rescale: Rescale | None = None
     drawn: bool = False
@@ -66,10 +69,13 @@ class Builder:
         self._device, self._antialias, self._backend = device, antialias, backend
         self._run = _Pending(sizes, values == Values.UNIT)
         self._mix: tuple[str, Mix] | None = None
+        self._ran = False
+        self.mask_fill: float | None = None
+        """What the coming ops fill masks with, if not the pipeline's ``mask_fill``."""
 
     def assume_unit(self) -> None:
         """The source's floats have been found to be in [0, 1]."""
-        self.values, self._run.from_unit = (Values.LOOSE if self.parts else Values.UNIT), True
+        self.values, self._run.from_unit = (Values.LOOSE if self._ran else Values.UNIT), True
 
     def add(self, name: str, effect: Effect, on: np.ndarray) -> None:
         """Take one effect of the op ``name``, for the samples that are ``on``."""
@@ -95,7 +101,9 @@ class Builder:
         fill = move.fill if stages.FILL in rows[:, stages.EDGE] else None
         if fill is not None and fill != (0.0,):
             self._check_fill(name, fill)
-        if run.rescale or run.coloured or _clash(run.filter, move.filter) or _clash(run.fill, fill):
+        mask_fill = None if fill is None else (self.mask_fill,)
+        clashes = _clash(run.filter, move.filter) or _clash(run.fill, fill) or _clash(run.mask_fill, mask_fill)
+        if run.rescale or run.coloured or clashes:
             self.flush()
             run = self._run
         if move.field:
@@ -106,6 +114,7 @@ class Builder:
         run.curved |= curved
         run.drawn |= bool(moving.any())
         run.filter, run.fill = run.filter if move.filter is None else move.filter, run.fill or fill
+        run.mask_fill = run.mask_fill or mask_fill
         if move.sizes is not None:
             self.sizes = move.sizes if moving.all() else np.where(moving[:, None], move.sizes, self.sizes)
             if self.sizes.max() > 2**14 and (self.sizes.max() > MAX_SIDE or self.sizes.prod(1).max() > MAX_PIXELS):
@@ -172,6 +181,12 @@ class Builder:
             chains.append([part for _, part in branch.parts])
         self.run(name, Blended(chains, blend.weights))
 
+    def check_boxes(self, op: DropBoxes, on: np.ndarray) -> None:
+        """Drop boxes by the sizes that they have at this point."""
+        part = BoxCheck(op, on, self._compose(self._run))
+        part.apply(self.bundle, self._backend)
+        self.parts.append((type(op).__name__, part))
+
     def may_skip(self, on: np.ndarray) -> bool:
         """Whether work for the samples that are ``on`` can be left out. A GPU would compile it at a later step."""
         return self._device.type != "cuda" and not on.any()
@@ -204,32 +219,37 @@ class Builder:
         if self._mix:
             (name, mix), self._mix = self._mix, None
             self.run(name, Mixed(mix))
-        elif run.moves or run.steps or run.rescale or (output and not self.parts):
+        elif run.moves or run.steps or run.rescale or (output and not self._ran):
             if not (run.rescale or output) and self.may_skip(np.array(run.drawn)):
                 self._run = _Pending(self.sizes, self.values == Values.UNIT)
                 return
-            kind = run.filter or geometry.NEAREST
-            buffer = torch.cat(run.fields) if len(run.fields) > 1 else next(iter(run.fields), None)
-            moved = geometry.compose(
-                run.source_sizes, run.moves, self.sizes, kind, self._antialias, run.fill or (0.0,), buffer
-            )
-            if run.curved:
-                remake = functools.cache(lambda: torch.cat([make(CPU) for make in run.field_makers]))
-                moved = replace(moved, curved=True, remake_field=remake)
+            moved = self._compose(run)
             gain, bias = (run.rescale.gain, run.rescale.bias) if run.rescale else ((1.0,), (0.0,))
-            clip = kind == geometry.CUBIC and run.from_unit
+            clip = run.filter == geometry.CUBIC and run.from_unit
             if self._overshoots() and self.values == Values.UNIT:
                 self.values = Values.LOOSE
             fused = Run(
                 moved, steps.schedule(run.steps), gain, bias, clip, form.dtype, form.channels_last, run.possible_steps
             )
-            self.run("Pipeline", Fused(fused, [moved] if run.moves else []))
+            self.run("Pipeline", Fused(fused, [moved] if run.moves else [], *run.mask_fill or ()))
+
+    def _compose(self, run: _Pending) -> geometry.Geometry:
+        kind = run.filter or geometry.NEAREST
+        buffer = torch.cat(run.fields) if len(run.fields) > 1 else next(iter(run.fields), None)
+        moved = geometry.compose(
+            run.source_sizes, run.moves, self.sizes, kind, self._antialias, run.fill or (0.0,), buffer
+        )
+        if not run.curved:
+            return moved
+        remake = functools.cache(lambda: torch.cat([make(CPU) for make in run.field_makers]))
+        return replace(moved, curved=True, remake_field=remake)
 
     def run(self, name: str, part: Part) -> None:
         """Append a part and take the bundle through it. Nothing may be pending."""
         with blaming(name):
             part.apply(self.bundle, self._backend)
         self.parts.append((name, part))
+        self._ran = True
         if self.bundle.images is not None:
             self.sizes, self.channels = self.bundle.images.sizes, self.bundle.images.channels
         self._run = _Pending(self.sizes, self.values == Values.UNIT)

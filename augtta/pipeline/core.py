@@ -48,6 +48,7 @@ class Pipeline(nn.Module):
         mask_fill: the label where a mask shows nothing of its source, such as an ignore index.
         min_visibility: a box is dropped, with its labels, if less than this share of it remains.
         flip_pairs: (left, right) keypoint indices, which swap when the picture is mirrored.
+        drop_keypoints: whether points that are given as (K,2) are dropped once they leave the picture.
     """
 
     def __init__(
@@ -62,6 +63,7 @@ class Pipeline(nn.Module):
         mask_fill: float = 0,
         min_visibility: float = 0.0,
         flip_pairs: Sequence[Sequence[int]] = (),
+        drop_keypoints: bool = False,
     ) -> None:
         super().__init__()
         if backend not in BACKENDS:
@@ -76,7 +78,8 @@ class Pipeline(nn.Module):
         """Where `convert` could not keep an op's meaning to the letter."""
         self.roles: Keys = {}
         """The roles of items for which a call's ``keys`` name none."""
-        self._output, self._options = Output(dtype, channels_last), TargetOptions(mask_fill, min_visibility, flip_pairs)
+        self._output = Output(dtype, channels_last)
+        self._options = TargetOptions(mask_fill, min_visibility, flip_pairs, drop_keypoints)
         self._stream = Stream(as_seed(seed))
         self._checked: set[torch.device] = set()
 

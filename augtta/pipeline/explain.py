@@ -6,6 +6,7 @@ import numpy as np
 from torch import nn
 
 from augtta.ops import SomeOf
+from augtta.ops.counterparts import DropBoxes
 from augtta.ops.draw import Draw
 from augtta.pipeline.foreign import Foreign
 from augtta.pipeline.library import carries, library_of, name_of
@@ -27,6 +28,8 @@ def explain(
     """One line an op, then the notes."""
 
     def how(op: nn.Module) -> str:
+        if isinstance(op, DropBoxes):
+            return "fused: boxes"
         if isinstance(op, Foreign):
             return f"image by image in {library_of(op)}{_CARRIES[carries(op)]}"
         for count in (channels, 1, 3):  # a pipeline for grey images refuses RGB ones, and the other way round

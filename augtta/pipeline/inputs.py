@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torchvision import tv_tensors
 
 from augtta.batch import ImageBatch, is_single
 from augtta.devices import from_host
 from augtta.flip_pairs import check_pairs
-from augtta.pipeline.roles import TARGET_ROLES, TARGET_TYPES, Keys, assign_roles, refuse_strays
+from augtta.pipeline.roles import TARGET_ROLES, TARGET_TYPES, Keys, assign_roles
+from augtta.pipeline.strays import refuse_strays
 from augtta.pipeline.targets import Boxes, Bundle, Keypoints, Masks, Pixels, Target, as_given
 
 
@@ -24,6 +26,7 @@ class TargetOptions:
     mask_fill: float = 0
     min_visibility: float = 0.0
     flip_pairs: Sequence[Sequence[int]] = ()
+    drop_keypoints: bool = False
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_visibility <= 1:
@@ -103,7 +106,14 @@ class Inputs:
         for key in self._having("box_labels", "instance_masks") if boxes else ():
             if self._counts(key) != self._box_counts:
                 raise ValueError(f"Item {key!r} has {self._counts(key)} rows for {self._box_counts} boxes.")
-        refuse_strays({key: self._items[key] for key in self._having(None, "label")}, self.sizes, self._box_counts)
+        points = self._having("keypoints")
+        for key in self._having("keypoint_labels"):
+            if len(points) != 1 or self._counts(key) != self._counts(points[0]):
+                raise ValueError(f"Item {key!r} needs one item of keypoints, and a row for each of its rows.")
+        refuse_strays(self._items, self._roles, self.sizes, self._box_counts)
+        for target in () if any_size else self.bundle.targets.values():
+            if isinstance(target, Boxes | Keypoints):
+                target.frame(self.sizes)
 
     def _counts(self, key: Any) -> list[int]:
         return [len(item) for item in self._items[key]]
@@ -122,7 +132,7 @@ class Inputs:
         makers: dict[str | None, Callable[[], Target]] = {
             "image2": lambda: Pixels(value),
             "mask": lambda: Masks(value, self._options.mask_fill, device, stack=not self.single),
-            "instance_masks": lambda: Masks([_planes(item) for item in value], 0, device, stack=False),
+            "instance_masks": lambda: Masks([_planes(item) for item in value], None, device, stack=False),
             "boxes": lambda: Boxes(value),
             "keypoints": lambda: Keypoints(value, self._options.flip_pairs),
         }
@@ -141,9 +151,14 @@ class Inputs:
         for boxes in (target for target in self.bundle.targets.values() if isinstance(target, Boxes)):
             kept = boxes.kept(self._options.min_visibility)
             for key in self._having("boxes", "box_labels", "instance_masks", "keypoints"):
-                rows = self._roles[key] != "keypoints" or all(item.ndim != 2 for item in items[key])
+                rows = self._roles[key] != "keypoints" or all(item.ndim != 2 for item in items[key] if len(item))
                 if rows and self._counts(key) == self._box_counts:
                     items[key] = [_keep(*pair) for pair in zip(items[key], kept, strict=True)]
+        for key in self._having("keypoints") if self._options.drop_keypoints else ():
+            points = self.bundle.targets[key]
+            if isinstance(points, Keypoints) and all(item.ndim == 2 for item in items[key] if len(item)):
+                for name in (key, *self._having("keypoint_labels")):
+                    items[name] = [_keep(*pair) for pair in zip(items[name], points.shown(), strict=True)]
         for key in self._having("target"):
             items[key] = [{name: items[key, name][index] for name in entry} for index, entry in enumerate(items[key])]
         items = {key: items[key][0] if self.single else items[key] for key in self._order}
@@ -155,11 +170,24 @@ class Inputs:
 def _check_call(batch: Any, keys: Any) -> None:
     """Kornia and torchvision take targets as further arguments, or beside the image in a tuple."""
     beside = isinstance(batch, list | tuple) and any(isinstance(item, TARGET_TYPES) for item in batch[:3])
-    if beside or not (keys is None or (isinstance(keys, Mapping) and isinstance(batch, Mapping))):
+    if beside or _is_pair(batch) or not (keys is None or (isinstance(keys, Mapping) and isinstance(batch, Mapping))):
         raise TypeError(
             'Pass images and targets as one dict, as in aug({"image": images, "mask": masks}); '
-            "keys= maps its keys to roles."
+            "keys= maps its keys to roles. Several images go in a list."
         )
+
+
+def _is_pair(batch: Any) -> bool:
+    """Whether it is a tuple of an image and something of another kind, such as its mask."""
+    if not (isinstance(batch, tuple) and len(batch) == 2):
+        return False
+    image, other = batch
+    if isinstance(image, Image.Image) and isinstance(other, Image.Image):
+        return image.mode != other.mode
+    if type(image) is not type(other) or not isinstance(image, Tensor | np.ndarray):
+        return True
+    channels = [item.shape[:-2] if isinstance(item, Tensor) else item.shape[2:] for item in batch]
+    return image.dtype != other.dtype or channels[0] != channels[1]
 
 
 def _is_clip(images: Any) -> bool:

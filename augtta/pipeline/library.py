@@ -95,6 +95,7 @@ class Call:
     source_sizes: np.ndarray
     clip: bool = False
     """Whether the samples are frames, which the op gets one by one under the same seed."""
+    mask_fill: float | None = None
     params: dict[str, Any] = field(default_factory=dict)
     """Parameters that replace the op's own draw; see `Lowered`."""
     known: list[Geometry] | None = None
@@ -120,7 +121,7 @@ class Call:
             if self.clip and not self.seeded:
                 raise ValueError(_UNSEEDED)
         for geometry in self.geometries if bundle.targets else ():
-            bundle.move(geometry, backend)
+            bundle.move(geometry, backend, self.mask_fill)
 
     @functools.cached_property
     def geometries(self) -> list[Geometry]:

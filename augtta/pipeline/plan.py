@@ -12,11 +12,12 @@ from torch import Tensor
 from augtta.batch import ImageBatch
 from augtta.devices import from_host
 from augtta.executors import execute
+from augtta.ops.counterparts import DropBoxes
 from augtta.ops.mixing import mix_images, mix_labels
 from augtta.pipeline.inputs import Inputs, TargetOptions
 from augtta.pipeline.lowering.effects import Mix
 from augtta.pipeline.roles import Keys, with_defaults
-from augtta.pipeline.targets import Bundle, Pixels
+from augtta.pipeline.targets import Boxes, Bundle, Pixels
 from augtta.pipeline.values import check_unit
 from augtta.plan.geometry import Geometry, compose
 from augtta.plan.run import Run
@@ -39,12 +40,32 @@ class Fused:
 
     run: Run
     geometries: list[Geometry]
+    mask_fill: float | None = None
 
     def apply(self, bundle: Bundle, backend: str) -> None:
         if bundle.images is not None:
             bundle.images = execute(bundle.images, self.run, backend)
         for geometry in self.geometries:
-            bundle.move(geometry, backend)
+            bundle.move(geometry, backend, self.mask_fill)
+
+
+@dataclass(frozen=True, eq=False)
+class BoxCheck:
+    """`DropBoxes`. It stands ahead of the run in which the op lies, so that no run has to end for it."""
+
+    op: DropBoxes
+    on: np.ndarray
+    so_far: Geometry
+    """The run's map up to the op."""
+
+    @property
+    def geometries(self) -> list[Geometry]:
+        return []
+
+    def apply(self, bundle: Bundle, backend: str) -> None:
+        for target in bundle.targets.values():
+            if isinstance(target, Boxes):
+                target.drop(self.so_far, self.on, self.op.fits)
 
 
 @dataclass(frozen=True, eq=False)

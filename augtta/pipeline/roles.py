@@ -1,19 +1,15 @@
-"""What each item of a batch is. An item that looks like a target and was not declared is an error."""
+"""What each item of a batch is."""
 
-import difflib
-import functools
+import os
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from PIL import Image
 from torch import Tensor
 from torchvision import tv_tensors
 
-from augtta.batch import ImageBatch
-
 PIXEL_ROLES = ("image", "image2", "mask", "instance_masks")
-ROLES = (*PIXEL_ROLES, "boxes", "box_labels", "keypoints", "label", "target", "other")
+ROLES = (*PIXEL_ROLES, "boxes", "box_labels", "keypoints", "keypoint_labels", "label", "target", "other")
 TARGET_ROLES = {
     **{"boxes": "boxes", "masks": "instance_masks", "keypoints": "keypoints"},
     **dict.fromkeys(["labels", "class_labels", "scores", "area", "iscrowd"], "box_labels"),
@@ -25,13 +21,6 @@ Keys = Mapping[Any, str | None]
 
 _TYPES = {tv_tensors.Mask: "mask", tv_tensors.BoundingBoxes: "boxes", tv_tensors.KeyPoints: "keypoints"}
 TARGET_TYPES = tuple(_TYPES)
-_SYNONYMS = {
-    **dict.fromkeys(["img", "imgs", "images", "pixel_values"], "image"),
-    **dict.fromkeys(["masks", "seg", "segmentation", "segmentation_map"], "mask"),
-    **dict.fromkeys(["bbox", "bboxes", "box", "bounding_boxes"], "boxes"),
-    **dict.fromkeys(["kps", "kpts", "points", "landmarks", "joints"], "keypoints"),
-    **{role: role for role in ("image", "mask", "instance_masks", "boxes", "box_labels", "keypoints")},
-}
 
 
 def assign_roles(batch: Mapping[Any, Any], keys: Keys | None) -> dict[Any, str | None]:
@@ -66,60 +55,26 @@ def is_target(value: Any) -> bool:
     return isinstance(value, Mapping) and "image" not in value and ("boxes" in value or "masks" in value)
 
 
-def refuse_strays(strays: Mapping[Any, Any], sizes: np.ndarray, box_counts: list[int] | None) -> None:
-    """Raise if one of the items without a role would stay behind while its image moves."""
-    for key, value in strays.items():
-        if role := _suspect(key, value, sizes, box_counts):
-            items = ['"image"', *['"other"'] * (key - 1), f'"{role}"'] if isinstance(key, int) else []
-            example = f"({', '.join(items)})" if items else f"{{{key!r}: {role!r}}}"
-            raise ValueError(
-                f"Item {key!r} of the batch looks like the role {role!r}, and would stay behind while its image moves. "
-                f'Say what it is, as in keys={example}, or give it the role "other" to pass it through. '
-                "A target must be an item of the batch itself, not nested in one."
-            )
+def tuple_roles(items: Mapping[int, Any], mixes: str | None) -> dict[Any, str | None]:
+    """The roles in a tuple for which the caller names none: the image, and its label if the op ``mixes`` needs it."""
+    if not mixes or len(items) < 2 or evident_role(1, items[1]):
+        return {0: "image"}
+    numeric = [key for key, value in items.items() if key and not _is_text(value)]
+    if numeric != [1] or not _could_be_classes(items[1]):
+        example = ", ".join(['"image"', *['"other"'] * (len(items) - 2), '"label"'])
+        raise ValueError(
+            f"{mixes} mixes the labels, but it is not certain which of the batch's {len(items)} items holds them. "
+            f"Say what each is, as in keys=({example})."
+        )
+    return {0: "image", 1: "label"}
 
 
-@functools.lru_cache(maxsize=1024)
-def _near_miss(key: str) -> str | None:
-    matches = difflib.get_close_matches(key.lower(), _SYNONYMS, 1, 0.88)
-    return _SYNONYMS[matches[0]] if matches else None
+def _is_text(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, str | bytes | os.PathLike) for item in value)
 
 
-def _suspect(key: Any, value: Any, sizes: np.ndarray, box_counts: list[int] | None) -> str | None:
-    if isinstance(value, Mapping):
-        return next(filter(None, (_suspect(*item, sizes, box_counts) for item in value.items())), None)
-    if isinstance(value, ImageBatch):
-        return "image2"
-    if not isinstance(value, Tensor | np.ndarray | list | tuple) or not getattr(value, "ndim", 1) or not len(value):
-        return None
-    if isinstance(value, list | tuple) and isinstance(value[0], str | bytes):
-        return None
-    if isinstance(key, str) and (role := _near_miss(key)):
-        return role
-    if len(value) != len(sizes):
-        nested = value if isinstance(value, list | tuple) else ()
-        return next(filter(None, (_suspect(None, item, sizes, box_counts) for item in nested)), None)
-    if getattr(value, "ndim", 2) == 1:
-        return None
-    return _by_shape(value if isinstance(value, list | tuple) else [value[0]], sizes, box_counts)
-
-
-def _by_shape(items: Any, sizes: np.ndarray, box_counts: list[int] | None) -> str | None:
-    if isinstance(items[0], list | tuple) and items[0] and isinstance(items[0][0], Mapping):
-        items = items[0]
-    if isinstance(items[0], Mapping):
-        return _suspect(None, {key: [item] for key, item in items[0].items()}, sizes[:1], None)
-    shapes = [item.size[::-1] if isinstance(item, Image.Image) else tuple(getattr(item, "shape", ())) for item in items]
-    if all(tuple(size) in (shape[-2:], shape[:2]) for shape, size in zip(shapes, sizes.tolist(), strict=False)):
-        return "mask"
-    if all(len(shape) == 2 and shape[1] == 4 for shape in shapes):
-        return "boxes"
-    if all((len(shape) == 3 and shape[2] in (2, 3)) or (len(shape) == 2 and shape[1] == 2) for shape in shapes):
-        return "keypoints"
-    lengths = [
-        len(item) if isinstance(item, list | tuple) else shape[0] if shape else -1
-        for item, shape in zip(items, shapes, strict=True)
-    ]
-    if box_counts and any(box_counts) and lengths * (len(box_counts) // len(lengths)) == box_counts:
-        return "box_labels"
-    return None
+def _could_be_classes(value: Any) -> bool:
+    """Rows with numbers outside [0, 1] are no soft labels. Those on a device are not looked at."""
+    if isinstance(value, Tensor | np.ndarray) and value.ndim == 2 and getattr(value, "is_cpu", True):
+        return bool(value.min() >= 0 and value.max() <= 1)
+    return True

@@ -6,13 +6,15 @@ import kornia.augmentation as K
 from torch import nn
 
 from augtta import ops
+from augtta.ops.counterparts import AutoContrast
 from augtta.pipeline.foreign import Foreign
 from augtta.pipeline.library import library_of
 from augtta.pipeline.lowering.reading import numbers
 
 _CROP_SHARE = 0.875
 _FIXED = (K.Resize, K.CenterCrop, K.PadTo, K.Normalize, K.Denormalize, ops.CenterCropRounded)
-_FIXED_COLOUR = (K.RandomGrayscale, K.RandomInvert, K.RandomEqualize, K.RandomAutoContrast)  # when p is 1
+_FIXED_COLOUR = (K.RandomGrayscale, K.RandomInvert, K.RandomEqualize, K.RandomAutoContrast, AutoContrast)
+"""When p is 1."""
 _FIXED_FOREIGN = (
     "Grayscale",
     "RGB",
@@ -20,6 +22,9 @@ _FIXED_FOREIGN = (
     "ToRGB",
     "Normalize",
     "Resize",
+    "LongestMaxSize",
+    "SmallestMaxSize",
+    "ToFloat",
     "Equalize",
     "MaybeToTensor",
     "to_tensor",
@@ -37,7 +42,7 @@ def _counterpart(op: nn.Module) -> list[nn.Module]:
         return [op.for_testing()]  # type: ignore[operator]
     if isinstance(op, ops.RandomResize):
         middle = op.short_side and sum(op.short_side) // 2
-        return [ops.RandomResize(middle, op.fit, 1.0, op.max_size, op.flags["resample"])]
+        return [ops.RandomResize(middle, op.fit, 1.0, op.max_size, op.flags["resample"], rounded=op.rounded)]
     if isinstance(op, ops.ScaleJitterCrop) and op.short_side[0] < min(op.size):  # a recipe for masks or boxes
         return [
             ops.RandomResize(fit=op.size, resample=op.flags["resample"]),
@@ -66,7 +71,8 @@ def _counterpart(op: nn.Module) -> list[nn.Module]:
         position = "center" if op.position == "random" else op.position
         return [ops.Pad(op.padding, op.size, op.multiple, position, op.flags["padding_mode"], op.flags["fill"])]
     if isinstance(op, ops.SomeOf):
-        return _among(op)
+        kept = _among(op)
+        return [ops.Chain(*kept, mask_fill=op.mask_fill)] if kept and op.mask_fill is not None else kept
     if isinstance(op, Foreign):
         if op.name in _FIXED_FOREIGN:
             return [op]

@@ -8,6 +8,7 @@ from torch import nn
 
 from augtta import ops
 from augtta.batch import all_equal
+from augtta.ops.counterparts import DropBoxes
 from augtta.ops.draw import Draw
 from augtta.ops.policies import Policy
 from augtta.pipeline.builder import Builder
@@ -59,6 +60,9 @@ class Walk:
         if isinstance(op, ops.SomeOf):
             self._choose(op, draw, on)
             return
+        if isinstance(op, DropBoxes):
+            builder.check_boxes(op, on)
+            return
         with blaming(name):
             lowered = None if op in self._learning else lower(op, draw)
             if lowered is None:  # whether or not a sample drew it, so that a rare op fails at once
@@ -79,12 +83,16 @@ class Walk:
 
     def _choose(self, choice: ops.SomeOf, draw: Draw, on: np.ndarray) -> None:
         exclusive = choice.shuffle or choice.n[1] == 1  # a sample gets one op a turn at most
+        outer_fill = self._builder.mask_fill
+        if choice.mask_fill is not None:
+            self._builder.mask_fill = choice.mask_fill
         for turn in choice.sample(draw)["turns"].transpose(1, 2, 0):
             with self._builder.alternatives() as begin:
                 for child, chosen in zip(choice.ops, turn, strict=True):
                     if exclusive:
                         begin()
                     self.visit(child, on & chosen)
+        self._builder.mask_fill = outer_fill
 
     def _admit(self, name: str, op: nn.Module, lowered: Lowered | None, on: np.ndarray) -> None:
         """Check that the values are what the op takes them for."""
@@ -116,7 +124,7 @@ class Walk:
         builder = self._builder
         builder.flush()
         seed = int(self._rng.integers(2**62)) if lowered is None else 0
-        call = Call(op, on, seed, builder.sizes, self._clip)
+        call = Call(op, on, seed, builder.sizes, self._clip, builder.mask_fill)
         if builder.may_skip(on):
             return
         if lowered and not any(isinstance(effect, Blend) for effect in lowered.effects):

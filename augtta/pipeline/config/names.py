@@ -6,6 +6,7 @@ import kornia.augmentation as K
 from torch import nn
 
 from augtta import ops
+from augtta.ops import counterparts
 
 T = TypeVar("T", bound=type[nn.Module])
 
@@ -17,6 +18,7 @@ OPS: dict[str, type[nn.Module]] = {
     and not any(word in name for word in ("Base", "3D", "Dissolving"))  # the last would download and run a model
 }
 OPS |= {name: getattr(ops, name) for name in ops.__all__}
+OPS |= {name: getattr(counterparts, name) for name in counterparts.__all__}
 
 
 def register_op(kind: T) -> T:

@@ -8,8 +8,8 @@ import numpy as np
 from kornia.constants import Resample
 
 from augtta import ops
+from augtta.ops.counterparts import ResizedCrop, corners, crop_boxes
 from augtta.ops.draw import Draw
-from augtta.ops.erasing import try_boxes
 from augtta.ops.geometry import MatrixOp
 from augtta.pipeline.lowering.effects import Lowered, Move
 from augtta.pipeline.lowering.reading import PAD_EDGES, filter_of, generator, numbers, whole
@@ -19,8 +19,7 @@ from augtta.preprocessing import as_size
 
 
 def _corners(corner: np.ndarray, sizes: np.ndarray) -> Callable[[Any], np.ndarray]:
-    """Kornia's ``src``: the centres of a box's corner pixels, clockwise from the top left."""
-    return lambda _: corner[:, None, ::-1] + (sizes[:, None, ::-1] - 1) * np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+    return lambda _: corners(corner, sizes)
 
 
 def _aligns_corners(op: Any, draw: Draw) -> bool:
@@ -69,15 +68,11 @@ def _resize(op: K.Resize, draw: Draw) -> Lowered | None:
     return Lowered(Move(stages.resize(draw.sizes, to, None, _aligns_corners(op, draw)), to, filter_of(op, draw)))
 
 
-@lowering(K.RandomResizedCrop)
+@lowering(K.RandomResizedCrop, ResizedCrop)
 def _resized_crop(op: K.RandomResizedCrop, draw: Draw) -> Lowered:
     ranges = generator(op)
-    (narrowest, widest), to = numbers(ranges.ratio), draw.each(op.flags["size"])
-    box, found = try_boxes(draw, numbers(ranges.scale), (narrowest, widest), draw.sizes)
-    if not found.all():  # the largest box whose shape is allowed
-        allowed = np.rint(draw.sizes[:, ::-1] * (1 / narrowest, widest)).astype(np.int64)
-        box = np.where(found[:, None], box, allowed.clip(1, draw.sizes))
-    corner = draw.whole(0, draw.sizes - box, 2)
+    to = draw.each(op.flags["size"])
+    corner, box = crop_boxes(draw, numbers(ranges.scale), numbers(ranges.ratio), isinstance(op, ResizedCrop))
     if op.flags["cropping_mode"] == "resample" and not draw.antialias:  # a warp of the whole image
         stage = stages.resize(box, to, corner, align_corners=True)
         stage[:, : stages.SCALE_X] = stages.stage(stages.MATRIX, stages.FILL, draw.sizes)[:, : stages.SCALE_X]

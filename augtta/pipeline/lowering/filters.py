@@ -2,6 +2,7 @@
 
 import kornia.augmentation as K
 
+from augtta.ops.counterparts import AutoContrast
 from augtta.ops.draw import Draw
 from augtta.pipeline.lowering.effects import Lowered, Tint
 from augtta.pipeline.lowering.reading import PAD_EDGES, uniform
@@ -32,6 +33,7 @@ def _equalize(op: K.RandomEqualize, draw: Draw) -> Lowered:
     return Lowered(Tint([steps.step(steps.EQUALIZE, draw.count, clamp=False)]))
 
 
-@lowering(K.RandomAutoContrast)
-def _autocontrast(op: K.RandomAutoContrast, draw: Draw) -> Lowered:
-    return Lowered(Tint([steps.step(steps.STRETCH, draw.count, clamp=False)], needs_unit=False))
+@lowering(K.RandomAutoContrast, AutoContrast)
+def _autocontrast(op: K.RandomAutoContrast | AutoContrast, draw: Draw) -> Lowered:
+    keeps_flat = isinstance(op, AutoContrast)
+    return Lowered(Tint([steps.step(steps.STRETCH, draw.count, keeps_flat, clamp=False)], needs_unit=False))

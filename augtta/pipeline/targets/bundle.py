@@ -18,8 +18,8 @@ class Target(Protocol):
     def sizes(self) -> np.ndarray | None:
         """The sizes of the images that it was given for, if it tells them."""
 
-    def move(self, geometry: Geometry, backend: str) -> None:
-        """Follow one coordinate map."""
+    def move(self, geometry: Geometry, backend: str, mask_fill: float | None = None) -> None:
+        """Follow one coordinate map. ``mask_fill`` stands in for the pipeline's own."""
 
     def restore(self, geometry: Geometry, source_sizes: np.ndarray, backend: str) -> None:
         """Follow it backwards."""
@@ -36,10 +36,10 @@ class Bundle:
     targets: dict[Any, Target] = field(default_factory=dict)
     labels: dict[Any, Any] = field(default_factory=dict)
 
-    def move(self, geometry: Geometry, backend: str) -> None:
+    def move(self, geometry: Geometry, backend: str, mask_fill: float | None = None) -> None:
         """Take all targets through the map."""
         for target in self.targets.values():
-            target.move(geometry, backend)
+            target.move(geometry, backend, mask_fill)
 
 
 def as_given(value: Tensor, given: Any, **meta: Any) -> Tensor:

@@ -1,6 +1,6 @@
 """Targets that are made of coordinates: boxes and keypoints."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -73,7 +73,19 @@ class Boxes(_Shapes):
         formats = (given.format, tv_tensors.BoundingBoxFormat.XYXY)
         return convert_bounding_box_format(boxes, *(formats if to_xyxy else formats[::-1]))
 
-    def move(self, geometry: Geometry, backend: str) -> None:
+    def frame(self, sizes: np.ndarray) -> None:
+        """Cut the boxes to the images that they were given for, as any coordinate map would."""
+        before = shapes.areas(self._polygons)
+        self._polygons = self._polygons.clip(0, sizes[self._owners, None, ::-1])
+        self._shares = shapes.areas(self._polygons) / np.maximum(before, 1e-12)
+
+    def drop(self, geometry: Geometry, on: np.ndarray, fits: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Give up the boxes, of the images that are ``on``, whose (N,2) widths and heights would not fit."""
+        if len(self._owners):
+            polygons, _ = shapes.move_polygons(geometry, self._polygons, self._owners)
+            self._shares = self._shares * (fits(np.ptp(polygons, axis=1)) | ~on[self._owners])
+
+    def move(self, geometry: Geometry, backend: str, mask_fill: float | None = None) -> None:
         if len(self._owners):
             self._polygons, shares = shapes.move_polygons(geometry, self._polygons, self._owners)
             self._shares = self._shares * shares
@@ -110,16 +122,31 @@ class Keypoints(_Shapes):
         width = widths.pop()
         self._points = self._join([_on_host(item).reshape(-1, width) for item in self._given])
         _check_pixels(self._points[:, :2])
+        self._shown = np.ones(len(self._points), bool)
         self._mirrored = np.zeros(len(self._given), bool)
         self._orders = {
             count: swapped(flip_pairs, count) for count in {own.shape[-2] for own in self._given if own.numel()}
         }
 
-    def move(self, geometry: Geometry, backend: str) -> None:
+    def frame(self, sizes: np.ndarray) -> None:
+        """Hide the points outside the images that they were given for, as any coordinate map would."""
+        places = self._points[:, :2]
+        self._shown = ((places >= -1e-6) & (places <= sizes[self._owners, ::-1] + 1e-6)).all(1)
+
+    def shown(self) -> list[np.ndarray]:
+        """For each image's (K,2) points, flags for those that have never left the picture, in `result`'s order."""
+        flags = [self._shown[self._owners == index] for index in range(len(self._given))]
+        return [
+            own[self._orders[len(own)]] if mirrored and len(own) else own
+            for own, mirrored in zip(flags, self._mirrored, strict=True)
+        ]
+
+    def move(self, geometry: Geometry, backend: str, mask_fill: float | None = None) -> None:
         self._mirrored ^= shapes.mirrors(geometry)
         if len(self._owners):
             moved, shown = shapes.move_points(geometry, self._points[:, None, :2], self._owners)
-            self._points = np.hstack([moved[:, 0], self._points[:, 2:] * shown])
+            self._points = np.hstack([moved[:, 0], self._points[:, 2:]])
+            self._shown &= shown[:, 0]
 
     def restore(self, geometry: Geometry, source_sizes: np.ndarray, backend: str) -> None:
         self._mirrored ^= shapes.mirrors(geometry)
@@ -128,9 +155,10 @@ class Keypoints(_Shapes):
             self._points = np.hstack([moved[:, 0], self._points[:, 2:]])
 
     def result(self, sizes: np.ndarray) -> list[Tensor]:
+        joined = np.hstack([self._points[:, :2], self._points[:, 2:] * self._shown[:, None]])
         results = []
         for part, given, mirrored, size in zip(
-            self._split(self._points), self._given, self._mirrored, sizes.tolist(), strict=True
+            self._split(joined), self._given, self._mirrored, sizes.tolist(), strict=True
         ):
             points = part.view(given.shape)
             if mirrored and points.numel():

@@ -1,6 +1,6 @@
 """Targets that are made of pixels: masks and second images."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -34,7 +34,7 @@ class Pixels:
         self.images = ImageBatch.of(images)
         self.sizes = self.images.sizes
 
-    def move(self, geometry: Geometry, backend: str) -> None:
+    def move(self, geometry: Geometry, backend: str, mask_fill: float | None = None) -> None:
         self.images = execute(self.images, Run(replace(geometry, fill=(0.0,))), backend)
 
     def restore(self, geometry: Geometry, source_sizes: np.ndarray, backend: str) -> None:
@@ -48,11 +48,13 @@ class Pixels:
 class Masks:
     """Masks of any dtype. Each plane is resampled as an image of its bytes, so no label is ever rounded.
 
-    With ``stack``, a list comes back as one tensor if it can, as images do.
+    With ``stack``, a list comes back as one tensor if it can, as images do. A ``fill`` of None is 0
+    whatever an op asks for, as the masks of single objects need it.
     """
 
-    def __init__(self, masks: Any, fill: float, device: torch.device | None, stack: bool = True) -> None:
+    def __init__(self, masks: Any, fill: float | None, device: torch.device | None, stack: bool = True) -> None:
         self._stack = stack
+        self._fill = fill
         self._given = masks if isinstance(masks, Tensor) else [as_mask(mask) for mask in masks]
         parts = [self._given] if isinstance(self._given, Tensor) else self._given
         if any(mask.ndim not in (2, 3) for mask in (self._given[:1] if isinstance(self._given, Tensor) else parts)):
@@ -71,10 +73,13 @@ class Masks:
                 [part.shape[:-2].numel() for part in parts],
             )
         self._owners = np.repeat(np.arange(len(self._counts)), self._counts)
-        self._carrier = _narrowest(parts, fill)
-        self._fill = self._fill_bytes(fill)
+        self._hold(parts, _narrowest(parts, fill or 0))
+
+    def _hold(self, parts: Sequence[Tensor], carrier: torch.dtype) -> None:
+        self._carrier = carrier
+        self._fill_bytes(self._fill or 0)  # so that a fill that does not fit fails at once
         planes = [self._as_bytes(part) for part in parts if part.numel()]
-        self._planes = None
+        self._planes: ImageBatch | None = None
         if planes:
             self._planes = (
                 ImageBatch.stack(planes[0])
@@ -84,6 +89,8 @@ class Masks:
             check_batch(self._planes, maps=True)
 
     def _fill_bytes(self, fill: float) -> tuple[float, ...]:
+        if not fill:
+            return (0.0,)
         value = torch.tensor([fill], dtype=torch.float64).to(self._carrier)
         if self._dtype == torch.bool:  # has no room for an ignore index
             return (0.0,)
@@ -100,9 +107,18 @@ class Masks:
         """Take new values, of the present shape."""
         self._planes = ImageBatch.stack(self._as_bytes(masks))
 
-    def move(self, geometry: Geometry, backend: str) -> None:
+    def repaint(self, paint: Callable[[list[Tensor]], list[Tensor]]) -> None:
+        """Replace each image's (C,H,W) mask by what ``paint`` makes of them all."""
+        masks = paint([mask[None] if mask.ndim == 2 else mask for mask in self._each()])
+        self.sizes = np.array([mask.shape[-2:] for mask in masks])
+        self._hold(masks, self._dtype)
+
+    def move(self, geometry: Geometry, backend: str, mask_fill: float | None = None) -> None:
+        fill = 0 if self._fill is None else self._fill if mask_fill is None else mask_fill
+        if self._carrier != self._dtype and not _holds(self._carrier, [fill]):
+            self._hold(self._each(), self._dtype)
         if self._planes is not None:
-            own = replace(geometry.take(self._owners), filter=NEAREST, fill=self._fill)
+            own = replace(geometry.take(self._owners), filter=NEAREST, fill=self._fill_bytes(fill))
             run = Run(own, None, (255.0,), (0.5,), dtype=torch.uint8, channels_last=True)
             self._planes = execute(self._planes, run, backend)
         self.sizes = geometry.sizes
@@ -111,19 +127,23 @@ class Masks:
         self.move(invert(geometry, source_sizes, self.sizes), backend)
 
     def result(self, sizes: np.ndarray) -> Any:
-        def values(planes: Tensor) -> Tensor:
-            return planes.movedim(-3, -1).reshape(-1).view(self._carrier).to(self._dtype)
-
         given = self._given
         alike = isinstance(given, Tensor) or (self._stack and len({mask.shape[:-2] for mask in given}) == 1)
         if alike and self._planes is not None and self._planes.uniform:
-            stacked = values(self._planes.tensor()).view(len(given), *given[0].shape[:-2], *self.sizes[0])
+            stacked = self._values(self._planes.tensor()).view(len(given), *given[0].shape[:-2], *self.sizes[0])
             return as_given(stacked, given if isinstance(given, Tensor) else given[0])
-        planes, masks = iter(self._planes or ()), []
-        for mask, count, size in zip(given, self._counts, self.sizes.tolist(), strict=True):
-            own = [values(next(planes)) for _ in range(count)]
+        return [as_given(mask, like) for mask, like in zip(self._each(), given, strict=True)]
+
+    def _values(self, planes: Tensor) -> Tensor:
+        return planes.movedim(-3, -1).reshape(-1).view(self._carrier).to(self._dtype)
+
+    def _each(self) -> list[Tensor]:
+        planes = iter(self._planes or ())
+        masks = []
+        for mask, count, size in zip(self._given, self._counts, self.sizes.tolist(), strict=True):
+            own = [self._values(next(planes)) for _ in range(count)]
             flat = own[0] if count == 1 else torch.cat([torch.empty(0, dtype=self._dtype, device=self._device), *own])
-            masks.append(as_given(flat.view(*mask.shape[:-2], *size), mask))
+            masks.append(flat.view(*mask.shape[:-2], *size))
         return masks
 
 
@@ -132,6 +152,10 @@ def _narrowest(masks: Sequence[Tensor], fill: float) -> torch.dtype:
     if masks[0].dtype in (torch.int32, torch.int64) and all(mask.is_cpu for mask in masks):
         ends = [fill, *(int(end) for mask in masks if mask.numel() for end in mask.aminmax())]
         for dtype in (torch.uint8, torch.int16):
-            if torch.iinfo(dtype).min <= min(ends) and max(ends) <= torch.iinfo(dtype).max:
+            if _holds(dtype, ends):
                 return dtype
     return masks[0].dtype
+
+
+def _holds(dtype: torch.dtype, labels: Sequence[float]) -> bool:
+    return torch.iinfo(dtype).min <= min(labels) and max(labels) <= torch.iinfo(dtype).max
