@@ -19,6 +19,7 @@ from augtta.pipeline.builder import Builder
 from augtta.pipeline.config.limits import check_ops
 from augtta.pipeline.convert.kornia import unpack
 from augtta.pipeline.explain import explain
+from augtta.pipeline.foreign import Form, form_of
 from augtta.pipeline.inputs import Inputs, TargetOptions
 from augtta.pipeline.library import mixes_samples, name_of
 from augtta.pipeline.lowering.reading import numbers
@@ -28,6 +29,7 @@ from augtta.pipeline.stream import Stream, as_seed
 from augtta.pipeline.targets import Bundle
 from augtta.pipeline.testing import deterministic
 from augtta.pipeline.values import Values
+from augtta.pipeline.variants import Variant
 from augtta.pipeline.walk import Walk
 
 BACKENDS = (*executors.BACKENDS, "kornia")
@@ -82,6 +84,9 @@ class Pipeline(nn.Module):
         self._options = TargetOptions(mask_fill, min_visibility, flip_pairs, drop_keypoints)
         self._stream = Stream(as_seed(seed))
         self._checked: set[torch.device] = set()
+        self._typed_op: str | None = None
+        self._variants: dict[Form, Variant] = {}
+        """What a converted pipeline runs in place of `ops`, for other forms of input than the usual one."""
 
         leaves = list(_leaves(self.ops))
         kornia = (K.AugmentationBase2D, K.MixAugmentationBaseV2)
@@ -91,7 +96,7 @@ class Pipeline(nn.Module):
         self.mixes = next((name_of(op) for op in leaves if mixes_samples(op)), None)
         """The name of the first op that mixes samples, if there is one."""
         normalize = next((op for op in leaves if isinstance(op, K.Normalize)), None)
-        self.normalizes = normalize is not None
+        self.normalizes = normalize is not None or any(name_of(op) == "Normalize" for op in leaves)
         self._rgb = normalize is not None and len(numbers(normalize.flags["mean"])) == 3
         self._prelude = (
             (K.Denormalize(normalize.flags["mean"], normalize.flags["std"]),) if normalized and normalize else ()
@@ -121,17 +126,27 @@ class Pipeline(nn.Module):
         config.save(path, self.ops, self._settings())
 
     @classmethod
-    def convert(cls, source: Any, **options: Any) -> "Pipeline":
-        """A Kornia container, a torchvision or Albumentations ``Compose``, or a file that ``A.save`` wrote."""
-        converted = convert.convert(source)
-        pipeline = cls(*converted.ops, **converted.options | options)
-        pipeline.notes, pipeline.roles = tuple(dict.fromkeys(converted.notes)), converted.roles
+    def convert(cls, source: Any, *, source_dtype: torch.dtype | None = None, **options: Any) -> "Pipeline":
+        """A Kornia container, a torchvision or Albumentations ``Compose``, or a file that ``A.save`` wrote.
+
+        The result does to a batch what the source does to pixels of that type. With ``source_dtype``, it treats
+        every batch as the source treats that one. ``options`` are the constructor's, and win over the source's.
+        """
+        usual, others = convert.convert(source, source_dtype, options)
+        pipeline = cls(*usual.ops, **usual.options | options)
+        pipeline.notes = tuple(dict.fromkeys(usual.notes))
+        pipeline.roles = usual.roles
+        if others and not pipeline.normalized:
+            pipeline._typed_op = usual.typed_op or others["uint8"].typed_op
+            pipeline._variants = {form: Variant.of(conversion) for form, conversion in others.items()}
         return pipeline
 
     def for_testing(self) -> "Pipeline":
         """The deterministic counterpart: resize, centre crop, normalise."""
         fixed = Pipeline(*copy.deepcopy(deterministic(self.ops)), seed=0, backend=self.backend, **self._settings())
         fixed.roles = self.roles
+        fixed._typed_op = self._typed_op
+        fixed._variants = {form: variant.for_testing() for form, variant in self._variants.items()}
         return fixed
 
     def explain(self, channels: int = 3) -> str:
@@ -182,11 +197,13 @@ class Pipeline(nn.Module):
             values = Values.NORMALISED
 
         fuse, device = self.backend != "kornia", images.device
-        antialias, backend = self.antialias and fuse, self.backend if fuse else "auto"
+        ops, antialias = self._ops_for(inputs, images.dtype)
+        antialias = antialias and fuse
+        backend = self.backend if fuse else "auto"
         builder = Builder(bundle, np.asfortranarray(images.sizes), images.channels, device, values, antialias, backend)
         walk = Walk(builder, generator(), antialias, fuse, self.stateful, device not in self._checked, inputs.clip)
         everyone = np.ones(len(images), bool)
-        for op in self._prelude + self.ops:
+        for op in self._prelude + ops:
             walk.visit(op, everyone)
         if not all_equal(builder.sizes):
             cause = f"{walk.uneven_since} leaves" if walk.uneven_since else "No op evens out"
@@ -212,10 +229,22 @@ class Pipeline(nn.Module):
             self._output,
             backend,
             self.roles,
+            (self._typed_op, form_of(images.dtype)) if self._typed_op else None,
         )
         results = [self._output.of(bundle.images), *(plan.replay(Bundle(twin))[0] for twin in inputs.twins)]
         result = inputs.result(results, builder.sizes)
         return (result, plan) if return_plan else result
+
+    def _ops_for(self, inputs: Inputs, dtype: torch.dtype) -> tuple[tuple[nn.Module, ...], bool]:
+        """The ops for this batch, and whether they antialias."""
+        if not self._variants:
+            return self.ops, self.antialias
+        variant = self._variants.get("pil" if dtype == torch.uint8 and inputs.pil else form_of(dtype))
+        if variant is None:
+            return self.ops, self.antialias
+        if variant.refusal:
+            raise ValueError(variant.refusal)
+        return variant.ops, variant.antialias
 
     def set_epoch(self, epoch: int, step: int = 0) -> None:
         """Go to a draw of ``epoch``, by default its first."""

@@ -1,7 +1,7 @@
 """From what a caller passes to a `Bundle`, and back."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,6 +69,12 @@ class Inputs:
         self.sizes: np.ndarray = images[0].sizes if images else sizes  # type: ignore[assignment]
         if not self._plain:
             self._read_targets(any_size)
+
+    @property
+    def pil(self) -> bool:
+        """Whether the images came from Pillow."""
+        images = self._items[self._image_keys[0]]
+        return isinstance(images[0] if isinstance(images, list | tuple) else images, Image.Image)
 
     def _having(self, *roles: str | None) -> list[Any]:
         return [key for key, role in self._roles.items() if role in roles]
@@ -148,23 +154,31 @@ class Inputs:
             )
         items = self._items | self.bundle.labels | dict(zip(self._image_keys, images, strict=True))
         items |= {key: target.result(sizes) for key, target in self.bundle.targets.items()}
-        for boxes in (target for target in self.bundle.targets.values() if isinstance(target, Boxes)):
-            kept = boxes.kept(self._options.min_visibility)
-            for key in self._having("boxes", "box_labels", "instance_masks", "keypoints"):
-                rows = self._roles[key] != "keypoints" or all(item.ndim != 2 for item in items[key] if len(item))
-                if rows and self._counts(key) == self._box_counts:
-                    items[key] = [_keep(*pair) for pair in zip(items[key], kept, strict=True)]
-        for key in self._having("keypoints") if self._options.drop_keypoints else ():
-            points = self.bundle.targets[key]
-            if isinstance(points, Keypoints) and all(item.ndim == 2 for item in items[key] if len(item)):
-                for name in (key, *self._having("keypoint_labels")):
-                    items[name] = [_keep(*pair) for pair in zip(items[name], points.shown(), strict=True)]
+        for keys, kept in self._survivors(items):
+            for key in keys:
+                items[key] = [_keep(*pair) for pair in zip(items[key], kept, strict=True)]
         for key in self._having("target"):
             items[key] = [{name: items[key, name][index] for name in entry} for index, entry in enumerate(items[key])]
         items = {key: items[key][0] if self.single else items[key] for key in self._order}
         return items | {
             key: as_given(items[key], self._items[key]) for key in self._image_keys if isinstance(items[key], Tensor)
         }
+
+    def _survivors(self, items: Mapping[Any, Any]) -> Iterator[tuple[list[Any], list[np.ndarray]]]:
+        """Items whose rows belong together, and for each image the flags of the rows that stay."""
+        of_objects = self._having("boxes", "box_labels", "instance_masks")
+        for key, target in self.bundle.targets.items():
+            if not isinstance(target, Keypoints):
+                continue
+            keys = [key, *self._having("keypoint_labels")]
+            axes = {item.ndim for item in items[key] if len(item)}
+            if axes == {2} and self._options.drop_keypoints:
+                yield keys, target.shown()
+            elif 2 not in axes and self._counts(key) == self._box_counts:
+                of_objects += keys
+        for target in self.bundle.targets.values():
+            if isinstance(target, Boxes):
+                yield of_objects, target.kept(self._options.min_visibility)
 
 
 def _check_call(batch: Any, keys: Any) -> None:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from augtta.batch import ImageBatch, all_equal
-from augtta.pipeline.foreign import Foreign
+from augtta.pipeline.foreign import Foreign, Motion
 from augtta.pipeline.stream import PrivateGenerator
 from augtta.pipeline.targets import Bundle, Masks, Pixels
 from augtta.plan import stages
@@ -50,7 +50,7 @@ def library_of(op: nn.Module) -> str:
 def is_still(op: nn.Module) -> bool:
     """Whether an op is known to leave every pixel in its place."""
     if isinstance(op, Foreign):
-        return op.still
+        return op.motion.still
     return isinstance(op, K.IntensityAugmentationBase2D | nn.Identity) or type(op).__module__.startswith(
         _STILL_PACKAGES
     )
@@ -72,7 +72,9 @@ def carries(op: nn.Module) -> Literal["all", "masks", "no"]:
     """Which targets can follow an op that runs in its own library."""
     if is_still(op) or isinstance(op, K.GeometricAugmentationBase2D):
         return "all"
-    return "masks" if isinstance(op, _BENDING) or (isinstance(op, Foreign) and op.traceable) else "no"
+    if isinstance(op, Foreign):
+        return "all" if op.motion.resizes else "no" if op.motion.tracer is None else "masks"
+    return "masks" if isinstance(op, _BENDING) else "no"
 
 
 def check_carries(op: nn.Module, bundle: Bundle) -> None:
@@ -82,7 +84,8 @@ def check_carries(op: nn.Module, bundle: Bundle) -> None:
     if bundle.targets and carries(op) == "no" and not isinstance(op, K.RandomTransplantation):
         raise ValueError(_LOST)
     if carries(op) == "masks" and not all(isinstance(target, Masks | Pixels) for target in bundle.targets.values()):
-        raise ValueError("it can carry masks and images, but not boxes or keypoints")
+        cause = f", since it is not fused because of {op.reason}" if isinstance(op, Foreign) and op.reason else ""
+        raise ValueError(f"it can carry masks and images, but not boxes or keypoints{cause}")
 
 
 @dataclass(eq=False)
@@ -120,8 +123,15 @@ class Call:
             self.seeded = before == _global_states(self.op)
             if self.clip and not self.seeded:
                 raise ValueError(_UNSEEDED)
-        for geometry in self.geometries if bundle.targets else ():
-            bundle.move(geometry, backend, self.mask_fill)
+        motion = self.op.motion if isinstance(self.op, Foreign) and self.on.any() else Motion()
+        for target in bundle.targets.values():
+            if isinstance(target, Masks) and motion.paints:
+                target.repaint(self._paint)
+            elif isinstance(target, Masks) and motion.tracer is not None:
+                target.move(self._traced, backend, self.mask_fill)
+            else:
+                for geometry in self.geometries:
+                    target.move(geometry, backend, self.mask_fill)
 
     @functools.cached_property
     def geometries(self) -> list[Geometry]:
@@ -130,7 +140,9 @@ class Call:
             return self.known or []
         if carries(self.op) == "no":
             raise ValueError(_LOST)
-        return [self._trace() if carries(self.op) == "masks" else self._from_matrices()]
+        if isinstance(self.op, Foreign) and self.op.motion.resizes:
+            return [compose(self.source_sizes, [stages.resize(self.source_sizes, self.sizes)], self.sizes, LINEAR)]
+        return [self._traced if carries(self.op) == "masks" else self._from_matrices()]
 
     def _from_matrices(self) -> Geometry:
         op: Any = self.op
@@ -189,8 +201,19 @@ class Call:
                 params[name] = torch.tensor(value[rows], dtype=params[name].dtype).view_as(params[name])
         return params
 
-    def _trace(self) -> Geometry:
-        """Find the map by sending each pixel's own coordinates through the op, under the same draws."""
+    def _paint(self, masks: list[Tensor]) -> list[Tensor]:
+        """Send each image's (C,H,W) mask through the op, under the same draws."""
+        assert isinstance(self.op, Foreign)
+        painted = list(masks)
+        for rows in self._groups():
+            with _STATEFUL, self._generator(rows):
+                for row in rows.tolist():
+                    painted[row] = self.op.paint(masks[row], self._channels)
+        return painted
+
+    @functools.cached_property
+    def _traced(self) -> Geometry:
+        """The map, found by sending each pixel's own coordinates through the op, under the same draws."""
         op = self.op
         call = (lambda _, grids: op.trace(grids, self._channels)) if isinstance(op, Foreign) else self._transform
         moved = self._run(ImageBatch.of([_grid(*size) for size in self.source_sizes.tolist()]), call)

@@ -14,6 +14,7 @@ from augtta.devices import from_host
 from augtta.executors import execute
 from augtta.ops.counterparts import DropBoxes
 from augtta.ops.mixing import mix_images, mix_labels
+from augtta.pipeline.foreign import Form, form_of
 from augtta.pipeline.inputs import Inputs, TargetOptions
 from augtta.pipeline.lowering.effects import Mix
 from augtta.pipeline.roles import Keys, with_defaults
@@ -170,6 +171,8 @@ class Plan:
     output: Output
     backend: str
     roles: Keys
+    typed: tuple[str, Form] | None = None
+    """A converted op whose meaning depends on the form of the pixels, and the form for which it was planned."""
 
     def __call__(self, batch: Any, keys: Keys | None = None) -> Any:
         """Do the same to other images or targets of the same sizes. A dict need not have an ``image``."""
@@ -191,6 +194,11 @@ class Plan:
                 raise ValueError(
                     f"The plan is for {self.channels} channels, got {images.channels}. "
                     'As "image2", any number follow its geometry.'
+                )
+            if self.typed and form_of(images.dtype) != self.typed[1]:
+                raise ValueError(
+                    f"{self.typed[0]} was planned for {self.typed[1]} images, and means something else for "
+                    f"{images.dtype}. Give all images one dtype, or pass source_dtype= to Pipeline.convert."
                 )
             if self.colour_op and images.device.type == "cpu":
                 check_unit(images, self.colour_op)

@@ -76,7 +76,7 @@ def _counterpart(op: nn.Module) -> list[nn.Module]:
     if isinstance(op, Foreign):
         if op.name in _FIXED_FOREIGN:
             return [op]
-        if (op.name.startswith("Random") and op.still) or op.name.endswith("Augment"):
+        if (op.name.startswith("Random") and op.motion.still) or op.name.endswith("Augment"):
             return []
         raise ValueError(
             f"for_testing knows no counterpart of {op.name}, which runs in {library_of(op)}. "

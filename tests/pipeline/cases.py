@@ -4,6 +4,7 @@ import kornia.augmentation as K
 import torch
 
 import augtta
+from augtta.ops.counterparts import AutoContrast, ResizedCrop
 
 FILTERS = ["bilinear", "bicubic", "nearest"]
 BOTH = [False, True]
@@ -30,6 +31,7 @@ GEOMETRY = [
     *(K.RandomResizedCrop((17, 19), resample=f, align_corners=a) for f in FILTERS for a in BOTH),
     *(K.RandomResizedCrop((17, 19), resample=f, cropping_mode="resample") for f in FILTERS[:2]),
     K.RandomResizedCrop((17, 19), scale=(0.95, 1.0), ratio=(0.3, 0.4)),
+    ResizedCrop((17, 19), scale=(0.95, 1.0), ratio=(0.3, 0.4)),
     *(K.RandomRotation(40.0, resample=f, align_corners=a) for f in FILTERS for a in BOTH),
     *(
         K.RandomAffine(
@@ -86,6 +88,7 @@ COLOUR = [
     K.RandomSharpness((0.0, 3.0)),
     K.RandomEqualize(),
     K.RandomAutoContrast(p=0.7),
+    AutoContrast(p=0.7),
     augtta.PCALighting(0.5),
     augtta.HSVShift(0.2, 0.3, 0.2),
     augtta.GaussianNoise((0.05, 0.2), (-0.1, 0.1)),

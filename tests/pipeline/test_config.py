@@ -63,6 +63,7 @@ def test_options_are_saved(tmp_path):
         "mask_fill": -100,
         "min_visibility": 0.3,
         "flip_pairs": ((1, 2),),
+        "drop_keypoints": True,
     }
     assert reloaded(Pipeline(**options), tmp_path)._settings() == options | {"normalized": False}
 

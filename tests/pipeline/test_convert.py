@@ -272,7 +272,7 @@ def test_timms_training_transform():
 )
 def test_a_foreign_op_that_cannot_run_is_named(op, images, message):
     with pytest.raises(ValueError, match=f"^{name(op)}: .*{message}"):
-        Pipeline.convert(op)(images)
+        Pipeline.convert(op, source_dtype=torch.uint8)(images)
 
 
 def test_eight_bit_statistics_and_an_untouched_source():
@@ -297,7 +297,8 @@ def test_target_settings_carry_over():
 
 
 def test_differences_are_noted():
-    assert "Note: LongestMaxSize rounds the other side down" in Pipeline.convert(A.LongestMaxSize(30)).explain()
+    assert "Note: RandomAffine shifts by fractions" in Pipeline.convert(v2.RandomAffine(0, (0.1, 0.1))).explain()
+    assert "Rotate is not fused because of crop_border" in Pipeline.convert(A.Rotate(crop_border=True)).explain()
 
 
 def test_kornia_containers():

@@ -1,8 +1,7 @@
-"""Albumentations' transforms as Kornia modules. The source pipeline is taken to run on uint8 RGB images."""
+"""Albumentations' transforms as Kornia modules."""
 
 import copy
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +10,18 @@ import numpy as np
 from torch import nn
 
 from augtta import documents, ops
+from augtta.ops.counterparts import DropBoxes
 from augtta.pipeline.convert.conversion import (
     Conversion,
+    Converter,
     NoCounterpartError,
-    as_one,
     require,
     resize_to_any,
     resized_crop,
     with_chance,
 )
-from augtta.pipeline.foreign import Foreign
+from augtta.pipeline.convert.settings import Settings
+from augtta.pipeline.foreign import WHITE, Foreign, Motion
 
 try:
     import albumentations as A
@@ -30,30 +31,28 @@ except ModuleNotFoundError as error:
         "Converting from Albumentations needs that package: install augtta's extra `albumentations`."
     ) from error
 
-_FILTERS = {
-    **dict.fromkeys([cv2.INTER_NEAREST, cv2.INTER_NEAREST_EXACT], "nearest"),
-    **dict.fromkeys([cv2.INTER_LINEAR, cv2.INTER_LINEAR_EXACT, cv2.INTER_AREA], "bilinear"),
+_NEAREST = (cv2.INTER_NEAREST, cv2.INTER_NEAREST_EXACT)
+_RESIZE_FILTERS = {  # in a resize, INTER_NEAREST is half a pixel off, and INTER_AREA is a box filter
+    cv2.INTER_NEAREST_EXACT: "nearest",
+    cv2.INTER_LINEAR: "bilinear",
+    cv2.INTER_LINEAR_EXACT: "bilinear",
     cv2.INTER_CUBIC: "bicubic",
 }
+_WARP_FILTERS = _RESIZE_FILTERS | {cv2.INTER_NEAREST: "nearest", cv2.INTER_AREA: "bilinear"}
 _PADDING = {
     cv2.BORDER_CONSTANT: "constant",
     cv2.BORDER_REPLICATE: "replicate",
     cv2.BORDER_REFLECT_101: "reflect",
     cv2.BORDER_REFLECT: "symmetric",
 }
+_RESIZES = ("Resize", "LongestMaxSize", "SmallestMaxSize", "RandomScale")
+_BLIND_CROPS = ("RandomCrop", "CenterCrop", "RandomResizedCrop", "RandomSizedCrop", "Crop", "RandomCropFromBorders")
+"""Crops that do not look at the targets."""
 
 
-def convert_albumentations(source: Any, c: Conversion) -> None:
-    """Fill ``c`` from a Compose, a single transform, or a file that ``A.save`` wrote."""
-    if isinstance(source, str | os.PathLike):
-        source = _read(Path(source))
-    if isinstance(source, A.Compose):
-        _read_targets(source, c)
-    c.ops = _convert(source, c, source.p)
-
-
-def _read(path: Path) -> Any:
-    saved = documents.read(path).data()  # JSON is YAML
+def read(path: str | os.PathLike[str]) -> Any:
+    """The pipeline in a file that ``A.save`` wrote."""
+    saved = documents.read(Path(path)).data()  # JSON is YAML
     try:
         return A.from_dict(saved)  # looks names up in a registry
     except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -62,147 +61,249 @@ def _read(path: Path) -> Any:
         ) from None
 
 
+def convert_albumentations(source: Any, c: Conversion) -> None:
+    """Fill ``c`` from a Compose or a single transform."""
+    c.form = "uint8" if c.given == "pil" else c.given
+    if isinstance(source, A.Compose):
+        _read_targets(source, c)
+        c.options["seed"] = source.seed
+    c.ops = _convert(source, c, source.p)
+    if c.box_filter:
+        c.ops.append(c.box_filter)
+
+
 def _read_targets(compose: Any, c: Conversion) -> None:
-    if boxes := compose.processors.get("bboxes"):
-        if boxes.params.format != "pascal_voc":
-            raise ValueError(
-                f"The Compose takes {boxes.params.format} boxes, but a pipeline takes XYXY pixels. "
-                "Convert them, and set format='pascal_voc'."
-            )
-        c.options["min_visibility"] = boxes.params.min_visibility
-        c.note(boxes.params, 'becomes the items "boxes" and "box_labels"; of its filters, only min_visibility applies')
-    if points := compose.processors.get("keypoints"):
-        if points.params.format != "xy":
-            raise ValueError(
-                f"The Compose takes {points.params.format} keypoints, but a pipeline takes xy. "
-                "Convert them, and set format='xy'."
-            )
-        c.note(points.params, 'becomes the item "keypoints", with pixel centres at halves; points outside are kept')
     renamed = {"images": "image", "masks": "instance_masks", "bboxes": "boxes"}
     c.roles = {key: renamed.get(kind, kind) for key, kind in compose.additional_targets.items()}
+    for name, reader in (("bboxes", _read_boxes), ("keypoints", _read_keypoints)):
+        if processor := compose.processors.get(name):
+            params = Settings(processor.params)
+            reader(params, c)
+            if lost := params.left_over():
+                raise ValueError(f"{params.name} has {' and '.join(lost)}, which a pipeline cannot do. Leave that out.")
     if c.roles:
-        c.note(compose, f"has additional_targets. A saved config does not hold them, and needs keys={c.roles}")
+        c.note(Settings(compose), f"names targets. A saved config does not hold them, and needs keys={c.roles}")
+
+
+def _read_boxes(t: Settings, c: Conversion) -> None:
+    if t.format != "pascal_voc":
+        raise ValueError(
+            f"The Compose takes {t.format} boxes, but a pipeline takes XYXY pixels. "
+            "Convert them, and set format='pascal_voc'."
+        )
+    c.options["min_visibility"] = t.min_visibility
+    c.roles |= dict.fromkeys(t.label_fields or (), "box_labels")
+    if any(limits := (t.min_width, t.min_height, t.min_area, t.max_accept_ratio)):
+        c.box_filter = DropBoxes(*limits)
+    c.filters_each_op = t.check_each_transform
+    t.consume("clip", "filter_invalid_bboxes")  # boxes are always clipped, and invalid ones are an error
+    c.note(t, 'becomes the item "boxes". min_visibility is the share of a box that all ops together leave in view')
+
+
+def _read_keypoints(t: Settings, c: Conversion) -> None:
+    if t.format != "xy":
+        raise ValueError(
+            f"The Compose takes {t.format} keypoints, but a pipeline takes xy. Convert them, and set format='xy'."
+        )
+    c.options["drop_keypoints"] = t.remove_invisible
+    c.roles |= dict.fromkeys(t.label_fields or (), "keypoint_labels")
+    t.consume("angle_in_degrees", "check_each_transform")  # xy has no angle, and a point that was cut off stays so
+    c.note(t, 'becomes the item "keypoints", with pixel centres at halves')
+
+
+def _name(t: Any) -> str:
+    """The class's name if it is Albumentations' own; a subclass may mean something else."""
+    return type(t).__name__ if type(t).__module__.startswith("albumentations.") else ""
 
 
 def _convert(t: Any, c: Conversion, p: float) -> list[nn.Module]:
-    name = type(t).__name__ if type(t).__module__.startswith("albumentations.") else None
     try:
-        require(name in _CONVERTERS)
-        made = _CONVERTERS[name](t, c)  # type: ignore[index]
-    except NoCounterpartError:
-        traceable = isinstance(t, A.DualTransform) and "geometric" in type(t).__module__
-        made = Foreign(copy.deepcopy(t), "albumentations", c.form, _still(t), traceable)
-        c.form = made.probe()
-    return with_chance(made if isinstance(made, list) else [made], p)
+        made = c.convert(t, _CONVERTERS.get(_name(t)), "p")
+    except NoCounterpartError as error:
+        made = [_fall_back(t, c, str(error))]
+    made = with_chance(made, p)
+    moves = isinstance(t, A.DualTransform) and c.filters_each_op
+    return [*made, c.box_filter] if c.box_filter and moves else made
 
 
-def _still(t: Any) -> bool:
+def _fall_back(t: Any, c: Conversion, reason: str) -> nn.Module:
+    t = copy.deepcopy(t)
+    motion = _motion(t)
+    fills_masks = motion.tracer is not None and np.ndim(getattr(t, "fill_mask", ())) == 0
+    if fills_masks:
+        t.fill_mask = c.overrides.get("mask_fill", t.fill_mask)
+    if isinstance(fill := getattr(t, "fill", None), int | float | tuple | list):
+        c.colour(type(t).__name__, "fill", fill)
+    op = Foreign(t, "albumentations", motion, reason)
+    # Most of its colour ops garble uint16, and mean the same on floats.
+    unit_free = _name(t) and motion.still and not hasattr(t, "fill")
+    unit_free = unit_free and not isinstance(t, A.BaseCompose | A.ToFloat | A.FromFloat | A.Normalize)
+    c.fall_back(op, ["float" if c.form == "uint16" and unit_free else c.form])
+    return c.filling_masks(op, t.fill_mask) if fills_masks else op
+
+
+def _motion(t: Any) -> Motion:
     if isinstance(t, A.BaseCompose):
-        return all(map(_still, t.transforms))
-    return isinstance(t, A.ImageOnlyTransform) or (
-        "dropout" in type(t).__module__ and getattr(t, "fill_mask", 0) is None
+        return Motion(still=all(_motion(child) == Motion(still=True) for child in t.transforms))
+    if isinstance(t, A.ImageOnlyTransform):
+        return Motion(still=True)
+    name = _name(t)
+    if name and "dropout" in type(t).__module__ and hasattr(t, "fill_mask"):
+        return Motion(still=True, paints=t.fill_mask is not None)
+    warps = isinstance(t, A.DualTransform) and "geometric" in type(t).__module__ and name != "Morphological"
+    if not (warps or name in _BLIND_CROPS):
+        return Motion()
+    paints = (
+        getattr(t, "mask_interpolation", cv2.INTER_NEAREST) not in _NEAREST
+        or getattr(t, "area_for_downscale", None) == "image_mask"
+        or np.ndim(getattr(t, "fill_mask", 0)) > 0
     )
+    tracer = copy.deepcopy(t) if paints else t
+    if paints:
+        vars(tracer).update(mask_interpolation=cv2.INTER_NEAREST, area_for_downscale=None, fill_mask=0)
+    return Motion(resizes=name in _RESIZES, tracer=tracer, paints=paints)
 
 
-def _filter(t: Any, c: Conversion) -> str:
-    require(t.interpolation in _FILTERS)
-    if t.interpolation not in (cv2.INTER_NEAREST, cv2.INTER_NEAREST_EXACT):
+def _filter(t: Settings, c: Conversion, filters: dict[int, str] = _RESIZE_FILTERS) -> str:
+    require(t.interpolation in filters, "interpolation")
+    require(t.mask_interpolation in _NEAREST, "mask_interpolation")
+    if t.interpolation not in _NEAREST:
         c.notes.append(
             "Shrinking uses Pillow's antialiased filters in place of OpenCV's; "
             "antialias=False gives INTER_LINEAR and INTER_CUBIC."
         )
-    return _FILTERS[t.interpolation]
+    return filters[t.interpolation]
 
 
-def _colour(value: Any, c: Conversion) -> Any:
-    require(not isinstance(value, str))
-    scaled = (np.ravel(value) / (1 if c.form == "float" else 255)).tolist()
-    return scaled[0] if len(scaled) == 1 else tuple(scaled)
+def _fill(t: Settings, c: Conversion) -> Any:
+    require(not isinstance(t.fill, str), "fill")
+    return c.colour(t.name, "fill", t.fill)
 
 
-def _edges(t: Any, c: Conversion) -> dict[str, Any]:
-    require(t.border_mode in _PADDING and np.ndim(t.fill_mask) == 0)
-    c.set_mask_fill(t, t.fill_mask)
-    return {"padding_mode": _PADDING[t.border_mode], "fill": _colour(t.fill, c)}
+def _with_edges(t: Settings, c: Conversion, kind: type[nn.Module], **arguments: Any) -> nn.Module:
+    """An op of this kind that shows, outside its source, what the source op shows."""
+    require(t.border_mode in _PADDING, "border_mode")
+    if t.border_mode != cv2.BORDER_CONSTANT:
+        t.consume("fill", "fill_mask")
+        return kind(padding_mode=_PADDING[t.border_mode], **arguments)
+    require(np.ndim(t.fill_mask) == 0, "fill_mask")
+    return c.filling_masks(kind(fill=_fill(t, c), **arguments), t.fill_mask)
 
 
-def _in_order(t: Any, c: Conversion) -> list[nn.Module]:
+def _in_order(t: Settings, c: Conversion) -> list[nn.Module]:
     return [op for child in t.transforms for op in _convert(child, c, child.p)]
 
 
-def _some_of(t: Any, c: Conversion) -> nn.Module:
-    require(not t.replace)
-    return ops.SomeOf(
-        *(as_one(_convert(child, c, child.p)) for child in t.transforms), n=t.n, shuffle=isinstance(t, A.RandomOrder)
-    )
+def _compose(t: Settings, c: Conversion) -> list[nn.Module]:
+    t.consume("bbox_params", "keypoint_params", "additional_targets", "seed")  # the outermost one's apply
+    t.consume("mask_interpolation")  # which it has handed to its ops
+    t.consume("is_check_shapes", "strict")  # a pipeline always checks
+    if t.save_applied_params:
+        c.note(t, "does not list what it applied; return_plan=True gives the draws")
+    return _in_order(t, c)
 
 
-def _to_tensor(t: Any, c: Conversion) -> list[nn.Module]:
-    require(getattr(t, "max_value", None) in (None, 255))
-    c.form = "float" if isinstance(t, A.ToFloat) else c.form
+def _one_of(t: Settings, c: Conversion) -> nn.Module:
+    return ops.OneOf(*c.branches(t.transforms, lambda child: _convert(child, c, 1)), weights=t.transforms_ps)
+
+
+def _some_of(t: Settings, c: Conversion) -> nn.Module:
+    children = c.branches(t.transforms, lambda child: _convert(child, c, child.p))
+    return ops.SomeOf(*children, n=t.n, shuffle=t.name == "RandomOrder")
+
+
+def _to_tensor(t: Settings, c: Conversion) -> list[nn.Module]:
+    t.consume("transpose_mask")
+    c.note(t, "is built in: a pipeline gives (C,H,W) floats, with white at 1, and (H,W) or (C,H,W) masks")
+    return []
+
+
+def _to_float(t: Settings, c: Conversion) -> list[nn.Module]:
+    if t.max_value is not None:
+        c.depends_on_form(t.name)
+    require(c.form == "float" or t.max_value in (None, WHITE[c.form]), "max_value")
+    if c.form != "float":
+        c.becomes("float")
     c.note(t, "is built in: a pipeline gives (C,H,W) floats, with white at 1")
     return []
 
 
-def _max_size(t: Any, c: Conversion) -> nn.Module:
-    require(isinstance(t.max_size, int) or (t.max_size and isinstance(t, A.SmallestMaxSize)))
-    c.note(t, "rounds the other side down, not to the nearest pixel")
-    if not isinstance(t.max_size, int):
-        return resize_to_any(list(t.max_size), None, _filter(t, c))
-    return K.Resize(
-        t.max_size, "long" if isinstance(t, A.LongestMaxSize) else "short", _filter(t, c), align_corners=False
-    )
+def _max_size(t: Settings, c: Conversion) -> nn.Module:
+    require(t.max_size, "max_size_hw")
+    sides = np.ravel(t.max_size).tolist()
+    if t.name == "SmallestMaxSize":
+        return resize_to_any(sides, None, _filter(t, c), rounded=True)
+    fits = [ops.RandomResize(fit=side, resample=_filter(t, c), rounded=True) for side in sides]
+    return fits[0] if len(fits) == 1 else ops.OneOf(*fits)
 
 
-def _crop(t: Any, c: Conversion) -> list[nn.Module]:
+def _crop(t: Settings, c: Conversion) -> list[nn.Module]:
     size = t.height, t.width
-    crop = K.RandomCrop(size) if isinstance(t, A.RandomCrop) else K.CenterCrop(size)
-    return [_padding(t, c, t.pad_position, size=size), crop] if t.pad_if_needed else [crop]
+    crop = K.RandomCrop(size) if t.name == "RandomCrop" else K.CenterCrop(size)
+    if t.pad_if_needed:
+        return [_padding(t, c, "pad_position", size=size), crop]
+    t.consume("pad_position", "border_mode", "fill", "fill_mask")
+    return [crop]
 
 
-def _padding(t: Any, c: Conversion, position: str, **extent: Any) -> nn.Module:
-    require(position in ("center", "top_left", "random"))
-    return ops.Pad(position=position, **extent, **_edges(t, c))
+def _padding(t: Settings, c: Conversion, position: str, **extent: Any) -> nn.Module:
+    require(getattr(t, position) in ("center", "top_left", "random"), position)
+    return _with_edges(t, c, ops.Pad, position=getattr(t, position), **extent)
 
 
-def _pad_if_needed(t: Any, c: Conversion) -> nn.Module:
-    size, multiple = (t.min_height or 1, t.min_width or 1), (t.pad_height_divisor or 1, t.pad_width_divisor or 1)
-    return _padding(t, c, t.position, size=size, multiple=multiple)
+def _pad_if_needed(t: Settings, c: Conversion) -> nn.Module:
+    size = t.min_height or 1, t.min_width or 1
+    multiple = t.pad_height_divisor or 1, t.pad_width_divisor or 1
+    return _padding(t, c, "position", size=size, multiple=multiple)
 
 
-def _rotate(t: Any, c: Conversion) -> nn.Module:
-    require(not t.crop_border)
-    return ops.Affine(tuple(t.limit), resample=_filter(t, c), p=1, **_edges(t, c))
+def _rotate(t: Settings, c: Conversion) -> nn.Module:
+    return _with_edges(t, c, ops.Affine, degrees=tuple(t.limit), resample=_filter(t, c, _WARP_FILTERS), p=1)
 
 
-def _affine(t: Any, c: Conversion) -> nn.Module:
-    require(not t.fit_output and not t.balanced_scale)
-    shift = t.translate_px or t.translate_percent or {"x": 0.0, "y": 0.0}
-    if np.any(list(shift.values())):
-        c.note(t, "rounds its shift to the nearest pixel")
-    scales = t.scale["x"], None if t.keep_ratio else t.scale["y"]
-    shifts = shift["x"], shift["y"], t.translate_px is not None, True
-    return ops.Affine(tuple(t.rotate), *scales, t.shear["x"], t.shear["y"], *shifts, _filter(t, c), p=1, **_edges(t, c))
-
-
-def _normalise(t: Any, c: Conversion) -> nn.Module:
-    require(t.normalization == "standard")
-    floats = c.form == "float"
-    if not floats and t.max_pixel_value == 1 and np.max(t.mean) <= 1:
-        c.note(t, "is taken to run on floats in [0, 1], since its max_pixel_value is 1")
-        floats = True
-    unit, c.form = t.max_pixel_value / (1 if floats else 255), "float"
-    mean, std = (tuple((np.ravel(values) * unit).tolist()) for values in (t.mean, t.std))
-    return K.Normalize(mean, std)
-
-
-def _brightness_contrast(t: Any, c: Conversion) -> list[nn.Module]:
-    require(
-        t.brightness_by_max
-        and not t.ensure_safe_range
-        and min(*t.contrast_limit, *t.brightness_limit) >= -1
-        and t.brightness_limit[1] <= 1
+def _affine(t: Settings, c: Conversion) -> nn.Module:
+    t.consume("shift_limit", "shift_limit_x", "shift_limit_y", "scale_limit", "rotate_limit")  # kept as Affine's
+    shares = t.translate_percent or {"x": 0.0, "y": 0.0}
+    # Rounding gives both ends their full chance if the range reaches almost half a pixel further.
+    pixels = {axis: (int(low) - 0.499, int(high) + 0.499) for axis, (low, high) in (t.translate_px or {}).items()}
+    shift = pixels or shares
+    return _with_edges(
+        t,
+        c,
+        ops.Affine,
+        degrees=tuple(t.rotate),
+        scale=t.scale["x"],
+        scale_y=None if t.keep_ratio else t.scale["y"],
+        shear_x=t.shear["x"],
+        shear_y=t.shear["y"],
+        translate_x=shift["x"],
+        translate_y=shift["y"],
+        in_pixels=bool(pixels),
+        whole_pixels=True,
+        truncate=not pixels,
+        resample=_filter(t, c, _WARP_FILTERS),
+        p=1,
     )
+
+
+def _normalise(t: Settings, c: Conversion) -> nn.Module:
+    require(t.normalization == "standard", "normalization")
+    c.depends_on_form(t.name)
+    mean, std = (np.ravel(values) * t.max_pixel_value / WHITE[c.form] for values in (t.mean, t.std))
+    in_shares = np.max(t.mean) <= 1 and np.max(t.std) <= 2
+    meant = {1: "float32", 255: "uint8", 65535: "uint16"}.get(t.max_pixel_value)
+    if c.as_given and meant and in_shares and t.max_pixel_value != WHITE[c.form]:
+        c.doubt(t.name, f"has max_pixel_value={t.max_pixel_value:g}", meant)
+    elif c.as_given and c.form == "float" and mean.max() > 1:
+        c.doubt(t.name, f"has a mean of up to {mean.max():g}", "uint8" if mean.max() <= 255 else "uint16")
+    require(mean.max() <= 1 and 0 < std.min() <= std.max() <= 2, "mean, std and max_pixel_value")
+    c.becomes("float")
+    return K.Normalize(tuple(mean.tolist()), tuple(std.tolist()))
+
+
+def _brightness_contrast(t: Settings, c: Conversion) -> list[nn.Module]:
+    require(t.contrast_limit[0] >= -1, "contrast_limit")
+    require(-1 <= t.brightness_limit[0] <= t.brightness_limit[1] <= 1, "brightness_limit")
     contrast, brightness = ((1 + low, 1 + high) for low, high in (t.contrast_limit, t.brightness_limit))
     # Albumentations clamps once, at the end.
     return [
@@ -212,33 +313,24 @@ def _brightness_contrast(t: Any, c: Conversion) -> list[nn.Module]:
     ]
 
 
-def _grey(t: Any, c: Conversion) -> nn.Module:
-    require(t.num_output_channels == 3 and t.method == "weighted_average")
-    return K.RandomGrayscale(p=1)
-
-
-def _posterize(t: Any, c: Conversion) -> nn.Module:
-    require(isinstance(t.num_bits, tuple))
+def _posterize(t: Settings, c: Conversion) -> nn.Module:
+    require(isinstance(t.num_bits, tuple) and t.num_bits[0] > 1, "num_bits")  # its one bit means black and white
     return K.RandomPosterize(t.num_bits, p=1)
 
 
-def _rgb_shift(t: Any, c: Conversion) -> nn.Module:
+def _rgb_shift(t: Settings, c: Conversion) -> nn.Module:
+    t.consume("r_shift_limit", "g_shift_limit", "b_shift_limit")
     red, green, blue = ((low, high) for low, high in t.noise_params["ranges"])
     return K.RandomRGBShift(red, green, blue, p=1)
 
 
-def _hsv(t: Any, c: Conversion) -> nn.Module:
+def _hsv(t: Settings, c: Conversion) -> nn.Module:
     limits = zip((t.hue_shift_limit, t.sat_shift_limit, t.val_shift_limit), (180, 255, 255), strict=True)
     hue, saturation, value = ((low / unit, high / unit) for (low, high), unit in limits)
     return ops.HSVShift(hue, saturation, value, p=1)
 
 
-def _noise(t: Any, c: Conversion) -> nn.Module:
-    require(t.per_channel and t.noise_scale_factor == 1)
-    return ops.GaussianNoise(tuple(t.std_range), tuple(t.mean_range), p=1)
-
-
-def _blur(t: Any, c: Conversion) -> nn.Module:
+def _blur(t: Settings, c: Conversion) -> nn.Module:
     sizes = range(t.blur_limit[0], t.blur_limit[1] + 1)
     if 0 in sizes:
         c.note(t, "sizes its window for the largest sigma, so the tails are cut less")
@@ -247,32 +339,32 @@ def _blur(t: Any, c: Conversion) -> nn.Module:
     return blurs[0] if len(blurs) == 1 else ops.OneOf(*blurs, weights=[odd.count(size) for size in sorted(set(odd))])
 
 
-def _dropout(t: Any, c: Conversion) -> nn.Module:
-    require(t.fill_mask is None)
+def _dropout(t: Settings, c: Conversion) -> nn.Module:
+    heights = tuple(t.hole_height_range)
+    widths = tuple(t.hole_width_range)
+    require((heights[1] >= 1) == (widths[1] >= 1), "hole_width_range")  # the heights decide the unit of both
     c.note(t, "leaves boxes and keypoints under its holes as they are")
-    return ops.Cutout(
-        tuple(t.num_holes_range), tuple(t.hole_height_range), tuple(t.hole_width_range), _colour(t.fill, c), p=1
-    )
+    return ops.Cutout(tuple(t.num_holes_range), heights, widths, _fill(t, c), p=1)
 
 
 def _quarter_turns(low: int, high: int) -> nn.Module:
     return K.RandomRotation90((low, high), p=1)
 
 
-_CONVERTERS: dict[str, Callable[[Any, Conversion], nn.Module | list[nn.Module]]] = {
-    **dict.fromkeys(["Compose", "Sequential"], _in_order),
+_CONVERTERS: dict[str, Converter] = {
     **dict.fromkeys(["SomeOf", "RandomOrder"], _some_of),
-    **dict.fromkeys(["ToTensorV2", "ToFloat"], _to_tensor),
     **dict.fromkeys(["LongestMaxSize", "SmallestMaxSize"], _max_size),
     **dict.fromkeys(["RandomCrop", "CenterCrop"], _crop),
     **dict.fromkeys(["Affine", "ShiftScaleRotate"], _affine),
     **dict.fromkeys(["D4", "SquareSymmetry"], lambda t, c: [_quarter_turns(0, 3), K.RandomHorizontalFlip()]),
-    "OneOf": lambda t, c: ops.OneOf(
-        *(as_one(_convert(child, c, 1)) for child in t.transforms), weights=t.transforms_ps
-    ),
+    "Compose": _compose,
+    "Sequential": _in_order,
+    "OneOf": _one_of,
     "NoOp": lambda t, c: [],
+    "ToTensorV2": _to_tensor,
+    "ToFloat": _to_float,
     "Resize": lambda t, c: K.Resize((t.height, t.width), resample=_filter(t, c), align_corners=False),
-    "RandomResizedCrop": lambda t, c: resized_crop(t, c, _filter(t, c)),
+    "RandomResizedCrop": lambda t, c: resized_crop(t, _filter(t, c)),
     "RandomScale": lambda t, c: ops.RandomResize(
         scale=(1 + t.scale_limit[0], 1 + t.scale_limit[1]), resample=_filter(t, c)
     ),
@@ -288,12 +380,12 @@ _CONVERTERS: dict[str, Callable[[Any, Conversion], nn.Module | list[nn.Module]]]
     "HueSaturationValue": _hsv,
     "RandomGamma": lambda t, c: K.RandomGamma((t.gamma_limit[0] / 100, t.gamma_limit[1] / 100)),
     "RGBShift": _rgb_shift,
-    "ToGray": _grey,
+    "ToGray": lambda t, c: K.RandomGrayscale(p=1),
     "InvertImg": lambda t, c: K.RandomInvert(p=1),
     "Solarize": lambda t, c: K.RandomSolarize(tuple(t.threshold_range), (0.0, 0.0), p=1),
     "Posterize": _posterize,
     "ChannelShuffle": lambda t, c: K.RandomChannelShuffle(p=1),
-    "GaussNoise": _noise,
+    "GaussNoise": lambda t, c: ops.GaussianNoise(tuple(t.std_range), tuple(t.mean_range), p=1),
     "GaussianBlur": _blur,
     "CoarseDropout": _dropout,
 }

@@ -1,45 +1,139 @@
 """What the converters share."""
 
 import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import kornia.augmentation as K
+import numpy as np
 from torch import nn
 
 from augtta.ops import Chain, OneOf, RandomResize
-from augtta.pipeline.foreign import Form
+from augtta.ops.counterparts import ResizedCrop
+from augtta.pipeline.convert.settings import Settings
+from augtta.pipeline.foreign import WHITE, Foreign, Form
+
+Made = nn.Module | list[nn.Module]
+Converter = Callable[[Settings, "Conversion"], Made]
 
 
 class NoCounterpartError(Exception):
-    """The op has a setting that Kornia's ops cannot express, so it runs in its own library."""
+    """The op runs in its own library. The message names the settings that fused ops cannot express, if any."""
 
 
-def require(condition: object) -> None:
-    """Give up on converting the op unless ``condition`` holds."""
+def require(condition: object, setting: str) -> None:
+    """Give up on converting the op, because of this setting, unless ``condition`` holds."""
     if not condition:
-        raise NoCounterpartError
+        raise NoCounterpartError(setting)
 
 
 @dataclass
 class Conversion:
-    """The result so far."""
+    """A source pipeline as it acts on images that are ``given`` in one form; so far, while it is being made."""
 
+    given: Form = "uint8"
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """The caller's options for the pipeline, which win over the source's settings."""
     ops: list[nn.Module] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     roles: dict[str, str] = field(default_factory=dict)
     form: Form = "uint8"
     """The form that the source pipeline's images have at this point."""
+    as_given: bool = True
+    """Whether no op of the source has chosen the pixels' type yet."""
+    made_for_pil: bool = False
+    """Whether the source starts with ops that come before its conversion to tensors."""
+    box_filter: nn.Module | None = None
+    """The op that drops boxes at the source's end, and after each op that moves them if `filters_each_op`."""
+    filters_each_op: bool = False
+    typed_op: str | None = None
+    """The first op whose meaning depends on the form that is given."""
+    refusal: str | None = None
+    """Why the source seems to be meant for another form."""
 
-    def note(self, op: Any, text: str) -> None:
+    def note(self, t: Settings, text: str) -> None:
         """Record a difference from the source, for `Pipeline.explain`."""
-        self.notes.append(f"{type(op).__name__} {text}.")
+        self.notes.append(f"{t.name} {text}.")
 
-    def set_mask_fill(self, op: Any, fill: float) -> None:
-        """A pipeline has one fill for masks: the first that is not 0."""
-        if fill and self.options.setdefault("mask_fill", fill) != fill:
-            self.note(op, f"fills masks with {self.options['mask_fill']}, not {fill}, as all ops of a pipeline do")
+    def becomes(self, form: Form) -> None:
+        """The source turns its images into this form."""
+        self.form = form
+        self.as_given = False
+
+    def depends_on_form(self, name: str) -> None:
+        """The op ``name`` would be converted otherwise for another form."""
+        if self.as_given:
+            self.typed_op = self.typed_op or name
+
+    def doubt(self, name: str, finding: str, meant: str) -> None:
+        """Refuse the given form, since the op ``name`` seems to be meant for the dtype ``meant``."""
+        given = "8-bit" if self.given == "pil" else self.given
+        self.refusal = self.refusal or (
+            f"{name} {finding}, but the images are {given}. Pass them as {meant}, or say what the source pipeline "
+            f"runs on, as in Pipeline.convert(..., source_dtype=torch.{meant})."
+        )
+
+    def colour(self, name: str, setting: str, value: Any) -> Any:
+        """One pixel value, or one for each channel, in the source's units, as a share of white."""
+        values = np.ravel(value).astype(float)
+        if values.any():
+            self.depends_on_form(name)
+        if self.as_given and self.form == "float" and values.max() > 1:
+            self.doubt(name, f"has {setting}={value}, which is whiter than white", "uint8")
+        if self.as_given and self.form != "float" and ((values > 0) & (values < 1)).any():
+            self.doubt(name, f"has {setting}={value}, which is meant for floats", "float32")
+        shares = (values / WHITE[self.form]).tolist()
+        return shares[0] if len(shares) == 1 else tuple(shares)
+
+    def filling_masks(self, op: nn.Module, fill: float) -> nn.Module:
+        """The op, made to fill masks with ``fill``. The first such op sets the pipeline's ``mask_fill``."""
+        if "mask_fill" in self.overrides or self.options.setdefault("mask_fill", fill) == fill:
+            return op
+        return Chain(op, mask_fill=fill)
+
+    def convert(self, op: Any, converter: Converter | None, *handled: str) -> list[nn.Module]:
+        """The op's counterparts, if they hold all its settings but those that the caller has ``handled``.
+
+        Raises NoCounterpartError otherwise, and leaves no note or option behind.
+        """
+        if converter is None:
+            raise NoCounterpartError
+        settings = Settings(op)
+        settings.consume(*handled)
+        before = {name: copy.copy(value) for name, value in vars(self).items() if name not in ("typed_op", "refusal")}
+        try:
+            made = converter(settings, self)
+            require(not settings.left_over(), " and ".join(settings.left_over()))
+        except NoCounterpartError:
+            vars(self).update(before)
+            raise
+        return made if isinstance(made, list) else [made]
+
+    def branches(self, children: Iterable[Any], convert: Callable[[Any], list[nn.Module]]) -> list[nn.Module]:
+        """One op for each of a choice's children, which all start from the present form."""
+        start = end = self.form, self.as_given
+        converted = []
+        for child in children:
+            self.form, self.as_given = start
+            converted.append(as_one(convert(child)))
+            if (self.form, self.as_given) != start:
+                end = self.form, self.as_given
+        self.form, self.as_given = end
+        return converted
+
+    def fall_back(self, op: Foreign, forms: Sequence[Form]) -> None:
+        """Find out in which of these forms an op without a counterpart works, and what it returns."""
+        self.depends_on_form(op.name)
+        if op.reason:
+            self.notes.append(f"{op.name} is not fused because of {op.reason}.")
+        result = op.probe(forms)
+        if self.as_given and WHITE[op.form] == 255 and WHITE[self.given] != 255:
+            self.doubt(op.name, "takes only 8-bit images", "uint8")
+        if WHITE[result] != WHITE[op.form]:
+            self.becomes(result)
+        elif self.form != "uint16":  # for which floats only stand in
+            self.form = result
 
 
 def with_chance(ops: list[nn.Module], p: float) -> list[nn.Module]:
@@ -58,14 +152,14 @@ def as_one(ops: list[nn.Module]) -> nn.Module:
     return ops[0] if len(ops) == 1 else Chain(*ops)
 
 
-def resize_to_any(sides: list[int], max_size: int | None, resample: str) -> nn.Module:
+def resize_to_any(sides: list[int], max_size: int | None, resample: str, rounded: bool = False) -> nn.Module:
     """A resize to one of these short sides."""
+    options: dict[str, Any] = {"max_size": max_size, "resample": resample, "rounded": rounded}
     if sides == list(range(min(sides), max(sides) + 1)):
-        return RandomResize((min(sides), max(sides)), max_size=max_size, resample=resample)
-    return OneOf(*(RandomResize(side, max_size=max_size, resample=resample) for side in sides))
+        return RandomResize((min(sides), max(sides)), **options)
+    return OneOf(*(RandomResize(side, **options) for side in sides))
 
 
-def resized_crop(t: Any, c: Conversion, resample: str) -> nn.Module:
+def resized_crop(t: Settings, resample: str) -> nn.Module:
     """RandomResizedCrop, which has the same arguments and meaning in torchvision and Albumentations."""
-    c.note(t, "places its fallback crop, for very long images, at random and not in the centre")
-    return K.RandomResizedCrop(tuple(t.size), tuple(t.scale), tuple(t.ratio), resample, align_corners=False)
+    return ResizedCrop(tuple(t.size), tuple(t.scale), tuple(t.ratio), resample, align_corners=False)

@@ -1,6 +1,6 @@
 """torchvision's transforms, v1 and v2, as Kornia modules."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import kornia.augmentation as K
@@ -9,40 +9,30 @@ import torch
 from PIL import Image
 from torch import nn
 from torchvision import tv_tensors
-from torchvision.transforms import ToTensor
+from torchvision.transforms import ToTensor, v2
 
 from augtta import ops
+from augtta.ops.counterparts import AutoContrast, DropBoxes
 from augtta.pipeline.convert.conversion import (
     Conversion,
+    Converter,
     NoCounterpartError,
-    as_one,
     require,
     resize_to_any,
     resized_crop,
     with_chance,
 )
 from augtta.pipeline.convert.kornia import unpack
-from augtta.pipeline.foreign import Foreign, Form
+from augtta.pipeline.convert.settings import Settings
+from augtta.pipeline.foreign import WHITE, Foreign, Form, Motion
 
-_FILTERS = {
-    "nearest": "nearest",
-    "nearest-exact": "nearest",
-    "bilinear": "bilinear",
-    "bicubic": "bicubic",
-    0: "nearest",
-    2: "bilinear",
-    3: "bicubic",
-}
+_MODES = {0: "nearest", 2: "bilinear", 3: "bicubic"}  # Pillow's constants
+_FILTERS = {"nearest": "nearest", "nearest-exact": "nearest", "bilinear": "bilinear", "bicubic": "bicubic"}
 _PADDING = {"constant": "constant", "edge": "replicate", "reflect": "reflect", "symmetric": "symmetric"}
-_FORMS: dict[str, Form | None] = {
-    "ToTensor": "float",
-    "PILToTensor": "uint8",
-    "ToImage": "uint8",
-    "ToPILImage": "pil",
-    "ToPureTensor": None,
-}
+_FORMS: dict[str, Form] = {"ToTensor": "float", "PILToTensor": "uint8", "ToPILImage": "pil"}
+_RESIZES = ("Resize", "RandomResize", "RandomShortestSize", "ScaleJitter")
 _MOVING = (
-    "Resize",
+    *_RESIZES,
     "RandomResizedCrop",
     "RandomCrop",
     "Pad",
@@ -52,24 +42,26 @@ _MOVING = (
     "RandomZoomOut",
     "ElasticTransform",
 )
-_STILL = ("Grayscale", "RandomErasing", "JPEG", "RandomPhotometricDistort", "RGB")
+_STILL = ("Grayscale", "RandomErasing", "JPEG", "RandomPhotometricDistort", "RGB", "ToPILImage")
 
 
 def convert_torchvision(source: Any, c: Conversion) -> None:
     """Fill ``c`` from a Compose, an nn.Sequential or a single transform."""
-    names = ["ToTensor" if isinstance(t, ToTensor) else _name(t) for t in _flatten(source)]  # timm has a subclass
-    first = next((name for name in names if name in (*_FORMS, "ToDtype", "ConvertImageDtype", "Normalize")), None)
-    c.form = "pil" if first in ("ToTensor", "PILToTensor", "ToImage") else "float" if first == "Normalize" else "uint8"
+    # timm's subclass of ToTensor takes tensors too, as ToImage does.
+    names = [_name(t) or ("ToImage" if isinstance(t, ToTensor) else "") for t in _flatten(source)]
+    telling = (*_FORMS, "ToImage", "ToDtype", "ConvertImageDtype", "Normalize")
+    first = next((name for name in names if name in telling), None)
+    c.made_for_pil = first == "ToImage"
+    if first in ("ToTensor", "PILToTensor"):
+        c.form = "pil"
+    elif first == "Normalize":  # which takes nothing but floats
+        c.becomes("float")
     c.ops = _convert(source, c)
 
 
-def _name(t: Any) -> str | None:
+def _name(t: Any) -> str:
     """The class's name if it is torchvision's own; a subclass may mean something else."""
-    return type(t).__name__ if type(t).__module__.startswith("torchvision.") else None
-
-
-def _is_v2(t: Any) -> bool:
-    return ".v2." in type(t).__module__
+    return type(t).__name__ if type(t).__module__.startswith("torchvision.") else ""
 
 
 def _flatten(t: Any) -> Iterator[Any]:
@@ -83,177 +75,238 @@ def _flatten(t: Any) -> Iterator[Any]:
 def _convert(source: Any, c: Conversion) -> list[nn.Module]:
     converted: list[nn.Module] = []
     for t in _flatten(source):
-        name = _name(t)
         try:
-            if type(t).__module__.startswith(("kornia.", "augtta.")):
-                converted += unpack(t)
-            else:
-                require(name in _CONVERTERS)
-                made = _CONVERTERS[name](t, c)  # type: ignore[index]
-                converted += made if isinstance(made, list) else [made]
-        except NoCounterpartError:
-            converted.append(
-                foreign := Foreign(t, "torchvision", c.form, name in _STILL, _is_v2(t) and name in _MOVING)
-            )
-            c.form = foreign.probe("pil", "float")
+            native = type(t).__module__.startswith(("kornia.", "augtta."))
+            converted += unpack(t) if native else c.convert(t, _CONVERTERS.get(_name(t)), "inplace")
+        except NoCounterpartError as error:
+            converted.append(_fall_back(t, c, str(error)))
     return converted
 
 
-def _filter(t: Any, c: Conversion) -> str:
+def _fall_back(t: Any, c: Conversion, reason: str) -> nn.Module:
+    name = _name(t)
+    # A v1 transform knows no masks, but can take one for an image if it does not interpolate.
+    as_image = name in ("Resize", "RandomResizedCrop") and _mode(t) == "nearest"
+    traceable = name in _MOVING and (isinstance(t, v2.Transform) or as_image)
+    op = Foreign(t, "torchvision", Motion(name in _STILL, name in _RESIZES, t if traceable else None), reason)
+    settings = Settings(t)
+    fills = bool(name) and hasattr(t, "fill")
+    forms: list[Form] = [c.form, "pil", "uint8", "float"]
+    if c.form == "float":
+        forms = ["float", "pil", "uint8"]
+    elif c.form == "uint16":
+        forms = ["uint16"] if fills and np.any(_fill(settings, c)) else ["uint16", "float", "pil", "uint8"]
+    elif c.made_for_pil and c.as_given and name in ("", "Lambda"):  # a probe may miss what only some draws need
+        forms.insert(0, "pil")
+    if fills:
+        _fill(settings, c)
+    c.fall_back(op, forms)
+    return _filling_masks(settings, c, op) if fills and traceable else op
+
+
+def _mode(t: Any) -> Any:
     mode = getattr(t.interpolation, "value", t.interpolation)
-    require(mode in _FILTERS)
-    if getattr(t, "antialias", True) is not True and c.form != "pil":
-        c.note(t, "is antialiased unless you pass antialias=False")
-    return _FILTERS[mode]
+    return _MODES.get(mode, mode)
 
 
-def _colour(value: Any, c: Conversion) -> Any:
-    """A pixel value in [0, 1]. Whole numbers and numbers above 1 are 8-bit ones, unless the images are floats."""
-    values = np.asarray(value or 0)
-    scaled = (
-        (values / 255 if c.form != "float" and (values.dtype.kind == "i" or values.max() > 1) else values * 1.0)
-        .ravel()
-        .tolist()
-    )
-    return scaled[0] if len(scaled) == 1 else tuple(scaled)
+def _filter(t: Settings) -> str:
+    require(_mode(t) in _FILTERS, "interpolation")
+    return _FILTERS[_mode(t)]
 
 
-def _fill(t: Any, c: Conversion) -> Any:
-    fills = t.fill if isinstance(t.fill, dict) else {"others": t.fill}
-    if _is_v2(t):  # which fills masks too
-        c.set_mask_fill(t, int(np.ravel(fills.get(tv_tensors.Mask, fills.get("others")) or 0)[0]))
+def _resize_filter(t: Settings, c: Conversion) -> str:
+    """Pillow always antialiases, and its nearest pixel is the exact one. Neither holds for tensors."""
+    antialias = bool(t.antialias)
+    if _mode(t) == "nearest" or not antialias:
+        c.depends_on_form(t.name)
+    require(_mode(t) != "nearest" or c.form == "pil", "interpolation")
+    if _filter(t) != "nearest" and "antialias" not in c.overrides:
+        antialias = antialias or c.form == "pil"
+        require(c.options.setdefault("antialias", antialias) == antialias, "antialias")
+    return _filter(t)
+
+
+def _fills(t: Settings) -> dict[Any, Any]:
+    return t.fill if isinstance(t.fill, dict) else {"others": t.fill}
+
+
+def _fill(t: Settings, c: Conversion) -> Any:
+    fills = _fills(t)
+    if fills.keys() & {Image.Image, torch.Tensor}:
+        c.depends_on_form(t.name)
     kinds = (Image.Image, tv_tensors.Image) if c.form == "pil" else (tv_tensors.Image, torch.Tensor, Image.Image)
-    return _colour(next((fills[kind] for kind in (*kinds, "others") if kind in fills), 0), c)
+    fill = next((fills[kind] for kind in (*kinds, "others") if kind in fills), None)
+    return c.colour(t.name, "fill", fill or 0)
 
 
-def _change_form(t: Any, c: Conversion) -> list[nn.Module]:
-    dtype = getattr(t, "dtype", None)
-    dtype = dtype.get(tv_tensors.Image) if isinstance(dtype, dict) else dtype
-    if dtype is None:
-        c.form = c.form if (_name(t), c.form) == ("ToImage", "float") else _FORMS.get(type(t).__name__) or c.form
-    else:
-        form: Form = "float" if dtype.is_floating_point else "uint8"
-        if (form != "float" and dtype != torch.uint8) or (
-            not getattr(t, "scale", True) and (c.form == "float") != (form == "float")
-        ):
-            raise ValueError(
-                f"{t} leaves pixels outside [0, 1], which is the range of a pipeline's floats. "
-                "Use scale=True and a float dtype."
-            )
-        c.form = form
-        if dtype.is_floating_point:
-            c.options["dtype"] = dtype
+def _filling_masks(t: Settings, c: Conversion, op: nn.Module) -> nn.Module:
+    """The op, made to fill masks as a v2 transform does. A v1 transform says nothing of them."""
+    if not isinstance(t.op, v2.Transform) or getattr(t.op, "padding_mode", "constant") != "constant":
+        return op
+    fills = _fills(t) if hasattr(t.op, "fill") else {}
+    fill = np.ravel(fills.get(tv_tensors.Mask, fills.get("others")) or 0)[0].item()
+    return c.filling_masks(op, fill if tv_tensors.Mask in fills and fill % 1 else int(fill))
+
+
+def _change_form(t: Settings, c: Conversion) -> list[nn.Module]:
+    if t.name in _FORMS:
+        c.becomes(_FORMS[t.name])
+    elif t.name == "ToImage":
+        c.form = "uint8" if c.form == "pil" else c.form
+        c.made_for_pil = False
     c.note(t, "is built in: a pipeline takes PIL images or tensors and gives floats")
     return []
 
 
-def _sanitise(t: Any, c: Conversion) -> list[nn.Module]:
-    c.note(t, "is built in: boxes are clipped, and dropped with their labels by min_visibility, not by size")
+def _change_dtype(t: Settings, c: Conversion) -> list[nn.Module]:
+    dtypes = t.dtype if isinstance(t.dtype, dict) else {tv_tensors.Image: t.dtype}
+    dtype = next((dtypes[kind] for kind in (tv_tensors.Image, torch.Tensor, "others") if kind in dtypes), None)
+    scales = getattr(t, "scale", True)
+    c.note(t, "is built in: a pipeline gives floats, and its targets keep their dtypes")
+    if dtype is None:
+        return []
+    form: Form = "float" if dtype.is_floating_point else "uint8"
+    if not scales:
+        c.depends_on_form(t.name)
+    if (form != "float" and dtype != torch.uint8) or (not scales and WHITE[c.form] != WHITE[form]):
+        raise ValueError(
+            f"{t.op} leaves pixels outside [0, 1], which is the range of a pipeline's floats. "
+            "Use scale=True and a float dtype."
+        )
+    c.becomes(form)
+    if dtype.is_floating_point:
+        c.options["dtype"] = dtype
     return []
 
 
-def _resize(t: Any, c: Conversion) -> nn.Module:
+def _sanitise(t: Settings, c: Conversion) -> nn.Module:
+    if t.labels_getter != "default":
+        c.note(t, 'does not call labels_getter: the items with the role "box_labels" are dropped with their boxes')
+    return DropBoxes(t.min_size, t.min_size, t.min_area)
+
+
+def _clamp(t: Settings, c: Conversion) -> list[nn.Module]:
+    require(t.clamping_mode is not None, "clamping_mode")  # the other modes differ only for rotated boxes
+    c.note(t, "is built in: boxes are always clipped")
+    return []
+
+
+def _resize(t: Settings, c: Conversion) -> nn.Module:
+    resample = _resize_filter(t, c)
     if t.max_size and t.size:
-        return resize_to_any(np.ravel(t.size).tolist(), t.max_size, _filter(t, c))
+        return resize_to_any(np.ravel(t.size).tolist(), t.max_size, resample)
     size = np.ravel(t.max_size if t.size is None else t.size).tolist()
-    return K.Resize(
-        size[0] if len(size) == 1 else tuple(size),
-        "long" if t.size is None else "short",
-        _filter(t, c),
-        align_corners=False,
-    )
+    side = "long" if t.size is None else "short"
+    return K.Resize(size[0] if len(size) == 1 else tuple(size), side, resample, align_corners=False)
 
 
-def _crop(t: Any, c: Conversion) -> list[nn.Module]:
-    mode, fill, padding = _PADDING[t.padding_mode], _fill(t, c), tuple(np.ravel(t.padding or 0).tolist())
-    require(min(padding) >= 0 and not (mode == "symmetric" and t.pad_if_needed))
-    if len(padding) == 4 and _is_v2(t):  # v2 keeps left, right, top, bottom
+def _crop(t: Settings, c: Conversion) -> list[nn.Module]:
+    mode = _PADDING[t.padding_mode]
+    padding = tuple(np.ravel(t.padding or 0).tolist())
+    require(min(padding) >= 0, "padding")
+    require(not (t.pad_if_needed and mode == "symmetric"), "padding_mode")
+    if len(padding) == 4 and isinstance(t.op, v2.Transform):  # v2 keeps left, right, top, bottom
         padding = padding[0], padding[2], padding[1], padding[3]
-    crop = (
-        K.RandomCrop(tuple(t.size), None, True, fill if mode == "constant" else 0, mode)
-        if t.pad_if_needed
-        else K.RandomCrop(tuple(t.size))
-    )
-    return [ops.Pad(padding, padding_mode=mode, fill=fill), crop] if any(padding) else [crop]
+    t.consume("fill")  # if nothing is filled
+    fill = _fill(t, c) if mode == "constant" and (t.pad_if_needed or any(padding)) else 0
+    pads = [_filling_masks(t, c, ops.Pad(padding, padding_mode=mode, fill=fill))] if any(padding) else []
+    if t.pad_if_needed:
+        return [*pads, _filling_masks(t, c, K.RandomCrop(tuple(t.size), None, True, fill, mode))]
+    return [*pads, K.RandomCrop(tuple(t.size))]
 
 
-def _pad(t: Any, c: Conversion) -> nn.Module:
-    require(np.min(t.padding) >= 0)
-    return ops.Pad(tuple(np.ravel(t.padding).tolist()), padding_mode=_PADDING[t.padding_mode], fill=_fill(t, c))
+def _pad(t: Settings, c: Conversion) -> nn.Module:
+    require(np.min(t.padding) >= 0, "padding")
+    padding = tuple(np.ravel(t.padding).tolist())
+    return _filling_masks(t, c, ops.Pad(padding, padding_mode=_PADDING[t.padding_mode], fill=_fill(t, c)))
 
 
-def _rotation(t: Any, c: Conversion) -> nn.Module:
-    require(not t.expand and t.center is None)
-    return ops.Affine(tuple(t.degrees), resample=_filter(t, c), fill=_fill(t, c), p=1)
+def _rotation(t: Settings, c: Conversion) -> nn.Module:
+    return _filling_masks(t, c, ops.Affine(tuple(t.degrees), resample=_filter(t), fill=_fill(t, c), p=1))
 
 
-def _affine(t: Any, c: Conversion) -> nn.Module:
-    require(t.center is None)
+def _affine(t: Settings, c: Conversion) -> nn.Module:
     if t.translate:
         c.note(t, "shifts by fractions of a pixel too")
-    shear = t.shear and (*t.shear, 0.0, 0.0)[:4]
-    ranges: tuple[Any, Any, Any, Any] = (
-        tuple(t.degrees),
-        t.translate and tuple(t.translate),
-        t.scale and tuple(t.scale),
-        shear,
+    op = K.RandomAffine(
+        degrees=tuple(t.degrees),
+        translate=t.translate and tuple(t.translate),
+        scale=t.scale and tuple(t.scale),
+        shear=t.shear and (*t.shear, 0.0, 0.0)[:4],
+        resample=_filter(t),
+        padding_mode="fill",
+        fill_value=_fill(t, c),
+        p=1,
     )
-    return K.RandomAffine(*ranges, resample=_filter(t, c), padding_mode="fill", fill_value=_fill(t, c), p=1)
+    return _filling_masks(t, c, op)
 
 
-def _perspective(t: Any, c: Conversion) -> nn.Module:
-    require(not np.any(_fill(t, c)))
+def _perspective(t: Settings, c: Conversion) -> nn.Module:
+    require(not np.any(_fill(t, c)), "fill")
     c.note(t, "moves the corners by fractions of a pixel too")
-    return K.RandomPerspective(t.distortion_scale, _filter(t, c), p=t.p)
+    return _filling_masks(t, c, K.RandomPerspective(t.distortion_scale, _filter(t), p=t.p))
 
 
-def _normalise(t: Any, c: Conversion) -> nn.Module:
-    c.form = "float"
+def _normalise(t: Settings, c: Conversion) -> nn.Module:
+    c.becomes("float")
     return K.Normalize(tuple(np.ravel(t.mean).tolist()), tuple(np.ravel(t.std).tolist()))
 
 
-def _jitter(t: Any, c: Conversion) -> nn.Module:
+def _jitter(t: Settings, c: Conversion) -> nn.Module:
     ranges: list[Any] = [tuple(r) if r else 0.0 for r in (t.brightness, t.contrast, t.saturation, t.hue)]
     return K.ColorJitter(*ranges)
 
 
-def _grey(t: Any, c: Conversion) -> nn.Module:
-    require(t.num_output_channels == 3)
+def _grey(t: Settings, c: Conversion) -> nn.Module:
+    require(t.num_output_channels == 3, "num_output_channels")
     return K.RandomGrayscale(p=1)
 
 
-def _autocontrast(t: Any, c: Conversion) -> nn.Module:
-    c.note(t, "makes a channel of one value black")
-    return K.RandomAutoContrast(p=t.p)
+def _solarize(t: Settings, c: Conversion) -> nn.Module:
+    threshold = c.colour(t.name, "threshold", t.threshold)
+    require(threshold <= 1, "threshold")
+    return K.RandomSolarize((threshold, threshold), (0.0, 0.0), p=t.p)
 
 
-def _erasing(t: Any, c: Conversion) -> nn.Module:
-    require(t.value not in (None, "random"))
-    return ops.Erasing(tuple(t.scale), tuple(t.ratio), _colour(t.value, c), p=t.p)
+def _erasing(t: Settings, c: Conversion) -> nn.Module:
+    require(t.value not in (None, "random"), "value")
+    return ops.Erasing(tuple(t.scale), tuple(t.ratio), c.colour(t.name, "value", t.value), p=t.p)
 
 
-def _noise(t: Any, c: Conversion) -> nn.Module:
+def _noise(t: Settings, c: Conversion) -> nn.Module:
     return ops.GaussianNoise(t.sigma, t.mean, p=1) if t.clip else K.RandomGaussianNoise(t.mean, t.sigma, p=1)
 
 
-def _choices(t: Any, c: Conversion) -> list[nn.Module]:
-    return [as_one(_convert(child, c)) for child in t.transforms]
+def _mix(t: Settings, c: Conversion) -> nn.Module:
+    t.consume("labels_getter")
+    if t._labels_getter is not v2.MixUp()._labels_getter:  # it keeps the argument nowhere else
+        raise NoCounterpartError('labels_getter. Leave that out, and give the labels the role "label"')
+    return (ops.MixUp if t.name == "MixUp" else ops.CutMix)(t.alpha, t.num_classes)
 
 
-_CONVERTERS: dict[str, Callable[[Any, Conversion], nn.Module | list[nn.Module]]] = {
-    **dict.fromkeys([*_FORMS, "ToDtype", "ConvertImageDtype"], _change_form),
-    **dict.fromkeys(["SanitizeBoundingBoxes", "ClampBoundingBoxes"], _sanitise),
+def _choices(t: Settings, c: Conversion) -> list[nn.Module]:
+    return c.branches(t.transforms, lambda child: _convert(child, c))
+
+
+_CONVERTERS: dict[str, Converter] = {
+    **dict.fromkeys([*_FORMS, "ToImage", "ToPureTensor"], _change_form),
+    **dict.fromkeys(["ToDtype", "ConvertImageDtype"], _change_dtype),
+    **dict.fromkeys(["MixUp", "CutMix"], _mix),
+    "SanitizeBoundingBoxes": _sanitise,
+    "ClampBoundingBoxes": _clamp,
     "Identity": lambda t, c: [],
     "RandomApply": lambda t, c: with_chance([op for child in t.transforms for op in _convert(child, c)], t.p),
     "RandomChoice": lambda t, c: ops.OneOf(*_choices(t, c), weights=t.p),
     "RandomOrder": lambda t, c: ops.SomeOf(*_choices(t, c), n=len(t.transforms), shuffle=True),
     "Resize": _resize,
-    "RandomResize": lambda t, c: resize_to_any(list(range(t.min_size, t.max_size)), None, _filter(t, c)),
-    "RandomShortestSize": lambda t, c: resize_to_any(t.min_size, t.max_size, _filter(t, c)),
-    "ScaleJitter": lambda t, c: ops.RandomResize(None, tuple(t.target_size)[::-1], t.scale_range, None, _filter(t, c)),
-    "RandomResizedCrop": lambda t, c: resized_crop(t, c, _filter(t, c)),
+    "RandomResize": lambda t, c: resize_to_any(list(range(t.min_size, t.max_size)), None, _resize_filter(t, c)),
+    "RandomShortestSize": lambda t, c: resize_to_any(t.min_size, t.max_size, _resize_filter(t, c)),
+    "ScaleJitter": lambda t, c: ops.RandomResize(
+        None, tuple(t.target_size)[::-1], t.scale_range, None, _resize_filter(t, c)
+    ),
+    "RandomResizedCrop": lambda t, c: resized_crop(t, _resize_filter(t, c)),
     "RandomCrop": _crop,
-    "CenterCrop": lambda t, c: ops.CenterCropRounded(tuple(t.size)),
+    "CenterCrop": lambda t, c: _filling_masks(t, c, ops.CenterCropRounded(tuple(t.size))),
     "Pad": _pad,
     "RandomHorizontalFlip": lambda t, c: K.RandomHorizontalFlip(p=t.p),
     "RandomVerticalFlip": lambda t, c: K.RandomVerticalFlip(p=t.p),
@@ -266,21 +319,17 @@ _CONVERTERS: dict[str, Callable[[Any, Conversion], nn.Module | list[nn.Module]]]
     "RandomGrayscale": lambda t, c: K.RandomGrayscale(p=t.p),
     "RandomInvert": lambda t, c: K.RandomInvert(p=t.p),
     "RandomPosterize": lambda t, c: K.RandomPosterize((t.bits, t.bits), p=t.p),
-    "RandomSolarize": lambda t, c: K.RandomSolarize((min(_colour(t.threshold, c), 1.0),) * 2, (0.0, 0.0), p=t.p),
+    "RandomSolarize": _solarize,
     "RandomAdjustSharpness": lambda t, c: K.RandomSharpness((float(t.sharpness_factor),) * 2, p=t.p),
-    "RandomAutocontrast": _autocontrast,
+    "RandomAutocontrast": lambda t, c: AutoContrast(p=t.p),
     "RandomEqualize": lambda t, c: K.RandomEqualize(p=t.p),
     "RandomChannelPermutation": lambda t, c: K.RandomChannelShuffle(p=1),
     "GaussianBlur": lambda t, c: K.RandomGaussianBlur(tuple(t.kernel_size)[::-1], tuple(t.sigma), p=1),
     "GaussianNoise": _noise,
     "RandomErasing": _erasing,
-    "RandAugment": lambda t, c: ops.RandAugment(
-        t.num_ops, t.magnitude, t.num_magnitude_bins, _filter(t, c), _fill(t, c)
-    ),
-    "TrivialAugmentWide": lambda t, c: ops.TrivialAugment(t.num_magnitude_bins, _filter(t, c), _fill(t, c)),
+    "RandAugment": lambda t, c: ops.RandAugment(t.num_ops, t.magnitude, t.num_magnitude_bins, _filter(t), _fill(t, c)),
+    "TrivialAugmentWide": lambda t, c: ops.TrivialAugment(t.num_magnitude_bins, _filter(t), _fill(t, c)),
     "AugMix": lambda t, c: ops.AugMix(
-        t.severity, t.mixture_width, t.chain_depth, t.alpha, t.all_ops, _filter(t, c), _fill(t, c)
+        t.severity, t.mixture_width, t.chain_depth, t.alpha, t.all_ops, _filter(t), _fill(t, c)
     ),
-    "MixUp": lambda t, c: ops.MixUp(t.alpha, t.num_classes),
-    "CutMix": lambda t, c: ops.CutMix(t.alpha, t.num_classes),
 }
