@@ -12,8 +12,11 @@ from torch import Tensor, nn
 from augtta.executors.reference.colour import is_flat
 from augtta.ops.draw import Draw, Params
 from augtta.ops.erasing import try_boxes
+from augtta.ops.geometry import MatrixOp
+from augtta.plan import stages
+from augtta.plan.sizes import with_short_side
 
-__all__ = ["AutoContrast", "DropBoxes", "ResizedCrop"]
+__all__ = ["AutoContrast", "CappedResize", "DropBoxes", "ResizedCrop"]
 
 _SLACK = 1e-6
 
@@ -67,6 +70,21 @@ class ResizedCrop(K.RandomResizedCrop):
         ranges: Any = self._param_generator
         scale, ratio = (torch.as_tensor(bounds).tolist() for bounds in (ranges.scale, ranges.ratio))
         return params | {"src": params["src"].new_tensor(corners(*crop_boxes(draw, scale, ratio, True)))}
+
+
+class CappedResize(MatrixOp):
+    """torchvision's resize of the short side, which rounds down again if it has to meet ``max_size``."""
+
+    def __init__(self, short_side: int, max_size: int, resample: str = "bilinear", p: float = 1.0) -> None:
+        super().__init__(p, True, resample)
+        self.short_side = short_side
+        self.max_size = max_size
+
+    def sample(self, draw: Draw) -> Params:
+        sizes = with_short_side(draw.sizes, np.full(draw.count, self.short_side))
+        longest = sizes.max(1, keepdims=True)
+        sizes = np.where(longest > self.max_size, sizes * self.max_size // longest, sizes).clip(1)
+        return {"stage": stages.resize(draw.sizes, sizes), "size": sizes}
 
 
 class DropBoxes(nn.Module):

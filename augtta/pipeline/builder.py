@@ -84,7 +84,7 @@ class Builder:
         if isinstance(effect, Move):
             self._move(name, effect, on)
         elif isinstance(effect, Tint):
-            self._tint(effect, on)
+            self._tint(name, effect, on)
         elif isinstance(effect, Rescale):
             self._settle_rescale()
             self._run.rescale = effect
@@ -131,7 +131,12 @@ class Builder:
                 f"{name} has the fill {fill}, but colours are in [0, 1], for uint8 images too. Divide it by 255."
             )
 
-    def _tint(self, tint: Tint, on: np.ndarray) -> None:
+    def _tint(self, name: str, tint: Tint, on: np.ndarray) -> None:
+        if tint.largest > 1 and self.values in (Values.UNIT, Values.LOOSE):
+            raise ValueError(
+                f"{name} has the value {tint.largest:g}, but colours are in [0, 1], for uint8 images too. "
+                "Divide it by 255."
+            )
         self._settle_rescale()
         rows = list(tint.steps)
         if tint.needs_unit and (self.values != Values.UNIT or self._overshoots()):

@@ -118,12 +118,14 @@ class Pipeline(nn.Module):
         ``size`` sets the output's size and scales the other lengths in proportion; ``mean`` and ``std`` replace
         the normalisation; ``model`` gives all three. ``options`` are the constructor's.
         """
-        ops, saved = config.load(source, size, mean, std, model)
-        return cls(*ops, **saved | options)
+        ops, saved, roles = config.load(source, size, mean, std, model)
+        pipeline = cls(*ops, **saved | options)
+        pipeline.roles = roles
+        return pipeline
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the ops and the options that decide the result as YAML. The seed is not saved."""
-        config.save(path, self.ops, self._settings())
+        config.save(path, self.ops, self._settings(), self.roles)
 
     @classmethod
     def convert(cls, source: Any, *, source_dtype: torch.dtype | None = None, **options: Any) -> "Pipeline":

@@ -68,7 +68,8 @@ def _message(key: Any, role: str) -> str:
 def _suspect(key: Any, value: Any, sizes: np.ndarray, box_counts: list[int] | None) -> str | None:
     """The role that an item's name or shape suggests."""
     if isinstance(value, Mapping):
-        return _first(_suspect(name, item, sizes, box_counts) for name, item in value.items())
+        entries = value.items()
+        return _first(_suspect(*entry, sizes, box_counts) or _in_rows(*entry, sizes) for entry in entries)
     if isinstance(value, ImageBatch | Image.Image | tv_tensors.Image | tv_tensors.Video):
         return "image2"
     if _is_plain(value):
@@ -77,10 +78,12 @@ def _suspect(key: Any, value: Any, sizes: np.ndarray, box_counts: list[int] | No
         return _POLYGONS if role == "mask" and _holds_outlines(value) else role
     if not isinstance(value, Tensor | np.ndarray | list | tuple):
         return None
+    if _is_transposed(value, len(sizes)):
+        return _by_widths(list(value))
     listed = isinstance(value, list | tuple) or value.dtype == object
     if len(value) != len(sizes):
         return _first(_suspect(None, item, sizes, box_counts) for item in value) if listed else None
-    if not listed and value.ndim == 1:
+    if not listed and getattr(value, "ndim", None) == 1:
         return None
     return _by_shape(key, list(value) if listed else [value[0]], sizes, box_counts)
 
@@ -131,8 +134,7 @@ def _by_shape(key: Any, samples: Sequence[Any], sizes: np.ndarray, box_counts: l
 def _in_sample(sample: Any, size: np.ndarray) -> str | None:
     """The role that one image's entry suggests. ``size`` is (1,2)."""
     if isinstance(sample, Mapping):
-        columns = ((name, [item]) for name, item in sample.items())
-        return _first(_suspect(name, item, size, None) or _in_rows(name, item, size) for name, item in columns)
+        return _suspect(None, {name: [item] for name, item in sample.items()}, size, None)
     if isinstance(sample, Image.Image):
         return "mask"
     if isinstance(sample, Tensor | np.ndarray):
@@ -145,7 +147,21 @@ def _in_sample(sample: Any, size: np.ndarray) -> str | None:
         return None
     if getattr(sample[0], "ndim", 0) > 1 and _is_picture(sample[0], *size[0].tolist()):
         return "instance_masks"
-    widths = {len(row) if _is_sequence(row) and len(row) and not _is_sequence(row[0]) else 0 for row in sample}
+    return _by_widths(sample)
+
+
+def _is_transposed(value: Any, count: int) -> bool:
+    """Whether it is what a DataLoader makes of lists of rows: the same lists, with (B,) tensors for the numbers."""
+    if not (isinstance(value, list | tuple) and isinstance(value[0], list | tuple) and value[0]):
+        return False
+    return isinstance(value[0][0], Tensor) and value[0][0].shape == (count,)
+
+
+def _by_widths(rows: Sequence[Any]) -> str:
+    """The role of one image's rows of coordinates."""
+    widths = {len(row) if _is_sequence(row) and getattr(row, "ndim", 1) == 1 else 0 for row in rows}
+    if any(isinstance(part, list | tuple) for row in rows if isinstance(row, list | tuple) for part in row[:1]):
+        return _POLYGONS
     return "boxes" if widths <= {4, 5} else "keypoints" if widths <= {2, 3} else _POLYGONS
 
 
@@ -190,9 +206,11 @@ def _in_rows(key: Any, value: Any, sizes: np.ndarray) -> str | None:
     if rows.max() <= 1:
         return "boxes" if unnamed and width == 4 and rows.min() >= 0 and not _are_classes(rows) else None
     mostly_inside = -rows.max() / 4 <= rows.min() and rows.max() <= 2 * sizes.max()
-    if not mostly_inside or str(key).endswith(("shape", "size", "ids")):
+    if not mostly_inside or str(key).endswith(("shape", "size", "ids", "labels")):
         return None
-    return "boxes" if width in (4, 5) else "keypoints"
+    if width in (4, 5):
+        return "boxes" if (rows[:, 2:4] > 0).all(1).any() else None
+    return "keypoints"
 
 
 def _are_classes(rows: np.ndarray) -> bool:

@@ -6,13 +6,13 @@ import kornia.augmentation as K
 from torch import nn
 
 from augtta import ops
-from augtta.ops.counterparts import AutoContrast
+from augtta.ops.counterparts import AutoContrast, CappedResize
 from augtta.pipeline.foreign import Foreign
 from augtta.pipeline.library import library_of
 from augtta.pipeline.lowering.reading import numbers
 
 _CROP_SHARE = 0.875
-_FIXED = (K.Resize, K.CenterCrop, K.PadTo, K.Normalize, K.Denormalize, ops.CenterCropRounded)
+_FIXED = (K.Resize, K.CenterCrop, K.PadTo, K.Normalize, K.Denormalize, ops.CenterCropRounded, CappedResize)
 _FIXED_COLOUR = (K.RandomGrayscale, K.RandomInvert, K.RandomEqualize, K.RandomAutoContrast, AutoContrast)
 """When p is 1."""
 _FIXED_FOREIGN = (

@@ -4,7 +4,7 @@ import kornia.augmentation as K
 import torch
 
 import augtta
-from augtta.ops.counterparts import AutoContrast, ResizedCrop
+from augtta.ops.counterparts import AutoContrast, CappedResize, ResizedCrop
 
 FILTERS = ["bilinear", "bicubic", "nearest"]
 BOTH = [False, True]
@@ -57,6 +57,7 @@ GEOMETRY = [
     *(augtta.ScaleJitterCrop(16, (16, 40), resample=f) for f in FILTERS[:2]),
     augtta.ScaleJitterCrop((30, 26), (18, 40), fill=0.3),
     augtta.RandomResize((10, 40), scale=(0.8, 1.2), max_size=45, same_on_batch=True),
+    CappedResize(17, 19),
     augtta.CenterCropRounded((12, 34)),
     *(augtta.Pad((1, 2), 30, 8, "random", mode, 0.4) for mode in ["constant", "replicate", "reflect", "symmetric"]),
     augtta.Affine(20, (0.8, 1.2), (0.7, 1.1), 10, 5, 0.1, 0.2, fill=(0.1, 0.2, 0.3)),

@@ -311,13 +311,15 @@ def test_kornia_containers():
     }
 
 
-def test_additional_targets_keep_their_roles():
+def test_additional_targets_keep_their_roles(tmp_path):
     compose = A.Compose(
         [A.RandomResizedCrop((8, 8)), A.Normalize()], additional_targets={"image2": "image", "edge": "mask"}
     )
     aug, x = Pipeline.convert(compose), torch.randint(0, 256, (2, 3, 12, 12), dtype=torch.uint8)
     items = {"image": x, "image2": x, "mask": x[:, 0], "edge": x[:, 0]}
     out, plan = aug(**items, return_plan=True)
-    for own in (out, plan(items), aug.for_testing()(items), next(iter(wrap([items], aug, "cpu")))):
+    aug.save(tmp_path / "saved.yaml")
+    loaded = Pipeline.load(tmp_path / "saved.yaml")
+    for own in (out, loaded(items), plan(items), aug.for_testing()(items), next(iter(wrap([items], aug, "cpu")))):
         assert torch.equal(own["image"], own["image2"])
         assert torch.equal(own["mask"], own["edge"])

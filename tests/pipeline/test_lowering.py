@@ -84,6 +84,12 @@ def same_distribution(ours, theirs):
     return all(stats.ks_2samp(a.round(5), b.round(5)).pvalue > 1e-4 for a, b in zip(ours.T, theirs.T, strict=True))
 
 
+def drawn_by_kornia(params):
+    """The names of the parameters that differ between samples, other than who gets the op."""
+    tensors = {key: value for key, value in params.items() if isinstance(value, torch.Tensor) and value.ndim}
+    return {key for key, value in tensors.items() if len(value) > 4 and (value != value[0]).any()} - {"batch_prob"}
+
+
 KORNIAS = list(
     {name(op): op for op in reversed(GEOMETRY + COLOUR) if type(op).__module__.startswith("kornia")}.values()
 )
@@ -105,12 +111,29 @@ KORNIAS = list(
 def test_draws_follow_kornias_distribution(op):
     lowered, theirs = lower(op, draw_for(3000, 23, 29)), op.forward_parameters((3000, 3, 23, 29))
     assert lowered.effects
+    assert set(lowered.params) >= drawn_by_kornia(theirs)  # what has none is held to its p below
     for key, value in lowered.params.items():
         ours = value(torch.device("cpu")) if callable(value) else value
         if isinstance(ours, augtta.ImageBatch):
             assert same_distribution(ours.tensor()[:8].flatten(), theirs[key][:8].flatten())
         elif key != "order":
             assert same_distribution(ours, theirs[key]), key
+
+
+@pytest.mark.parametrize("op", list({name(op): op for op in GEOMETRY + COLOUR + POLICIES}.values()), ids=name)
+def test_each_sample_gets_an_op_with_its_probability(op):
+    op = copy.deepcopy(op)
+    image = torch.randint(10, 240, (3, 23, 29), dtype=torch.uint8)
+    pad = K.PadTo((50, 50), pad_value=0.9)  # so that the sizes may differ
+    unchanged = augtta.Pipeline(pad)(image)
+    shares = []
+    for chance in (0.0, 0.3, 1.0):
+        op.p, op.p_batch, op.same_on_batch = chance, 1.0, False
+        out = augtta.Pipeline(op, pad, seed=0)(image.expand(400, -1, -1, -1))
+        shares.append(((out - unchanged).abs().amax((1, 2, 3)) > 1e-4).float().mean().item())
+    assert shares[0] == 0
+    assert shares[2] > 0.3  # some draws change nothing
+    assert stats.binomtest(round(shares[1] * 400), 400, 0.3 * shares[2]).pvalue > 1e-4
 
 
 @pytest.mark.parametrize("size", [(375, 500), (500, 333)])

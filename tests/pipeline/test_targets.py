@@ -319,3 +319,23 @@ def test_a_detectors_output_and_declared_entries():
 def test_a_rare_op_that_cannot_carry_a_target_fails_at_once():
     with pytest.raises(ValueError, match=r"^AvgPool2d: "):
         Pipeline(augtta.Chain(torch.nn.AvgPool2d(1), p=1e-9))({"image": torch.rand(3, 4, 4), "mask": torch.zeros(4, 4)})
+
+
+@pytest.mark.parametrize(
+    "ops", [[], [K.RandomHorizontalFlip(p=0.0), K.RandomBoxBlur()], [augtta.Pad(0)], [K.RandomInvert()]], ids=len
+)
+def test_targets_are_cut_to_the_image_whatever_was_drawn(ops):
+    boxes = [[70, 5, 90, 20], [60, 5, 90, 20], [50, -5, 70, 20], [9, 9, 9, 20]]
+    batch = {"image": torch.rand(3, 64, 64), "boxes": boxes, "box_labels": list("abcd")}
+    out = Pipeline(*ops, min_visibility=0.25)(batch | {"keypoints": [[70, 5, 2], [64, 5, 2]]})
+    assert (out["boxes"].tolist(), out["box_labels"]) == ([[50, 0, 64, 20]], ["c"])
+    assert out["keypoints"].tolist() == [[70, 5, 0], [64, 5, 2]]
+
+
+def test_an_image_without_objects_does_not_keep_the_keypoints_of_dropped_boxes():
+    batch = {
+        "image": torch.rand(2, 3, 20, 20),
+        "boxes": [[[0, 0, 2, 2], [6, 6, 9, 9]], []],
+        "keypoints": [torch.tensor([[[1.0, 1]], [[7, 8]]]), torch.zeros(0, 2)],
+    }
+    assert Pipeline(K.CenterCrop(10))(batch)["keypoints"][0].tolist() == [[[2, 3]]]

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from augtta.ops.counterparts import ResizedCrop
 from augtta.pipeline.lowering.reading import fixed_order
 
 # Kornia keeps an argument in its flags, in its generator or on itself, mostly under the argument's name.
@@ -34,7 +35,7 @@ _SPECIAL: dict[tuple[type, str], Callable[[Any], Any]] = {
     },
 }
 _UNUSED = ("keepdim", "data_keys")  # a pipeline always passes whole batches of images
-_PAIRS = (K.RandomResizedCrop, K.RandomCrop, K.PadTo)
+_PAIRS = (K.RandomResizedCrop, ResizedCrop, K.RandomCrop, K.PadTo)
 
 
 def parameters(kind: type) -> dict[str, inspect.Parameter]:

@@ -21,6 +21,7 @@ from augtta.pipeline.config.limits import check_arguments
 from augtta.pipeline.config.names import OPS
 from augtta.pipeline.inputs import TargetOptions
 from augtta.pipeline.library import name_of
+from augtta.pipeline.roles import ROLES, Keys
 from augtta.preprocessing import Preprocessing, as_size
 
 VERSION = 1
@@ -69,13 +70,13 @@ def load(
     mean: Sequence[float] | None,
     std: Sequence[float] | None,
     model: nn.Module | None,
-) -> tuple[list[nn.Module], dict[str, Any]]:
-    """The ops and the options; see `Pipeline.load`."""
+) -> tuple[list[nn.Module], dict[str, Any], Keys]:
+    """The ops, the options and the roles; see `Pipeline.load`."""
     path = _PRESETS / f"{source}.yaml" if source in presets() else Path(source)
     if not path.exists():
         raise ValueError(f"{str(source)!r} is neither a file nor a preset. {documents.suggest(str(source), presets())}")
     root = documents.read(path)
-    top = root.entries("a setting of a pipeline", ["version", "ops", *_OPTIONS])
+    top = root.entries("a setting of a pipeline", ["version", "ops", "roles", *_OPTIONS])
     if "ops" not in top or "version" not in top or top["version"].value() is None:
         raise root.error(f"a pipeline needs `version: {VERSION}` and a list `ops:`.")
     if (version := top["version"].value()) not in (VERSION, str(VERSION)):
@@ -92,9 +93,15 @@ def load(
         _set_size(entries, wanted.size, root)
     if wanted.mean or wanted.std:
         _set_statistics(entries, {name: value for name in ("mean", "std") if (value := getattr(wanted, name))}, root)
-    return [entry.build() for entry in entries], {
-        name: _read_option(name, top[name]) for name in _OPTIONS if name in top
-    }
+    options = {name: _read_option(name, top[name]) for name in _OPTIONS if name in top}
+    return [entry.build() for entry in entries], options, _read_roles(top["roles"]) if "roles" in top else {}
+
+
+def _read_roles(node: Node) -> Keys:
+    roles = node.data()
+    if not isinstance(roles, dict) or not all(role in ROLES for role in roles.values()):
+        raise node.error(f"roles maps the keys of a batch to roles, which are {', '.join(ROLES)}.")
+    return roles
 
 
 def _read_op(node: Node) -> _Entry:
@@ -172,9 +179,11 @@ def _set_statistics(entries: list[_Entry], statistics: dict[str, Any], root: Nod
             entry.arguments |= statistics
 
 
-def save(path: str | os.PathLike[str], ops: Sequence[nn.Module], settings: dict[str, Any]) -> None:
+def save(path: str | os.PathLike[str], ops: Sequence[nn.Module], settings: dict[str, Any], roles: Keys) -> None:
     """See `Pipeline.save`."""
     options = {name: plain(value) for name, value in settings.items() if plain(value) != plain(_OPTIONS[name])}
+    if roles:
+        options["roles"] = {key: role or "other" for key, role in roles.items()}
     text = yaml.safe_dump(
         {"version": VERSION, **options, "ops": [_write_op(op) for op in ops]}, sort_keys=False, default_flow_style=None
     )

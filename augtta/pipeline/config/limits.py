@@ -47,7 +47,7 @@ def check_ops(ops: Sequence[nn.Module]) -> None:
         raise ValueError(
             f"A batch would pass {visits:,} ops, but the limit is {MAX_VISITS:,}. Nest fewer shuffled choices."
         )
-    for op in (part for op in ops for part in op.modules()):
+    for op in nn.ModuleList(ops).modules():
         if type(op).__module__.startswith(("kornia.augmentation", "augtta.ops")):
             names = _limits(type(op))
             check_arguments(type(op), {name: argument_of(op, name) for name in names})

@@ -1,7 +1,7 @@
 """Other libraries' pipelines as Kornia modules.
 
-A source's numbers are in its pixels' units, and its ops may treat PIL images and tensors differently. So it is converted
-once for each form of input, and a batch gets the conversion for its own.
+A source's numbers are in its pixels' units, and its ops may treat PIL images and tensors differently. So it is
+converted once for each form of input, and a batch gets the conversion for its own.
 """
 
 import os

@@ -81,8 +81,6 @@ def _read_targets(compose: Any, c: Conversion) -> None:
             reader(params, c)
             if lost := params.left_over():
                 raise ValueError(f"{params.name} has {' and '.join(lost)}, which a pipeline cannot do. Leave that out.")
-    if c.roles:
-        c.note(Settings(compose), f"names targets. A saved config does not hold them, and needs keys={c.roles}")
 
 
 def _read_boxes(t: Settings, c: Conversion) -> None:

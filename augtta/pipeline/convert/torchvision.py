@@ -12,7 +12,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import ToTensor, v2
 
 from augtta import ops
-from augtta.ops.counterparts import AutoContrast, DropBoxes
+from augtta.ops.counterparts import AutoContrast, CappedResize, DropBoxes
 from augtta.pipeline.convert.conversion import (
     Conversion,
     Converter,
@@ -193,8 +193,8 @@ def _clamp(t: Settings, c: Conversion) -> list[nn.Module]:
 
 def _resize(t: Settings, c: Conversion) -> nn.Module:
     resample = _resize_filter(t, c)
-    if t.max_size and t.size:
-        return resize_to_any(np.ravel(t.size).tolist(), t.max_size, resample)
+    if t.max_size and np.size(t.size) == 1 and t.size:
+        return CappedResize(np.ravel(t.size).item(), t.max_size, resample)
     size = np.ravel(t.max_size if t.size is None else t.size).tolist()
     side = "long" if t.size is None else "short"
     return K.Resize(size[0] if len(size) == 1 else tuple(size), side, resample, align_corners=False)
@@ -228,11 +228,12 @@ def _rotation(t: Settings, c: Conversion) -> nn.Module:
 def _affine(t: Settings, c: Conversion) -> nn.Module:
     if t.translate:
         c.note(t, "shifts by fractions of a pixel too")
+    shear: Any = t.shear and (*t.shear, 0.0, 0.0)[:4]
     op = K.RandomAffine(
         degrees=tuple(t.degrees),
         translate=t.translate and tuple(t.translate),
         scale=t.scale and tuple(t.scale),
-        shear=t.shear and (*t.shear, 0.0, 0.0)[:4],
+        shear=shear,
         resample=_filter(t),
         padding_mode="fill",
         fill_value=_fill(t, c),

@@ -108,7 +108,8 @@ def _hsv_shift(op: ops.HSVShift, draw: Draw) -> Lowered | None:
     params = op.sample(draw)
     hue, saturation, value = params["shift"].T
     rows = [steps.step(steps.HUE, draw.count, hue), steps.step(steps.CHROMA, draw.count, 1, saturation, value)]
-    return Lowered(Tint(rows), **params) if draw.channels in PLAIN else None
+    tint = Tint(rows, largest=max(map(abs, (*op.saturation, *op.value))))
+    return Lowered(tint, **params) if draw.channels in PLAIN else None
 
 
 @lowering(K.RandomGamma)
@@ -131,9 +132,9 @@ def _grey(op: K.RandomGrayscale, draw: Draw) -> Lowered | None:
 @lowering(K.RandomInvert)
 def _invert(op: K.RandomInvert, draw: Draw) -> Lowered | None:
     top = numbers(op.flags["max_val"])
-    return (
-        Lowered(Tint([steps.linear(draw.count, -1, top, clamp=False)], False, top == (1,))) if len(top) == 1 else None
-    )
+    if len(top) != 1:
+        return None
+    return Lowered(Tint([steps.linear(draw.count, -1, top, clamp=False)], False, top == (1,), largest=top[0]))
 
 
 @lowering(K.RandomSolarize)
@@ -152,11 +153,10 @@ def _posterize(op: K.RandomPosterize, draw: Draw) -> Lowered:
 @lowering(K.RandomRGBShift)
 def _rgb_shift(op: K.RandomRGBShift, draw: Draw) -> Lowered | None:
     shifts = {name: uniform(op, name, draw) for name in ("r_shift", "g_shift", "b_shift")}
-    return (
-        Lowered(Tint([steps.linear(draw.count, 1, np.array([*shifts.values()]).T)]), **shifts)
-        if draw.channels == 3
-        else None
-    )
+    if draw.channels != 3:
+        return None
+    largest = max(abs(end) for name in shifts for end in bounds(op, name) or (0,))
+    return Lowered(Tint([steps.linear(draw.count, 1, np.array([*shifts.values()]).T)], largest=largest), **shifts)
 
 
 @lowering(ops.PCALighting)
@@ -179,7 +179,8 @@ def _noise(op: Any, draw: Draw) -> Lowered:
     mean, std = op.sample(draw).values() if clamp else (numbers(generator(op).mean)[0], numbers(generator(op).std)[0])
     noise = steps.step(steps.NOISE, draw.count, mean, std, *noise_seeds(draw), clamp=False)
     rows = [noise, steps.linear(draw.count)] if clamp else [noise]
-    return Lowered(Tint(rows, False, clamp), gaussian_noise=render(draw.sizes, draw.channels, [noise]))
+    tint = Tint(rows, False, clamp, largest=op.std[1] if clamp else std)
+    return Lowered(tint, gaussian_noise=render(draw.sizes, draw.channels, [noise]))
 
 
 @lowering(K.RandomErasing)
@@ -190,7 +191,7 @@ def _erasing(op: K.RandomErasing, draw: Draw) -> Lowered:
     box = np.rint(np.sqrt(np.array([area * aspect, area / aspect]).T)).clip(1, draw.sizes).astype(np.int64)
     (heights, widths), (ys, xs) = box.T, draw.whole(0, draw.sizes - box, 2).T
     row = steps.step(steps.ERASE, draw.count, xs, ys, xs + widths, ys + heights, *[op.value] * 3, clamp=False)
-    return Lowered(Tint([row], needs_unit=False), xs=xs, ys=ys, widths=widths, heights=heights)
+    return Lowered(Tint([row], needs_unit=False, largest=op.value), xs=xs, ys=ys, widths=widths, heights=heights)
 
 
 @lowering(ops.Erasing, ops.Cutout)
@@ -202,4 +203,4 @@ def _boxes(op: BoxErasing, draw: Draw) -> Lowered | None:
         steps.step(steps.ERASE, draw.count, *box, *fill * (3 // len(fill)), clamp=False)
         for box in params["boxes"].transpose(1, 2, 0)
     ]
-    return Lowered(Tint(rows, False, 0 <= min(fill) <= max(fill) <= 1), **params)
+    return Lowered(Tint(rows, False, 0 <= min(fill) <= max(fill) <= 1, largest=max(fill)), **params)

@@ -8,7 +8,7 @@ import numpy as np
 from kornia.constants import Resample
 
 from augtta import ops
-from augtta.ops.counterparts import ResizedCrop, corners, crop_boxes
+from augtta.ops.counterparts import CappedResize, ResizedCrop, corners, crop_boxes
 from augtta.ops.draw import Draw
 from augtta.ops.geometry import MatrixOp
 from augtta.pipeline.lowering.effects import Lowered, Move
@@ -26,7 +26,7 @@ def _aligns_corners(op: Any, draw: Draw) -> bool:
     return bool(op.flags["align_corners"]) and not draw.antialias and op.flags["resample"] != Resample.NEAREST
 
 
-@lowering(ops.ScaleJitterCrop, ops.CenterCropRounded, ops.Pad, ops.Affine, ops.RandomResize)
+@lowering(ops.ScaleJitterCrop, ops.CenterCropRounded, ops.Pad, ops.Affine, ops.RandomResize, CappedResize)
 def _matrix_op(op: MatrixOp, draw: Draw) -> Lowered:
     params = op.sample(draw)
     kind = None if op.whole_pixels_only else filter_of(op, draw)

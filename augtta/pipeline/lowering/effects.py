@@ -36,6 +36,8 @@ class Tint:
     """Whether values in [0, 1] stay there."""
     kinds: frozenset[int] | None = None
     """The kinds of step that a draw can bring, where not every sample gets all of them."""
+    largest: float = 0.0
+    """The largest of the op's arguments that are in the pixels' units, such as a fill."""
 
 
 @dataclass(frozen=True)
