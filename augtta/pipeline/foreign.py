@@ -1,6 +1,7 @@
 """An op of another library that has no counterpart, run image by image."""
 
 import contextlib
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -102,7 +103,9 @@ class Foreign(nn.Module):
         image = self._in_form(image)
         try:
             if self.library == "albumentations":
-                transform.set_random_seed(int(torch.randint(2**31, ())))
+                seed = int(torch.randint(2**31, ()))
+                # With set_random_seed, all ops in a container would draw the same numbers.
+                transform.set_random_state(np.random.default_rng(seed), random.Random(seed))
                 given = {"image": image} if mask is None else {"image": image, "mask": mask}
                 arrays = {name: value.permute(1, 2, 0).contiguous().numpy() for name, value in given.items()}
                 return transform(**arrays, force_apply=True)[list(given)[-1]]

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from torch import Tensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from augtta.batch import ImageBatch
 from augtta.devices import from_host
@@ -135,7 +136,8 @@ def blaming(name: str) -> Iterator[None]:
 
 def refuse_recording() -> None:
     """Raise under a tracer, which sees neither NumPy's draws nor the kernels."""
-    if torch.jit.is_tracing() or torch.compiler.is_exporting():
+    in_make_fx = not torch.compiler.is_compiling() and get_proxy_mode() is not None
+    if in_make_fx or torch.jit.is_tracing() or torch.compiler.is_exporting():
         raise RuntimeError(
             "A Pipeline cannot be exported or traced: it plans each batch on the host, so the graph would hold one "
             "batch's result. Export the model alone and call the pipeline ahead of it, or export augtta.TTA(model)."

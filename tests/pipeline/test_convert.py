@@ -1,5 +1,7 @@
 """Converted pipelines against their source libraries."""
 
+import random
+
 import albumentations as A
 import cv2
 import kornia.augmentation as K
@@ -323,3 +325,12 @@ def test_additional_targets_keep_their_roles(tmp_path):
     for own in (out, loaded(items), plan(items), aug.for_testing()(items), next(iter(wrap([items], aug, "cpu")))):
         assert torch.equal(own["image"], own["image2"])
         assert torch.equal(own["mask"], own["edge"])
+
+
+def test_a_container_that_falls_back_keeps_all_its_chances():
+    source = A.SomeOf([A.InvertImg(p=0.5), A.ToGray(p=0.5)], 2, replace=True, p=0.7)
+    source.set_random_state(np.random.default_rng(0), random.Random(0))
+    theirs = torch.stack([torch.from_numpy(source(image=ARRAY)["image"]).permute(2, 0, 1) for _ in range(1000)])
+    ours = Pipeline.convert(source, seed=0)(IMAGE.expand(1000, -1, -1, -1))
+    counts = [torch.unique((x[:, :, 0, 0].float()).round(), dim=0, return_counts=True)[1] for x in (ours * 255, theirs)]
+    assert stats.chi2_contingency(torch.stack(counts)).pvalue > 1e-4

@@ -10,6 +10,9 @@ from torchvision.transforms import v2
 
 import augtta
 from augtta import Pipeline
+from augtta.ops.policies import Edit
+from tests.pipeline.cases import name
+from tests.pipeline.test_lowering import draw_for
 
 COUNT = 3000
 
@@ -95,14 +98,14 @@ def test_affines_shears():
 
 
 @pytest.mark.parametrize(
-    ("name", "shift"),
+    ("coefficient", "shift"),
     [("k1", 0.3**3), ("k2", 0.3**5), ("k3", 0.3**7), ("p2", 3 * 0.3**2)],
     ids=lambda value: str(value)[:2],
 )
-def test_lens(name, shift):
+def test_lens(coefficient, shift):
     """At 0.3 focal lengths right of the centre, Brown's model moves x by ``shift`` times the coefficient."""
     ramp = torch.arange(21.0).expand(COUNT, 1, 1, 21)
-    op = augtta.LensDistortion(**{"k1": 0, name: (-0.1, 0.4)}, focal=20 / 21, p=1)
+    op = augtta.LensDistortion(**{"k1": 0, coefficient: (-0.1, 0.4)}, focal=20 / 21, p=1)
     read = Pipeline(op, seed=0, antialias=False)(ramp)[:, 0, 0, 16].double()
     assert uniform((read - 16) / 20 / shift, -0.1, 0.4)
 
@@ -162,11 +165,23 @@ def test_cutmix_has_torchvisions_boxes():
 
 
 def test_augmixs_weights_and_depths():
-    count = 4000
-    draw = augtta.ops.draw.Draw(np.random.default_rng(0), np.full((count, 2), 9), 3, np.ones(count, bool))
-    drawn = augtta.AugMix(width=3, alpha=0.5).sample(draw)
+    drawn = augtta.AugMix(width=3, alpha=0.5).sample(draw_for(COUNT, 9, 9))
     own, first = drawn["weights"].T[:2]
     assert np.allclose(drawn["weights"].sum(1), 1)
     assert stats.kstest(own, stats.beta(0.5, 0.5).cdf).pvalue > 1e-4
     assert stats.kstest(first / (1 - own), stats.beta(0.5, 1).cdf).pvalue > 1e-4  # a Dirichlet's marginal
     assert uniform_whole((drawn["edits"][:, 0] > 0).sum(1), 1, 3)
+
+
+@pytest.mark.parametrize("op", [augtta.RandAugment(), augtta.TrivialAugment(), augtta.AugMix()], ids=name)
+def test_a_policys_edits_go_both_ways_equally_often(op):
+    drawn = op.sample(draw_for(20000, 90, 90))
+    signed = np.isin(drawn["edits"], [Edit.SHEAR_X, Edit.TRANSLATE_Y, Edit.ROTATE, Edit.CONTRAST])
+    amounts = drawn["amounts"][signed & (drawn["amounts"] != 0)]
+    assert stats.binomtest(int((amounts > 0).sum()), len(amounts)).pvalue > 1e-4
+
+
+def test_lighting_mostly_changes_the_brightness():
+    """The first principal component of natural colours is grey."""
+    shifts = Pipeline(augtta.PCALighting(), seed=0)(torch.full((COUNT, 3, 1, 1), 0.5)).flatten(1)
+    assert shifts.T.corrcoef().min() > 0.95

@@ -181,3 +181,16 @@ def test_own_ops_work_in_a_stock_container(op):
     assert out.shape == augtta.Pipeline(op)(images).shape
     assert out.shape != images.shape or not torch.equal(out, images)
     assert torch.equal(stock(images, params=stock._params), out)
+
+
+def test_a_lens_with_a_focal_length_for_each_axis_equals_opencv():
+    image = cv2.GaussianBlur(np.random.default_rng(0).random((40, 60, 3), np.float32), (0, 0), 2)
+    camera = np.array([[0.5 * 60, 0, 29.5], [0, 1.5 * 40, 19.5], [0, 0, 1]])
+    maps = cv2.initUndistortRectifyMap(camera, np.array([-0.2, 0, 0, 0]), None, camera, (60, 40), cv2.CV_32FC1)
+    got = augtta.Pipeline(augtta.LensDistortion((-0.2, -0.2), focal=(1.5, 0.5), p=1))(image)
+    assert np.abs(got.permute(1, 2, 0).numpy() - cv2.remap(image, *maps, cv2.INTER_LINEAR)).max() * 255 < 0.25
+
+
+def test_a_centre_crop_pads_a_smaller_image_as_torchvision_does():
+    image = torch.rand(3, 4, 6)
+    assert torch.equal(augtta.Pipeline(K.CenterCrop(9))(image), v2.CenterCrop(9)(image))

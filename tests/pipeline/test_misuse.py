@@ -9,6 +9,7 @@ import pytest
 import timm
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
@@ -108,8 +109,13 @@ def test_a_draw_that_cannot_be_repeated_is_not_made_twice(op):
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize(
     "record",
-    [torch.export.export, torch.jit.trace, lambda module, inputs: torch.export.export(module, inputs, strict=True)],
-    ids=["export", "trace", "strict export"],
+    [
+        torch.export.export,
+        torch.jit.trace,
+        lambda module, inputs: torch.export.export(module, inputs, strict=True),
+        lambda module, inputs: make_fx(module)(*inputs),
+    ],
+    ids=["export", "trace", "strict export", "make_fx"],
 )
 def test_a_pipeline_refuses_to_be_recorded(record):
     model = nn.Sequential(Pipeline.load("standard", size=16).for_testing(), nn.Conv2d(3, 1, 1))

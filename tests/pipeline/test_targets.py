@@ -339,3 +339,20 @@ def test_an_image_without_objects_does_not_keep_the_keypoints_of_dropped_boxes()
         "keypoints": [torch.tensor([[[1.0, 1]], [[7, 8]]]), torch.zeros(0, 2)],
     }
     assert Pipeline(K.CenterCrop(10))(batch)["keypoints"][0].tolist() == [[[2, 3]]]
+
+
+def test_a_keypoint_that_one_run_cut_off_stays_hidden_in_the_next():
+    pipeline = Pipeline(K.CenterCrop(10), augtta.Pad(5), K.RandomInvert(p=1), augtta.Pad(1))
+    out = pipeline({"image": torch.rand(3, 20, 20), "keypoints": [[2, 2, 1], [9, 9, 1]]})
+    assert out["keypoints"].tolist() == [[3, 3, 0], [10, 10, 1]]
+
+
+def test_inverting_swaps_left_and_right_back():
+    batch = {"image": torch.rand(3, 10, 25), "keypoints": [[[2, 1], [20, 4]]]}
+    out, plan = flip(flip_pairs=[(0, 1)])(batch, return_plan=True)
+    assert plan.invert({"keypoints": out["keypoints"]})["keypoints"].tolist() == batch["keypoints"]
+
+
+def test_a_second_image_is_filled_with_zeros():
+    out = Pipeline(augtta.Pad((1, 0), fill=0.5))({"image": torch.ones(1, 1, 1), "image2": torch.full((1, 1, 1), 7.0)})
+    assert (out["image"].tolist(), out["image2"].tolist()) == ([[[0.5, 1, 0.5]]], [[[0, 7, 0]]])

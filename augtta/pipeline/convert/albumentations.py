@@ -126,6 +126,7 @@ def _convert(t: Any, c: Conversion, p: float) -> list[nn.Module]:
 
 def _fall_back(t: Any, c: Conversion, reason: str) -> nn.Module:
     t = copy.deepcopy(t)
+    t.p = 1  # the pipeline draws who gets it, and SomeOf would draw again
     motion = _motion(t)
     fills_masks = motion.tracer is not None and np.ndim(getattr(t, "fill_mask", ())) == 0
     if fills_masks:
@@ -146,6 +147,8 @@ def _motion(t: Any) -> Motion:
     if isinstance(t, A.ImageOnlyTransform):
         return Motion(still=True)
     name = _name(t)
+    if name in ("MaskDropout", "ConstrainedCoarseDropout"):  # they look at the targets
+        return Motion()
     if name and "dropout" in type(t).__module__ and hasattr(t, "fill_mask"):
         return Motion(still=True, paints=t.fill_mask is not None)
     warps = isinstance(t, A.DualTransform) and "geometric" in type(t).__module__ and name != "Morphological"
@@ -312,7 +315,7 @@ def _brightness_contrast(t: Settings, c: Conversion) -> list[nn.Module]:
 
 
 def _posterize(t: Settings, c: Conversion) -> nn.Module:
-    require(isinstance(t.num_bits, tuple) and t.num_bits[0] > 1, "num_bits")  # its one bit means black and white
+    require(isinstance(t.num_bits, tuple), "num_bits")
     return K.RandomPosterize(t.num_bits, p=1)
 
 
