@@ -149,3 +149,15 @@ def test_the_arguments_of_mixing(kind):
     assert spreads[0] > 2 * spreads[1]
     with pytest.raises(ValueError, match=r'labels_getter\. Leave that out, and give the labels the role "label"'):
         Pipeline.convert(kind(num_classes=3, labels_getter=lambda batch: batch["class"]))(batch)
+
+
+def test_all_of_it_on_the_gpu(cuda):
+    ops = [A.Rotate(p=1), A.PadIfNeeded(60, 60, fill_mask=300), A.CoarseDropout(fill_mask=7, p=1), A.Resize(30, 30, 3)]
+    source = A.Compose(ops, A.BboxParams("pascal_voc", min_area=9))
+    images = torch.randint(0, 256, (3, 3, 40, 48), dtype=torch.uint8)
+    results = []
+    for device in (cuda, "cpu"):
+        batch = {"image": images.to(device), "mask": torch.ones(3, 40, 48, dtype=torch.int64, device=device)}
+        results.append(Pipeline.convert(source, seed=0)(batch | {"boxes": [random_boxes()] * 3}))
+    assert results[0]["mask"].is_cuda
+    torch.testing.assert_close(*results, check_device=False, atol=1.01 / 255, rtol=0)
