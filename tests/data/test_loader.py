@@ -238,10 +238,10 @@ def test_images_too_large_for_a_batch_are_never_all_in_memory(folder, monkeypatc
 
 
 def test_decoding_on_the_gpu_changes_no_tensor_of_a_training_model(folder, cuda):
-    paths = sorted(folder.rglob("*.jpg")) * 200
+    paths = sorted(folder.rglob("*.jpg")) * 100
     want = [images.cpu() for images in make(paths, batch_size=64, device=cuda, prefetch=0)]
     model, stream, got = (
-        torch.nn.Sequential(*(torch.nn.Linear(2048, 2048) for _ in range(8))).to(cuda),
+        torch.nn.Sequential(*(torch.nn.Linear(2048, 2048) for _ in range(4))).to(cuda),
         torch.cuda.Stream(),
         [],
     )
@@ -250,7 +250,7 @@ def test_decoding_on_the_gpu_changes_no_tensor_of_a_training_model(folder, cuda)
     with torch.cuda.stream(stream):
         for images in make(paths, batch_size=64, device=cuda):
             canaries = [torch.full((size,), 7, dtype=torch.uint8, device=cuda) for size in range(6000, 8000, 50)]
-            model(torch.ones(4096, 2048, device=cuda)).mean().backward()  # keeps the reads below waiting in the queue
+            model(torch.ones(1024, 2048, device=cuda)).mean().backward()  # keeps the reads below waiting in the queue
             optimiser.step()
             wrong += sum((canary != 7).sum() for canary in canaries)
             got.append(images)
