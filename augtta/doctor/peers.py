@@ -1,6 +1,7 @@
 """The `resnet`, `standard` and `heavy` recipes in torchvision's and Kornia's own terms, at their fastest settings."""
 
 from collections.abc import Callable
+from typing import Any
 
 import kornia.augmentation as K
 import torch
@@ -29,10 +30,11 @@ def torchvision(recipe: str, antialias: bool, normalise: bool = True) -> v2.Comp
 
 def kornia(recipe: str, cropping_mode: str) -> Callable[[Tensor], Tensor]:
     """Takes (B,3,H,W) uint8. Kornia has no scale jitter, so for ``resnet`` it crops squares of those scales."""
-    ranges = (
-        {"scale": (0.75 * (224 / 480) ** 2, 0.75 * (224 / 256) ** 2), "ratio": (1.0, 1.0)} if recipe == "resnet" else {}
-    )
-    ops = [K.RandomResizedCrop((224, 224), cropping_mode=cropping_mode, **ranges), K.RandomHorizontalFlip()]
+    ranges: dict[str, Any] = {}
+    if recipe == "resnet":
+        ranges = {"scale": (0.75 * (224 / 480) ** 2, 0.75 * (224 / 256) ** 2), "ratio": (1.0, 1.0)}
+    crop = K.RandomResizedCrop((224, 224), cropping_mode=cropping_mode, **ranges)
+    ops: list[torch.nn.Module] = [crop, K.RandomHorizontalFlip()]
     if recipe == "heavy":
         ops += [K.RandomRotation(15.0, p=1), K.ColorJitter(0.4, 0.4, 0.4, 0.1), K.RandomGrayscale(p=0.2)]
     chain = torch.nn.Sequential(*ops, K.Normalize(MEAN, STD))

@@ -71,6 +71,8 @@ class TTA(nn.Module):
         compile: whether to run the model through ``torch.compile``, with one graph for all batch sizes.
     """
 
+    setting: Setting
+
     def __init__(
         self,
         model: nn.Module,
@@ -186,7 +188,7 @@ class TTA(nn.Module):
 
     @policy.setter
     def policy(self, policy: Policy) -> None:
-        self.setting: Setting = self.setting_for(policy)
+        self.setting = self.setting_for(policy)
 
     def setting_for(self, policy: Policy) -> Setting:
         """A policy, checked against the task and worked out for the model."""
