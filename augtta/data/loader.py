@@ -235,6 +235,7 @@ class ImageLoader:
             results = []
             for number, view in enumerate(self._views):  # each view its own step, even if the seeds are equal
                 view.set_epoch(batch.epoch, batch.step * len(self._views) + number)
+                view.set_samples(batch.indices, number if self._shard else number + len(self._views) * world()[0])
                 results.append(view(items))
             first = results[0] if results else items
             images = [result["image"] for result in results] if isinstance(self.pipeline, Sequence) else first["image"]

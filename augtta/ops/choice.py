@@ -8,6 +8,7 @@ from kornia.augmentation import AugmentationBase2D
 from torch import Tensor, nn
 
 from augtta.ops.draw import Draw, Params, Sampled, as_range
+from augtta.plan.symbolic import ranks
 
 
 class SomeOf(Sampled, AugmentationBase2D):
@@ -52,11 +53,12 @@ class SomeOf(Sampled, AugmentationBase2D):
 
     def sample(self, draw: Draw) -> Params:
         """``turns`` is (B,T,N): whether a sample gets op n in turn t."""
+        if self.n[0] == len(self.ops) and not self.shuffle:
+            return {"turns": np.ones((draw.count, 1, len(self.ops)), bool)}
         # Sorting exponential waiting times samples by weight without replacement.
-        waits = -np.log1p(-draw.unit(len(self.ops))) / np.maximum(self.weights, 1e-300)
-        ranks = waits.argsort(1).argsort(1)
-        chosen = (ranks < draw.whole(self.n[0], self.n[1], 1))[:, None]
-        return {"turns": chosen & (ranks[:, None] == np.arange(self.n[1])[:, None]) if self.shuffle else chosen}
+        places = ranks(-np.log1p(-draw.unit(len(self.ops))) / np.maximum(self.weights, 1e-300))[:, None]
+        chosen = places < draw.whole(self.n[0], self.n[1], 1, 1)
+        return {"turns": chosen & (places == np.arange(self.n[1])[:, None]) if self.shuffle else chosen}
 
     def generate_parameters(self, batch_shape: Sequence[int]) -> Params:
         params = super().generate_parameters(batch_shape)

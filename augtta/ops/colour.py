@@ -39,7 +39,7 @@ class PCALighting(Sampled, IntensityAugmentationBase2D):
     def sample(self, draw: Draw) -> Params:
         if draw.channels != 3:
             raise ValueError(f"it needs RGB images, got {draw.channels} channels")
-        strengths = draw.share(draw.rng.normal(0, self.std, (draw.count, 3))) * self.eigenvalues
+        strengths = draw.normal(3) * self.std * np.asarray(self.eigenvalues)
         return {"shift": strengths @ np.transpose(self.eigenvectors)}
 
     def apply_transform(

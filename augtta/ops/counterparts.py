@@ -44,8 +44,6 @@ def crop_boxes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A resized crop's (B,2) tops and lefts, and its sizes. The fallback is the largest box of an allowed shape."""
     box, found = try_boxes(draw, scale, ratio, draw.sizes)
-    if found.all():
-        return draw.whole(0, draw.sizes - box, 2), box
     allowed = np.rint(draw.sizes[:, ::-1] * (1 / ratio[0], ratio[1])).astype(np.int64)
     box = np.where(found[:, None], box, allowed.clip(1, draw.sizes))
     corner = draw.whole(0, draw.sizes - box, 2)
@@ -64,9 +62,7 @@ class ResizedCrop(K.RandomResizedCrop):
 
     def generate_parameters(self, batch_shape: tuple[int, ...]) -> Params:
         params = super().generate_parameters(batch_shape)
-        count, channels, *size = batch_shape
-        rng = np.random.default_rng(int(torch.randint(2**62, ())))
-        draw = Draw(rng, np.full((count, 2), size), channels, np.ones(count, bool), self.same_on_batch)
+        draw = Draw.for_kornia(batch_shape, self.same_on_batch)
         ranges: Any = self._param_generator
         scale, ratio = (torch.as_tensor(bounds).tolist() for bounds in (ranges.scale, ranges.ratio))
         return params | {"src": params["src"].new_tensor(corners(*crop_boxes(draw, scale, ratio, True)))}

@@ -9,6 +9,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from augtta.plan.symbolic import SymbolicGenerator, ranks
+
 Range = float | tuple[float, float]
 """(low, high), or one number v. Whether v means (-v, v) or (v, v) is up to the argument."""
 Params = dict[str, Any]
@@ -16,9 +18,12 @@ Params = dict[str, Any]
 
 @dataclass(frozen=True)
 class Draw:
-    """What an op knows of a batch while it draws. Every method gives each sample its own value, along axis 0."""
+    """What an op knows of a batch while it draws. Every method gives each sample its own value, along axis 0.
 
-    rng: np.random.Generator
+    When a pipeline is compiled, the batch is one sample of `augtta.plan.symbolic` arrays.
+    """
+
+    rng: np.random.Generator | SymbolicGenerator
     sizes: np.ndarray
     """(B,2) heights and widths of the op's input."""
     channels: int
@@ -27,6 +32,13 @@ class Draw:
     same: bool = False
     """Whether all samples share one draw."""
     antialias: bool = False
+
+    @staticmethod
+    def for_kornia(batch_shape: Sequence[int], same: bool) -> "Draw":
+        """For an op that runs by itself. As in Kornia, its numbers come from PyTorch's global generator."""
+        count, channels, *size = batch_shape
+        rng = np.random.default_rng(int(torch.randint(2**62, ())))
+        return Draw(rng, np.full((count, 2), size), channels, np.ones(count, bool), same)
 
     @property
     def count(self) -> int:
@@ -37,8 +49,8 @@ class Draw:
         return values[:1].repeat(len(values), 0) if self.same else values
 
     def unit(self, *shape: int) -> np.ndarray:
-        """Uniform in [0, 1). Samples lie next to each other in memory, which keeps NumPy's inner loops long."""
-        return self.share(self.rng.random((*shape, len(self.sizes))).transpose(-1, *range(len(shape))))
+        """Uniform in [0, 1)."""
+        return self.share(self.rng.random((self.count, *shape)))
 
     def uniform(self, bounds: Sequence[float], *shape: int) -> np.ndarray:
         """Uniform between two bounds."""
@@ -46,15 +58,27 @@ class Draw:
 
     def whole(self, low: ArrayLike, high: ArrayLike, *shape: int) -> np.ndarray:
         """Integers from ``low`` to ``high``, both included."""
-        return (self.unit(*shape) * (np.subtract(high, low) + 1)).astype(np.int64) + low
+        return np.floor(self.unit(*shape) * (np.subtract(high, low) + 1)).astype(np.int64) + low
+
+    def normal(self, *shape: int) -> np.ndarray:
+        """Standard normal."""
+        return np.sqrt(-2 * np.log1p(-self.unit(*shape))) * np.cos(2 * np.pi * self.unit(*shape))
+
+    def dirichlet(self, alpha: float, length: int) -> np.ndarray:
+        """(B,length) shares that sum to 1. Each of two is from Beta(alpha, alpha)."""
+        # In logarithms, since gamma variates of a small alpha underflow.
+        logs = np.log(self.share(self.rng.standard_gamma(alpha + 1, (self.count, length))))
+        logs = logs + np.log1p(-self.unit(length)) / alpha
+        weights = np.exp(logs - logs.max(1, keepdims=True))
+        return weights / weights.sum(1, keepdims=True)
 
     def order(self, length: int) -> np.ndarray:
         """A permutation."""
-        return self.unit(length).argsort(1)
+        return ranks(self.unit(length))
 
     def each(self, size: Sequence[int]) -> np.ndarray:
         """One (height, width) as (B,2)."""
-        return np.array(size)[:, None].repeat(len(self.sizes), 1).T
+        return 0 * self.sizes + size
 
 
 class Sampled:
@@ -67,9 +91,7 @@ class Sampled:
         raise NotImplementedError
 
     def generate_parameters(self, batch_shape: Sequence[int]) -> dict[str, Tensor]:
-        count, channels, *size = batch_shape
-        rng = np.random.default_rng(int(torch.randint(2**62, ())))
-        draw = Draw(rng, np.full((count, 2), size), channels, np.ones(count, bool), self.same_on_batch)
+        draw = Draw.for_kornia(batch_shape, self.same_on_batch)
         return {name: torch.tensor(value) for name, value in self.sample(draw).items()}
 
 

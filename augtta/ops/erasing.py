@@ -21,13 +21,14 @@ def try_boxes(
 
     Returns the (B,2) sizes of the first of ten tries that fits ``room``, and (B,) flags for whether one did.
     """
-    units = draw.unit(2, _TRIES)
-    area = (scale[0] + (scale[1] - scale[0]) * units[:, 0]) * (draw.sizes[:, :1] * draw.sizes[:, 1:])
-    aspect = ratio[0] * np.exp(np.log(ratio[1] / ratio[0]) * units[:, 1])
-    heights, widths = np.rint(np.sqrt(area / aspect)), np.rint(np.sqrt(area * aspect))
-    fits = (heights <= room[:, :1]) & (widths <= room[:, 1:]) & (heights * widths > 0)
-    first = np.arange(draw.count) * _TRIES + fits.argmax(1)
-    return np.array([heights.take(first), widths.take(first)], np.int64).T, fits.take(first)
+    sides = np.sqrt(draw.uniform(scale, _TRIES) * draw.sizes.prod(1, keepdims=True))
+    stretch = np.exp(draw.uniform(np.log(ratio) / 2, _TRIES))
+    tries = np.rint(np.stack([sides / stretch, sides * stretch], 2))
+    fits = (tries <= room[:, None]).all(2) & (tries.prod(2) > 0)
+    sizes = tries[:, -1]
+    for earlier in reversed(range(_TRIES - 1)):
+        sizes = np.where(fits[:, earlier, None], tries[:, earlier], sizes)
+    return sizes.astype(np.int64), fits.any(1)
 
 
 class BoxErasing(Sampled, IntensityAugmentationBase2D):

@@ -108,9 +108,9 @@ class ScaleJitterCrop(MatrixOp):
         spare = scaled - self.size
         step = draw.sizes / scaled
         start = draw.whole(np.minimum(spare, 0), np.maximum(spare, 0), 2) * step
-        rows = stages.aligned(stages.RESIZE, draw.sizes, step[:, 1], start[:, 1], step[:, 0], start[:, 0])
-        if self.short_side[0] < max(self.size):
-            rows[(spare < 0).any(1), stages.EDGE] = stages.FILL
+        pads = (spare < 0).any(1) & (self.short_side[0] < max(self.size))
+        edge = np.where(pads, stages.FILL, stages.RESIZE)
+        rows = stages.aligned(edge, draw.sizes, step[:, 1], start[:, 1], step[:, 0], start[:, 0])
         return {"stage": rows, "size": draw.each(self.size)}
 
 
@@ -171,9 +171,8 @@ class CenterCropRounded(MatrixOp):
 
     def sample(self, draw: Draw) -> Params:
         corner = centred(draw.sizes, self.size)
-        rows = stages.crop(draw.sizes, corner[:, 1], corner[:, 0])
-        rows[(draw.sizes < self.size).any(1), stages.EDGE] = stages.FILL
-        return {"stage": rows, "size": draw.each(self.size)}
+        edge = np.where((draw.sizes < self.size).any(1), stages.FILL, stages.INSIDE)
+        return {"stage": stages.crop(draw.sizes, corner[:, 1], corner[:, 0], edge), "size": draw.each(self.size)}
 
 
 class Pad(MatrixOp):
@@ -266,7 +265,7 @@ class Affine(MatrixOp):
         wide = draw.uniform(self.scale)
         tall = wide if self.scale_y is None else draw.uniform(self.scale_y)
         lean_x, lean_y = (-np.tan(np.radians(draw.uniform(bounds))) for bounds in (self.shear_x, self.shear_y))
-        shift = np.array([draw.uniform(self.translate_x), draw.uniform(self.translate_y)])
+        shift = np.stack([draw.uniform(self.translate_x), draw.uniform(self.translate_y)])
         if not self.in_pixels:
             shift *= draw.sizes.T[::-1]
         a, b, c, d = cos * wide, sin * tall, -sin * wide, cos * tall

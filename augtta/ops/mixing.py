@@ -61,7 +61,7 @@ class PairMix(Sampled, MixAugmentationBaseV2):
         self.alpha, self.num_classes = alpha, num_classes
 
     def _beta(self, draw: Draw) -> np.ndarray:
-        return draw.share(draw.rng.beta(self.alpha, self.alpha, draw.count))
+        return draw.dirichlet(self.alpha, 2)[:, 0]
 
     def transform_input(self, input: Tensor, params: Params, flags: dict[str, Any]) -> Tensor:
         on = params["batch_prob"].cpu().numpy() > 0.5

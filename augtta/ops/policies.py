@@ -17,6 +17,7 @@ from augtta.ops.geometry import Fill, sampling_flags
 from augtta.plan import stages
 from augtta.plan.coordinates import index_matrices
 from augtta.plan.steps import LEVEL_SLACK
+from augtta.plan.symbolic import pick
 
 
 class Edit(IntEnum):
@@ -52,16 +53,16 @@ class _Space:
     def amounts(self, draw: Draw, edits: np.ndarray, levels: np.ndarray) -> np.ndarray:
         """(B,N) amounts for (B,N) edits at levels in [0, 1]."""
         signed = np.where(draw.unit(edits.shape[1]) < 0.5, -levels, levels)
-        reach = np.array([0, self.shear, self.shear, 0, 0, self.degrees, 0, 0, 0, 0, *[self.enhance] * 4])
-        side = np.where(edits == Edit.TRANSLATE_X, draw.sizes[:, 1:], draw.sizes[:, :1])
-        shifts = np.trunc(signed * (side * self.shift_share + self.shift_pixels))
+        shift_y, shift_x = (
+            np.trunc(signed * (side * self.shift_share + self.shift_pixels)) for side in draw.sizes.T[..., None]
+        )
         bits = self.bits[0] - np.rint(levels * (self.bits[0] - self.bits[1]))
-        cases = [
-            (edits == Edit.TRANSLATE_X) | (edits == Edit.TRANSLATE_Y),
-            edits == Edit.POSTERIZE,
-            edits == Edit.SOLARIZE,
-        ]
-        return np.select(cases, [shifts, bits, 1 - levels], signed * reach[edits])
+        amounts = dict.fromkeys(Edit, signed * self.enhance)
+        amounts |= dict.fromkeys([Edit.IDENTITY, Edit.AUTOCONTRAST, Edit.EQUALIZE], 0 * signed)
+        amounts |= dict.fromkeys([Edit.SHEAR_X, Edit.SHEAR_Y], signed * self.shear)
+        amounts |= {Edit.TRANSLATE_X: shift_x, Edit.TRANSLATE_Y: shift_y, Edit.ROTATE: signed * self.degrees}
+        amounts |= {Edit.POSTERIZE: bits, Edit.SOLARIZE: 1 - levels}
+        return pick(list(amounts.values()), edits)
 
 
 def edit_stages(sizes: np.ndarray, edits: np.ndarray, amounts: np.ndarray) -> np.ndarray:
@@ -70,7 +71,7 @@ def edit_stages(sizes: np.ndarray, edits: np.ndarray, amounts: np.ndarray) -> np
     cos, sin = stages.cos_sin(degrees)
     x, y = x - lean_x * sizes[:, 0] / 2, y - lean_y * sizes[:, 1] / 2
     rows = stages.about_centre(stages.FILL, sizes, cos, sin - lean_x, -sin - lean_y, cos, x, y)
-    rows[:, stages.KIND] *= (edits >= Edit.SHEAR_X) & (edits <= Edit.ROTATE)
+    rows[:, stages.KIND] = np.where((edits >= Edit.SHEAR_X) & (edits <= Edit.ROTATE), stages.MATRIX, stages.SKIP)
     return rows
 
 
@@ -202,9 +203,9 @@ class AugMix(Policy):
             edits *= np.arange(longest) < draw.whole(1, longest, self.width, 1)
         levels = draw.whole(0, self.severity - 1, self.width * longest) / 9
         amounts = _Space(0.3, 30, 0.9, (4, 0), shift_share=1 / 3).amounts(draw, edits.reshape(draw.count, -1), levels)
-        own = draw.rng.beta(self.alpha, self.alpha, (draw.count, 1))
-        weights = np.hstack([own, (1 - own) * draw.rng.dirichlet([self.alpha] * self.width, draw.count)])
-        return {"edits": edits, "amounts": amounts.reshape(edits.shape), "weights": draw.share(weights)}
+        own = draw.dirichlet(self.alpha, 2)[:, :1]
+        weights = np.hstack([own, (1 - own) * draw.dirichlet(self.alpha, self.width)])
+        return {"edits": edits, "amounts": amounts.reshape(edits.shape), "weights": weights}
 
     def apply_transform(
         self, input: Tensor, params: Params, flags: dict[str, Any], transform: Tensor | None = None

@@ -9,28 +9,30 @@ from typing import Any
 import kornia.augmentation as K
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from augtta import executors
-from augtta.batch import all_equal
 from augtta.ops import SomeOf
 from augtta.pipeline import config, convert
-from augtta.pipeline.builder import Builder
+from augtta.pipeline.compiler import Settings, compile_program
 from augtta.pipeline.config.limits import check_ops
 from augtta.pipeline.convert.kornia import unpack
 from augtta.pipeline.explain import explain
 from augtta.pipeline.foreign import Form, form_of
 from augtta.pipeline.inputs import Inputs, TargetOptions
-from augtta.pipeline.library import mixes_samples, name_of
+from augtta.pipeline.library import check_carries, mixes_samples, name_of
 from augtta.pipeline.lowering.reading import numbers
-from augtta.pipeline.plan import Output, Plan, refuse_recording
+from augtta.pipeline.plan import Fused, Output, Part, Plan, apply, naming, refuse_recording
+from augtta.pipeline.program import Program
 from augtta.pipeline.roles import Keys, with_defaults
-from augtta.pipeline.stream import Stream, as_seed
+from augtta.pipeline.snapshot import Snapshot
+from augtta.pipeline.stream import Position, as_seed
 from augtta.pipeline.targets import Bundle
 from augtta.pipeline.testing import deterministic
-from augtta.pipeline.values import Values
+from augtta.pipeline.values import Range, check_unit
 from augtta.pipeline.variants import Variant
-from augtta.pipeline.walk import Walk
+from augtta.plan.tape import Key
 
 BACKENDS = (*executors.BACKENDS, "kornia")
 
@@ -82,7 +84,9 @@ class Pipeline(nn.Module):
         """The roles of items for which a call's ``keys`` name none."""
         self._output = Output(dtype, channels_last)
         self._options = TargetOptions(mask_fill, min_visibility, flip_pairs, drop_keypoints)
-        self._stream = Stream(as_seed(seed))
+        self._position = Position(as_seed(seed))
+        self._programs: dict[tuple, tuple[Any, Any]] = {}
+        """For each case of input, a program and a snapshot of the ops that it was compiled from."""
         self._checked: set[torch.device] = set()
         self._typed_op: str | None = None
         self._variants: dict[Form, Variant] = {}
@@ -98,9 +102,6 @@ class Pipeline(nn.Module):
         normalize = next((op for op in leaves if isinstance(op, K.Normalize)), None)
         self.normalizes = normalize is not None or any(name_of(op) == "Normalize" for op in leaves)
         self._rgb = normalize is not None and len(numbers(normalize.flags["mean"])) == 3
-        self._prelude = (
-            (K.Denormalize(normalize.flags["mean"], normalize.flags["std"]),) if normalized and normalize else ()
-        )
 
     @classmethod
     def load(
@@ -172,16 +173,15 @@ class Pipeline(nn.Module):
         refuse_recording()
         if torch.compiler.is_compiling():  # the draws are NumPy's, and the kernels are compiled already
             return torch.compiler.disable(self.forward)(batch, keys, return_plan)
-        return self._augment(batch, keys, return_plan, self._stream.advance)
+        return self._augment(batch, keys, return_plan, self._position.advance)
 
     def draw(self, batch: Any, key: Sequence[int]) -> Any:
         """As a call, but the draws depend on the integers ``key`` alone, and the pipeline's position stays."""
         refuse_recording()
-        return self._augment(batch, None, False, lambda: np.random.default_rng(key))
+        words = tuple(np.random.SeedSequence(key).generate_state(5).tolist())
+        return self._augment(batch, None, False, lambda: Key(words, words))
 
-    def _augment(
-        self, batch: Any, keys: Keys | None, return_plan: bool, generator: Callable[[], np.random.Generator]
-    ) -> Any:
+    def _augment(self, batch: Any, keys: Keys | None, return_plan: bool, next_key: Callable[[], Key]) -> Any:
         inputs = Inputs(batch, with_defaults(batch, keys, self.roles), self._options)
         bundle, images = inputs.bundle, inputs.bundle.images
         assert images is not None
@@ -192,50 +192,94 @@ class Pipeline(nn.Module):
             )
         if self._rgb and images.channels == 1:
             bundle.images = images = images.expand(3)
-        values = Values.UNCHECKED if images.dtype.is_floating_point else Values.UNIT
-        if self.normalized:
-            if values == Values.UNIT:
-                raise ValueError(f"normalized=True needs floats, but the images are {images.dtype}.")
-            values = Values.NORMALISED
-
-        fuse, device = self.backend != "kornia", images.device
-        ops, antialias = self._ops_for(inputs, images.dtype)
-        antialias = antialias and fuse
-        backend = self.backend if fuse else "auto"
-        builder = Builder(bundle, np.asfortranarray(images.sizes), images.channels, device, values, antialias, backend)
-        walk = Walk(builder, generator(), antialias, fuse, self.stateful, device not in self._checked, inputs.clip)
-        everyone = np.ones(len(images), bool)
-        for op in self._prelude + ops:
-            walk.visit(op, everyone)
-        if not all_equal(builder.sizes):
-            cause = f"{walk.uneven_since} leaves" if walk.uneven_since else "No op evens out"
-            sizes = ", ".join(f"{h}×{w}" for h, w in np.unique(builder.sizes, axis=0)[:3])
-            raise ValueError(
-                f"{cause} images of different sizes ({sizes}), which cannot form a batch. "
-                "End with a crop, a pad or a resize to one size."
-            )
-        builder.flush(self._output)
-        if values == Values.UNCHECKED and device.type != "cpu":
-            self._checked.add(device)  # looking again would wait for the GPU in every step
-
-        assert bundle.images is not None
-        colour_op = None if self.normalized else walk.colour_op
+        backend = "auto" if self.backend == "kornia" else self.backend
+        parts, colour_op = self._run(inputs, next_key(), backend)
+        results = [self._output.of(bundle.images)]
+        if not (return_plan or inputs.other_images):
+            return inputs.result(results, bundle.images.sizes)
         plan = Plan(
-            builder.parts,
-            images.sizes,
-            builder.sizes,
-            images.channels,
-            inputs.single,
-            colour_op,
-            self._options,
-            self._output,
-            backend,
-            self.roles,
-            (self._typed_op, form_of(images.dtype)) if self._typed_op else None,
+            parts=parts,
+            source_sizes=images.sizes,
+            sizes=bundle.images.sizes,
+            channels=images.channels,
+            single=inputs.single,
+            colour_op=None if self.normalized else colour_op,
+            options=self._options,
+            output=self._output,
+            backend=backend,
+            roles=self.roles,
+            typed=(self._typed_op, form_of(images.dtype)) if self._typed_op else None,
         )
-        results = [self._output.of(bundle.images), *(plan.replay(Bundle(twin))[0] for twin in inputs.twins)]
-        result = inputs.result(results, builder.sizes)
+        results += [plan.replay(Bundle(other))[0] for other in inputs.other_images]
+        result = inputs.result(results, plan.sizes)
         return (result, plan) if return_plan else result
+
+    def _run(self, inputs: Inputs, key: Key, backend: str) -> tuple[list[tuple[str, Part]], str | None]:
+        """Draw and apply each program in turn. Returns the plan's parts, and the first op that needs [0, 1]."""
+        bundle: Any = inputs.bundle
+        source = bundle.images
+        device = source.device
+        unchecked = source.dtype.is_floating_point and not self.normalized and device not in self._checked
+        parts: list[tuple[str, Part]] = []
+        channels: tuple[int, ...] = ()
+        last = False
+        while not last:
+            channels += (bundle.images.channels,)
+            program = self._program(inputs, source.dtype, channels)
+            if program.mixing_op and not bundle.labels:
+                raise ValueError(
+                    f'{program.mixing_op} mixes labels too: pass {{"image": ..., "label": ...}}, '
+                    "or name the labels with keys=."
+                )
+            if program.library_op:  # whether or not a sample draws it, so that a rare op fails at once
+                with naming(program.library_op[0]):
+                    check_carries(program.library_op[1], bundle)
+            if unchecked and program.colour_op:
+                check_unit(source, program.colour_op)
+                unchecked = False
+                if device.type != "cpu":
+                    self._checked.add(device)  # looking again would wait for the GPU in every step
+            drawn = program.draw(bundle.images.sizes, key, device)
+            apply(drawn, bundle, backend)
+            parts += drawn
+            last = program.last
+        if bundle.images is source:  # the result is never the caller's own memory
+            parts.append(("Pipeline", Fused.copying(source.sizes, self._output)))
+            apply(parts[-1:], bundle, backend)
+        return parts, program.colour_op
+
+    def _program(self, inputs: Inputs, dtype: torch.dtype, channels: tuple[int, ...]) -> Program:
+        """The next program for this batch, compiled unless it has been since the ops were last edited."""
+        ops, antialias = self._ops_for(inputs, dtype)
+        fuse = self.backend != "kornia"
+        case = (tuple(ops), antialias, fuse, self.normalized, dtype.is_floating_point, inputs.clip, channels)
+        program, snapshot = self._programs.get(case, (None, None))
+        if program is None or not snapshot.holds():
+            check_ops(ops)
+            range = Range.UNCHECKED if dtype.is_floating_point else Range.UNIT
+            if self.normalized and range == Range.UNIT:
+                raise ValueError(f"normalized=True needs floats, but the images are {dtype}.")
+            settings = Settings(
+                range=Range.NORMALISED if self.normalized else range,
+                antialias=antialias and fuse,
+                fuse=fuse,
+                learning=set(self.stateful),
+                clip=inputs.clip,
+                output=self._output,
+            )
+            normalize = next((op for op in _leaves(self.ops) if isinstance(op, K.Normalize)), None)
+            undoing = (
+                [K.Denormalize(normalize.flags["mean"], normalize.flags["std"])]
+                if self.normalized and normalize
+                else []
+            )
+            snapshot = Snapshot(ops)
+            program = compile_program([*undoing, *ops], settings, channels)
+            self._programs[case] = program, snapshot
+        return program
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_programs": {}}
 
     def _ops_for(self, inputs: Inputs, dtype: torch.dtype) -> tuple[tuple[nn.Module, ...], bool]:
         """The ops for this batch, and whether they antialias."""
@@ -252,19 +296,26 @@ class Pipeline(nn.Module):
         """Go to a draw of ``epoch``, by default its first."""
         if min(epoch, step) < 0:
             raise ValueError(f"The epoch and the step count from 0, got {epoch} and {step}.")
-        self._stream.epoch, self._stream.step = operator.index(epoch), operator.index(step)
+        self._position.epoch, self._position.step = operator.index(epoch), operator.index(step)
+
+    def set_samples(self, indices: ArrayLike, view: int = 0) -> None:
+        """Name the next batch's samples, as `ImageLoader` does.
+
+        A sample's draws then depend on the seed, the epoch, its index and ``view`` alone, and not on its batch.
+        """
+        self._position.samples = np.array(indices, np.int64), operator.index(view)
 
     @property
     def position(self) -> tuple[int, int]:
         """The epoch and the step of the next draw."""
-        return self._stream.epoch, self._stream.step
+        return self._position.epoch, self._position.step
 
     def get_extra_state(self) -> Tensor:
         """Seed, epoch and step."""
-        return torch.tensor([self._stream.seed, self._stream.epoch, self._stream.step])
+        return torch.tensor([self._position.seed, self._position.epoch, self._position.step])
 
     def set_extra_state(self, state: Tensor) -> None:
-        self._stream = Stream(*state.tolist())
+        self._position = Position(*state.tolist())
 
     def extra_repr(self) -> str:
         return ", ".join(map(name_of, self.ops))

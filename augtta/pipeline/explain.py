@@ -13,7 +13,7 @@ from augtta.pipeline.library import carries, library_of, name_of
 from augtta.pipeline.lowering import lower
 from augtta.pipeline.lowering.effects import Blend, Mix, Move, Rescale, Tint
 
-_CARRIES = {"all": "", "masks": "; carries masks, but no boxes or keypoints", "no": "; carries no targets"}
+_CARRIES = {"still": "", "all": "", "masks": "; carries masks, but no boxes or keypoints", "no": "; carries no targets"}
 _KINDS = {Move: "geometry", Tint: "colour", Rescale: "normalisation", Mix: "mixing", Blend: "geometry and colour"}
 
 

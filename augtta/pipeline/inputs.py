@@ -65,7 +65,7 @@ class Inputs:
         self.clip = any(_is_clip(self._items[key]) for key in self._image_keys)
         """Whether the images are the frames of one clip."""
         images = [ImageBatch.of(self._items[key], maps=any_size) for key in self._image_keys]
-        self.bundle, self.twins = Bundle(images[0] if images else None), images[1:]
+        self.bundle, self.other_images = Bundle(images[0] if images else None), images[1:]
         self.sizes: np.ndarray = images[0].sizes if images else sizes  # type: ignore[assignment]
         if not self._plain:
             self._read_targets(any_size)
@@ -97,7 +97,7 @@ class Inputs:
                 raise ValueError(f"Item {key!r}: {str(error).rstrip('.')}.") from None
         sized: list[tuple[Any, Any]] = [
             *self.bundle.targets.items(),
-            *zip(self._image_keys[1:], self.twins, strict=True),
+            *zip(self._image_keys[1:], self.other_images, strict=True),
         ]
         for key, sizes in ((key, item.sizes) for key, item in sized if item.sizes is not None and not any_size):
             if sizes.shape != self.sizes.shape or (sizes != self.sizes).any():

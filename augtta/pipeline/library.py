@@ -5,7 +5,7 @@ import random
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import kornia.augmentation as K
 import numpy as np
@@ -14,10 +14,10 @@ from torch import Tensor, nn
 
 from augtta.batch import ImageBatch, all_equal
 from augtta.pipeline.foreign import Foreign, Motion
+from augtta.pipeline.lowering.registry import Carries, inherited
 from augtta.pipeline.stream import PrivateGenerator
 from augtta.pipeline.targets import Bundle, Masks, Pixels
 from augtta.plan import stages
-from augtta.plan.coordinates import from_index_matrices
 from augtta.plan.geometry import LINEAR, Geometry, compose
 
 _STATEFUL = threading.RLock()  # Kornia's and Albumentations' ops keep their last draw on themselves
@@ -31,7 +31,6 @@ _UNSEEDED = (
     "it draws from a global generator, so its draw cannot be repeated for a second image, another frame or a replay. "
     "Use an op of Kornia, torchvision or Albumentations in its place"
 )
-_BENDING = (K.RandomThinPlateSpline, K.RandomGridDistortion, K.RandomJigsaw)
 
 
 def name_of(op: nn.Module) -> str:
@@ -47,15 +46,6 @@ def library_of(op: nn.Module) -> str:
     return (getattr(code, "__module__", None) or "__main__").partition(".")[0]
 
 
-def is_still(op: nn.Module) -> bool:
-    """Whether an op is known to leave every pixel in its place."""
-    if isinstance(op, Foreign):
-        return op.motion.still
-    return isinstance(op, K.IntensityAugmentationBase2D | nn.Identity) or type(op).__module__.startswith(
-        _STILL_PACKAGES
-    )
-
-
 def mixes_samples(op: nn.Module) -> bool:
     """Whether an op or one inside it takes pixels from other samples."""
     return any(
@@ -68,13 +58,13 @@ def gates_itself(op: nn.Module) -> bool:
     return not isinstance(op, K.AugmentationBase2D | Foreign)
 
 
-def carries(op: nn.Module) -> Literal["all", "masks", "no"]:
+def carries(op: nn.Module) -> Carries:
     """Which targets can follow an op that runs in its own library."""
-    if is_still(op) or isinstance(op, K.GeometricAugmentationBase2D):
-        return "all"
-    if isinstance(op, Foreign):
-        return "all" if op.motion.resizes else "no" if op.motion.tracer is None else "masks"
-    return "masks" if isinstance(op, _BENDING) else "no"
+    if not isinstance(op, Foreign):
+        return "still" if type(op).__module__.startswith(_STILL_PACKAGES) else inherited(op, "carries")
+    if op.motion.still:
+        return "still"
+    return "all" if op.motion.resizes else "no" if op.motion.tracer is None else "masks"
 
 
 def check_carries(op: nn.Module, bundle: Bundle) -> None:
@@ -136,7 +126,7 @@ class Call:
     @functools.cached_property
     def geometries(self) -> list[Geometry]:
         """The op's coordinate maps."""
-        if self.known is not None or is_still(self.op) or not self.on.any():
+        if self.known is not None or carries(self.op) == "still" or not self.on.any():
             return self.known or []
         if carries(self.op) == "no":
             raise ValueError(_LOST)
@@ -151,7 +141,7 @@ class Call:
             blank = torch.zeros(()).expand(len(rows), self._channels, *self.source_sizes[rows[0]])
             with _STATEFUL, self._generator(rows):
                 matrices[rows] = op.generate_transformation_matrix(blank, self._draw(rows, blank), op.flags).cpu()
-        stage = from_index_matrices(stages.FILL, self.source_sizes, matrices)
+        stage = stages.from_index_matrices(stages.FILL, self.source_sizes, matrices)
         return compose(self.source_sizes, [stage], self.sizes, LINEAR)
 
     def _generator(self, rows: np.ndarray) -> PrivateGenerator:
@@ -194,7 +184,7 @@ class Call:
         params["batch_prob"] = torch.ones_like(params["batch_prob"])
         for name, value in self.params.items():
             if name == "order":
-                params[name] = torch.tensor(value[rows[0]])
+                params[name] = torch.tensor(value[rows[0]]).long()
             elif isinstance(value, ImageBatch):
                 params[name] = value.take(rows).tensor()
             else:
@@ -218,7 +208,7 @@ class Call:
         call = (lambda _, grids: op.trace(grids, self._channels)) if isinstance(op, Foreign) else self._transform
         moved = self._run(ImageBatch.of([_grid(*size) for size in self.source_sizes.tolist()]), call)
         blocks = [torch.where(grid[2] > 0.5, grid[:2] / grid[2] - _grid(*grid.shape[1:])[:2], -1e6) for grid in moved]
-        stage = stages.displace(stages.FILL, self.source_sizes, self.sizes)
+        stage = stages.place_fields(stages.displace(stages.FILL, self.source_sizes, self.sizes))
         return compose(self.source_sizes, [stage], self.sizes, LINEAR, field=torch.cat([b.flatten() for b in blocks]))
 
     def _transplant(self, bundle: Bundle) -> None:

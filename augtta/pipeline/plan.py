@@ -44,6 +44,11 @@ class Fused:
     geometries: list[Geometry]
     mask_fill: float | None = None
 
+    @staticmethod
+    def copying(sizes: np.ndarray, output: "Output") -> "Fused":
+        """A run that only changes the form of the pixels."""
+        return Fused(Run(compose(sizes, [], sizes), dtype=output.dtype, channels_last=output.channels_last), [])
+
     def apply(self, bundle: Bundle, backend: str) -> None:
         if bundle.images is not None:
             bundle.images = execute(bundle.images, self.run, backend)
@@ -126,12 +131,22 @@ def _pieces(images: ImageBatch, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
 
 
 @contextlib.contextmanager
-def blaming(name: str) -> Iterator[None]:
+def naming(name: str) -> Iterator[None]:
     """Put the op's name in front of a ValueError."""
     try:
         yield
     except ValueError as error:
         raise ValueError(f"{name}: {str(error).rstrip('.')}.") from error
+
+
+def apply(parts: Sequence[tuple[str, Part]], bundle: Bundle, backend: str) -> None:
+    """Take the bundle through named parts."""
+    for name, part in parts:
+        try:
+            part.apply(bundle, backend)
+        except ValueError:
+            with naming(name):
+                raise
 
 
 def refuse_recording() -> None:
@@ -186,7 +201,7 @@ class Plan:
                 f"{inputs.sizes.tolist()[:4]}."
             )
         first = self.replay(inputs.bundle)
-        return inputs.result([*first, *(self.replay(Bundle(twin))[0] for twin in inputs.twins)], self.sizes)
+        return inputs.result([*first, *(self.replay(Bundle(other))[0] for other in inputs.other_images)], self.sizes)
 
     def replay(self, bundle: Bundle) -> list[Tensor]:
         """Take the bundle through all parts. Returns its images, if it has any."""
@@ -204,9 +219,7 @@ class Plan:
                 )
             if self.colour_op and images.device.type == "cpu":
                 check_unit(images, self.colour_op)
-        for name, part in self.parts:
-            with blaming(name):
-                part.apply(bundle, self.backend)
+        apply(self.parts, bundle, self.backend)
         return [] if bundle.images is None else [self.output.of(bundle.images)]
 
     def invert(self, predictions: Any, keys: Keys | None = None) -> Any:
@@ -225,10 +238,10 @@ class Plan:
             raise ValueError(
                 f"The plan is for {len(self.sizes)} images, got {len(inputs.sizes)}. A batch of maps is (B,C,h,w)."
             )
-        maps = [Pixels(images) for images in (inputs.bundle.images, *inputs.twins) if images is not None]
+        maps = [Pixels(images) for images in (inputs.bundle.images, *inputs.other_images) if images is not None]
         undo, sizes = [], self.source_sizes
         for name, part in self.parts:
-            with blaming(name):
+            with naming(name):
                 for geometry in part.geometries:
                     undo.append((geometry, sizes))
                     sizes = geometry.sizes

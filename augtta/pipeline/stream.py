@@ -11,27 +11,34 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import get_worker_info
 
+from augtta.plan.tape import Key
 from augtta.ranks import world
 
 _COUNTING = threading.Lock()
 
 
 @dataclass
-class Stream:
-    """A generator for each step, keyed by seed, epoch, rank and step."""
+class Position:
+    """Where a pipeline's draws stand."""
 
     seed: int
     epoch: int = 0
     step: int = 0
+    samples: tuple[np.ndarray, int] | None = None
+    """The next batch's indices in its data set, and which view of them it is."""
 
-    def advance(self) -> np.random.Generator:
-        """The generator for the next batch."""
+    def advance(self) -> Key:
+        """The key of the next batch."""
         with _COUNTING:
             step, self.step = self.step, self.step + 1
-        # A worker has its own copy of the stream, which starts over in each epoch; its seed does not.
+            samples, self.samples = self.samples, None
+        # A worker has its own copy of the position, which starts over in each epoch; its seed does not.
         worker = get_worker_info()
-        key = [self.seed, self.epoch, world()[0], step, 0 if worker is None else worker.seed + 1]
-        return np.random.Generator(np.random.PCG64(np.array(key, np.uint64).view(np.uint32)))
+        words = (self.seed, self.epoch, world()[0], step, 0 if worker is None else worker.seed % 2**62 + 1)
+        if samples is None:
+            return Key(words, words)
+        indices, view = samples
+        return Key(words, (self.seed, self.epoch, -1, view, 0), indices)
 
 
 def as_seed(seed: int | None) -> int:

@@ -10,7 +10,7 @@ from augtta.devices import in_memory_order
 _SLACK = 1e-3
 
 
-class Values(Enum):
+class Range(Enum):
     """The states in which a batch can be, between two ops."""
 
     UNCHECKED = auto()

@@ -65,11 +65,6 @@ def index_matrices(rows: np.ndarray) -> np.ndarray:
     return _TO_INDICES @ invert_matrices(rows) @ np.linalg.inv(_TO_INDICES)
 
 
-def from_index_matrices(edge: int, sizes: np.ndarray, matrices: np.ndarray) -> np.ndarray:
-    """The opposite of `index_matrices`."""
-    return stages.projective(edge, sizes, np.linalg.inv(_TO_INDICES) @ np.linalg.inv(matrices) @ _TO_INDICES)
-
-
 def confine(rows: np.ndarray, axis: int, point: Tensor, hard: bool) -> Points:
     """Apply the edge mode along one axis. Returns the points and the share of each that is not fill.
 

@@ -78,7 +78,7 @@ class Geometry:
 
 def compose(
     source_sizes: np.ndarray,
-    moves: Sequence[np.ndarray],
+    moves: Sequence[np.ndarray] | np.ndarray,
     sizes: np.ndarray,
     filter: int = NEAREST,
     antialias: bool = False,
@@ -86,7 +86,7 @@ def compose(
     field: Tensor | None = None,
 ) -> Geometry:
     """Join the ops' stages, given in the ops' order, into as few as keep the meaning of every frame."""
-    rows = np.array(moves) if moves else np.empty((0, len(sizes), COLUMNS))
+    rows = np.asarray(moves) if len(moves) else np.empty((0, len(sizes), COLUMNS))
     stages, forms, depth = _compose(
         source_sizes.flatten("F").reshape(2, -1),
         rows,

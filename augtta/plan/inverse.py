@@ -25,8 +25,8 @@ def invert(geometry: Geometry, source_sizes: np.ndarray, sizes: np.ndarray) -> G
         move[used & ~curved, TERMS:] = invert_matrices(rows[used & ~curved]).reshape(-1, 9)
         if curved.any():
             extents = rows[curved][:, [BOTTOM, RIGHT]].astype(np.int64)
-            move[curved] = stages.displace(stages.FILL, extents, extents)
-            stages.shift_fields(move, sum(field.numel() for field in fields))
+            start = sum(field.numel() for field in fields)
+            move[curved] = stages.place_fields(stages.displace(stages.FILL, extents, extents), start)
             fields += [
                 _tabulate(row, h, w, geometry) for row, (h, w) in zip(rows[curved], extents.tolist(), strict=True)
             ]

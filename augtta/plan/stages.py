@@ -8,6 +8,8 @@ numbers, and the functions here make one row for each sample. Sizes are (B,2) he
 import numpy as np
 from numpy.typing import ArrayLike
 
+from augtta.plan import symbolic
+
 KIND, EDGE, LEFT, TOP, RIGHT, BOTTOM, SCALE_X, SCALE_Y, TERMS = range(9)
 COLUMNS = TERMS + 9
 # SCALE_X and SCALE_Y say how many of the frame's pixels one final pixel spans, and are at least 1.
@@ -32,26 +34,26 @@ MIRROR = 5  # about the frame: b a | a b c
 WRAP = 6
 
 
-def stage(kind: int, edge: int, sizes: np.ndarray, *terms: ArrayLike) -> np.ndarray:
+def stage(kind: ArrayLike, edge: ArrayLike, sizes: np.ndarray, *terms: ArrayLike) -> np.ndarray:
     """Rows whose frame is the whole input. A term is a number or one number a sample."""
-    rows = np.zeros((len(sizes), COLUMNS))
-    rows[:, KIND], rows[:, EDGE], rows[:, RIGHT], rows[:, BOTTOM] = kind, edge, sizes[:, 1], sizes[:, 0]
+    rows = symbolic.zeros((len(sizes), COLUMNS), np.float64, kind, edge, sizes, *terms)
+    rows[:, KIND] = kind
+    rows[:, EDGE] = edge
+    rows[:, RIGHT] = sizes[:, 1]
+    rows[:, BOTTOM] = sizes[:, 0]
     for column, term in enumerate(terms, TERMS):
         rows[:, column] = term
     return rows
 
 
 def aligned(
-    edge: int, sizes: np.ndarray, step_x: ArrayLike, x: ArrayLike, step_y: ArrayLike, y: ArrayLike
+    edge: ArrayLike, sizes: np.ndarray, step_x: ArrayLike, x: ArrayLike, step_y: ArrayLike, y: ArrayLike
 ) -> np.ndarray:
     """Output point (u, v) reads the input at (x + u·step_x, y + v·step_y)."""
-    rows = stage(MATRIX, edge, sizes)
-    rows[:, TERMS], rows[:, TERMS + 2], rows[:, TERMS + 4], rows[:, TERMS + 5] = step_x, x, step_y, y
-    rows[:, TERMS + 8] = 1
-    return rows
+    return stage(MATRIX, edge, sizes, step_x, 0, x, 0, step_y, y, 0, 0, 1)
 
 
-def crop(sizes: np.ndarray, left: ArrayLike, top: ArrayLike, edge: int = INSIDE) -> np.ndarray:
+def crop(sizes: np.ndarray, left: ArrayLike, top: ArrayLike, edge: ArrayLike = INSIDE) -> np.ndarray:
     """The output starts at a whole pixel of the input. Give an edge mode if it may reach outside."""
     return aligned(edge, sizes, 1, left, 1, top)
 
@@ -61,9 +63,7 @@ def resize(
 ) -> np.ndarray:
     """Scale a box of ``sizes``, whose top and left are ``corner``, to the sizes ``to``."""
     step = (sizes - 1) / np.maximum(to - 1, 1) * (to > 1) if align_corners else sizes / to
-    start = 0.5 - 0.5 * step if align_corners else np.zeros_like(step)
-    if corner is not None:
-        start += corner
+    start = (0.5 - 0.5 * step) * align_corners + (0 if corner is None else corner)
     rows = aligned(RESIZE, sizes, step[:, 1], start[:, 1], step[:, 0], start[:, 0])
     if corner is not None:
         rows[:, LEFT], rows[:, TOP] = corner[:, 1], corner[:, 0]
@@ -83,7 +83,8 @@ def upend(sizes: np.ndarray) -> np.ndarray:
 
 def quarter_turns(sizes: np.ndarray, turns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Turn anticlockwise, as ``torch.rot90`` does. Returns the rows and the new sizes."""
-    cos, sin = np.array([1, 0, -1, 0])[turns % 4], np.array([0, 1, 0, -1])[turns % 4]
+    cos = symbolic.pick([1, 0, -1, 0], turns % 4)
+    sin = symbolic.pick([0, 1, 0, -1], turns % 4)
     x, y = sizes[:, 1] * (cos - sin < 0), sizes[:, 0] * (sin + cos < 0)
     rows = stage(MATRIX, INSIDE, sizes, cos, -sin, x, sin, cos, y, 0, 0, 1)
     return rows, np.where((turns % 2 == 1)[:, None], sizes[:, ::-1], sizes)
@@ -107,8 +108,7 @@ def about_centre(
 ) -> np.ndarray:
     """Move the *picture* by the matrix [[a, b], [c, d]] about its centre, then by (x, y) pixels."""
     determinant = np.multiply(a, d) - np.multiply(b, c)
-    if not np.all(np.abs(determinant) > 1e-12):
-        raise ValueError("it flattens the image to a line; keep its scale above 0")
+    symbolic.require(np.abs(determinant) > 1e-12, "it flattens the image to a line; keep its scale above 0")
     a, b, c, d = d / determinant, b / -determinant, c / -determinant, a / determinant
     centre_x, centre_y = sizes[:, 1] / 2, sizes[:, 0] / 2
     x, y = centre_x + x, centre_y + y
@@ -118,23 +118,29 @@ def about_centre(
 def displace(
     edge: int, sizes: np.ndarray, to: np.ndarray, scale_x: ArrayLike = 1, scale_y: ArrayLike = 1
 ) -> np.ndarray:
-    """Rows for a field buffer that holds, end to end, a block for each output of the sizes ``to``."""
-    lengths = 2 * to[:, 0] * to[:, 1]
-    return stage(
-        FIELD, edge, sizes, *np.divmod(np.cumsum(lengths) - lengths, SPLIT), to[:, 1], to[:, 0], scale_x, scale_y
-    )
+    """Rows that each read a (2,H,W) block of the sizes ``to``. `place_fields` says where the blocks lie."""
+    return stage(FIELD, edge, sizes, 0, 0, to[:, 1], to[:, 0], scale_x, scale_y)
 
 
-def shift_fields(rows: np.ndarray, by: int) -> None:
-    """Point FIELD rows at a buffer that has ``by`` more numbers in front."""
-    chosen = rows[:, KIND] == FIELD
-    rows[chosen, TERMS], rows[chosen, TERMS + 1] = np.divmod(
-        rows[chosen, TERMS] * SPLIT + rows[chosen, TERMS + 1] + by, SPLIT
-    )
+def place_fields(rows: np.ndarray, start: int = 0) -> np.ndarray:
+    """Point rows from `displace` at blocks that lie end to end in the field buffer, from ``start``. In place."""
+    lengths = 2 * rows[:, TERMS + 2] * rows[:, TERMS + 3]
+    rows[:, TERMS], rows[:, TERMS + 1] = np.divmod(start + np.cumsum(lengths) - lengths, SPLIT)
+    return rows
 
 
 def projective(edge: int, sizes: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """Rows from (B,3,3) matrices that lead from the output to the input."""
-    rows = stage(MATRIX, edge, sizes)
-    rows[:, TERMS:] = (matrices / matrices[:, 2:, 2:]).reshape(-1, 9)
-    return rows
+    return stage(MATRIX, edge, sizes, *(matrices / matrices[:, 2:, 2:]).reshape(-1, 9).T)
+
+
+def from_index_matrices(edge: int, sizes: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """Rows from Kornia's (B,3,3) matrices, which lead from the input to the output and count pixels' centres."""
+    a, b, c, d, e, f, g, h, i = matrices.reshape(-1, 9).T
+    adjugate = [
+        *(e * i - f * h, c * h - b * i, b * f - c * e),
+        *(f * g - d * i, a * i - c * g, c * d - a * f),
+        *(d * h - e * g, b * g - a * h, a * e - b * d),
+    ]
+    to_indices = np.array([[1, 0, -0.5], [0, 1, -0.5], [0, 0, 1]])
+    return projective(edge, sizes, np.linalg.inv(to_indices) @ np.stack(adjugate, 1).reshape(-1, 3, 3) @ to_indices)

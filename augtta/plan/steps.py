@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from augtta.jit import kernel
+from augtta.plan import symbolic
 
 KIND, CLAMP, TERMS = range(3)  # CLAMP: whether the result is limited to [0, 1]
 COLUMNS = TERMS + 12
@@ -61,10 +62,11 @@ class Colour:
     """(B,P+1): pass p runs the steps from ``cuts[:, p]`` up to ``cuts[:, p + 1]``."""
 
 
-def step(kind: int, count: int, *terms: ArrayLike, clamp: bool = True) -> np.ndarray:
+def step(kind: ArrayLike, count: int, *terms: ArrayLike, clamp: bool = True) -> np.ndarray:
     """Rows for ``count`` samples. A term is a number or one number a sample."""
-    rows = np.zeros((count, COLUMNS), np.float32)
-    rows[:, KIND], rows[:, CLAMP] = kind, clamp
+    rows = symbolic.zeros((count, COLUMNS), np.float32, kind, *terms)
+    rows[:, KIND] = kind
+    rows[:, CLAMP] = clamp
     for column, term in enumerate(terms, TERMS):
         rows[:, column] = term
     return rows
@@ -72,21 +74,21 @@ def step(kind: int, count: int, *terms: ArrayLike, clamp: bool = True) -> np.nda
 
 def linear(count: int, scale: ArrayLike = 1, shift: ArrayLike = 0, clamp: bool = True) -> np.ndarray:
     """``value · scale + shift``; both broadcast to (count, 3)."""
-    rows = step(MATRIX, count, clamp=clamp)
-    rows[:, TERMS::5], rows[:, TERMS + 3 :: 4] = scale, shift
-    return rows
+    scales = np.zeros((count, 3)) + scale
+    return mix(count, scales[..., None] * np.eye(3), clamp, shift)
 
 
-def mix(count: int, matrices: np.ndarray, clamp: bool = True) -> np.ndarray:
-    """Multiply each pixel by a matrix; ``matrices`` broadcasts to (count, 3, 3)."""
-    rows = step(MATRIX, count, clamp=clamp)
-    rows[:, TERMS:].reshape(count, 3, 4)[..., :3] = matrices
-    return rows
+def mix(count: int, matrices: np.ndarray, clamp: bool = True, shift: ArrayLike = 0) -> np.ndarray:
+    """Multiply each pixel by a matrix and add ``shift``; they broadcast to (count, 3, 3) and (count, 3)."""
+    terms = symbolic.zeros((count, 3, 4), np.float32, matrices, shift)
+    terms[..., :3] = matrices
+    terms[..., 3] = shift
+    return step(MATRIX, count, *terms.reshape(count, 12).T, clamp=clamp)
 
 
 def saturate(factors: np.ndarray) -> np.ndarray:
     """Scale each pixel's distance from its own grey by (B,) factors."""
-    return _TO_GREY + factors[:, None].astype(np.float32) * _FROM_GREY
+    return mix(len(factors), GREY + factors[:, None, None] * (np.eye(3) - GREY))
 
 
 def solarize(thresholds: np.ndarray) -> np.ndarray:
@@ -96,20 +98,14 @@ def solarize(thresholds: np.ndarray) -> np.ndarray:
 
 def posterize(bits: np.ndarray) -> np.ndarray:
     """Keep (B,) high bits of 8. All 8 leave the image as it is, unrounded."""
-    rows = step(POSTERIZE, len(bits), 2.0 ** (8 - bits))
-    rows[bits == 8, KIND] = SKIP
-    return rows
+    return step(np.where(bits == 8, SKIP, POSTERIZE), len(bits), 2.0 ** (8 - bits))
 
 
-_TO_GREY = mix(1, np.array(GREY))
-_FROM_GREY = linear(1) - _TO_GREY
-
-
-def schedule(rows: Sequence[np.ndarray]) -> Colour | None:
+def schedule(rows: Sequence[np.ndarray] | np.ndarray) -> Colour | None:
     """Drop the skipped steps and find the passes. None if no sample has a step."""
-    if not rows:
+    if not len(rows):
         return None
-    steps, cuts = _schedule(np.array(rows))
+    steps, cuts = _schedule(np.asarray(rows, np.float64))
     return Colour(steps, cuts) if steps.shape[1] else None
 
 

@@ -1,4 +1,5 @@
 import csv
+import signal
 
 import numpy as np
 import pytest
@@ -9,6 +10,14 @@ from tests.images import write_folder, write_image
 
 INPUT = ["--size", "28", "--resize", "32", "--mean", "0", "0", "0", "--std", "1,1,1"]
 OWN = ["--model", "tests.cli.models:brightest", *INPUT]
+
+
+@pytest.fixture(autouse=True)
+def _hearing_ctrl_c():
+    """A shell's background job, as CI may be, starts with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

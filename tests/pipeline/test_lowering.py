@@ -13,7 +13,7 @@ from torchvision.transforms import v2
 import augtta
 from augtta.ops.draw import Draw
 from augtta.pipeline.lowering import lower
-from augtta.pipeline.lowering.registry import _LOWERINGS
+from augtta.pipeline.lowering.registry import SPECS
 from tests.pipeline.cases import COLOUR, GEOMETRY, POLICIES, name
 
 CASES = GEOMETRY + COLOUR + POLICIES
@@ -44,7 +44,7 @@ def test_the_kornia_backend_runs_kornia(monkeypatch):
 
 
 def test_the_table_has_every_lowering():
-    ours = {kind for kind, function in _LOWERINGS.items() if function.__module__.startswith("augtta.")}
+    ours = {kind for kind, spec in SPECS.items() if spec.lower and spec.lower.__module__.startswith("augtta.")}
     assert ours - {type(op) for op in CASES} == {augtta.MixUp, augtta.CutMix}  # see test_mixing
 
 
@@ -138,7 +138,7 @@ def test_each_sample_gets_an_op_with_its_probability(op):
 
 @pytest.mark.parametrize("size", [(375, 500), (500, 333)])
 def test_resized_crop_draws_torchvisions_boxes(size):
-    corners = lower(K.RandomResizedCrop((224, 224)), draw_for(4000, *size)).params["src"](None)
+    corners = lower(K.RandomResizedCrop((224, 224)), draw_for(4000, *size)).params["src"]
     ours = np.hstack([corners[:, 0, ::-1], (corners[:, 2] - corners[:, 0] + 1)[:, ::-1]])
     blank = torch.empty(1, *size)
     assert same_distribution(
@@ -178,7 +178,8 @@ def test_own_ops_work_in_a_stock_container(op):
     op.p = 1.0
     stock = K.AugmentationSequential(op)
     out = stock(images)
-    assert out.shape == augtta.Pipeline(op)(images).shape
+    axes = 2 if isinstance(op, augtta.RandomResize) else 4  # each draws its own size
+    assert out.shape[:axes] == augtta.Pipeline(op)(images).shape[:axes]
     assert out.shape != images.shape or not torch.equal(out, images)
     assert torch.equal(stock(images, params=stock._params), out)
 

@@ -8,33 +8,33 @@ import numpy as np
 from augtta import ops
 from augtta.ops.draw import Draw
 from augtta.ops.erasing import BoxErasing
-from augtta.pipeline.lowering.effects import Lowered, Rescale, Tint
+from augtta.pipeline.lowering.effects import Lowered, Rendering, Rescale, Tint
 from augtta.pipeline.lowering.reading import (
     bounds,
     fixed_order,
     generator,
     noise_seeds,
     numbers,
-    render,
     uniform,
     whole,
 )
-from augtta.pipeline.lowering.registry import lowering
+from augtta.pipeline.lowering.registry import kept, lowering
 from augtta.plan import steps
+from augtta.plan.symbolic import always, pick
 from augtta.preprocessing import normalising
 
 PLAIN = (1, 3)
 """The channel counts at which a step's r, g and b are the whole pixel."""
 
 
-@lowering(K.Normalize, K.Denormalize)
+@lowering(K.Normalize, K.Denormalize, for_testing=kept)
 def _normalise(op: K.Normalize | K.Denormalize, draw: Draw) -> Lowered | None:
     mean, std = numbers(op.flags["mean"]), numbers(op.flags["std"])
     if not {len(mean), len(std)} <= {1, draw.channels}:
         raise ValueError(
             f"it has {len(mean)} means and {len(std)} deviations, but the images have {draw.channels} channels"
         )
-    if not draw.on.all():
+    if not always(draw.on):
         return None
     return Lowered(
         Rescale(std, mean, False) if isinstance(op, K.Denormalize) else Rescale(*normalising(mean, std), True)
@@ -62,15 +62,13 @@ def _jitter(op: K.ColorJitter | K.ColorJiggle, draw: Draw) -> Lowered | None:
             steps.linear(count, contrast[:, None]),
             steps.step(steps.CHROMA, count, saturation),
         ]
-    rows = np.array([*parts, steps.step(steps.HUE, count, hue)])
-    if not all(used):
-        rows[np.logical_not(used), :, steps.KIND] = steps.SKIP
+    parts.append(steps.step(steps.HUE, count, hue))
+    parts = [part if needed else steps.step(steps.SKIP, count) for part, needed in zip(parts, used, strict=True)]
     fixed = fixed_order(op)
     order = draw.order(4) if fixed is None else np.full((count, len(fixed)), fixed, np.int64)
-    ordered = rows.reshape(4 * count, -1).take(order.T * count + np.arange(count), 0)
-    return Lowered(
-        Tint(list(ordered)), order=order, **{f"{name}_factor": f for name, f in zip(names, factors, strict=True)}
-    )
+    rows = [pick(parts, turn[:, None]) for turn in order.T]
+    params = {f"{name}_factor": factor for name, factor in zip(names, factors, strict=True)}
+    return Lowered(Tint(rows), order=order, **params)
 
 
 @lowering(K.RandomBrightness)
@@ -118,7 +116,7 @@ def _gamma(op: K.RandomGamma, draw: Draw) -> Lowered:
     return Lowered(Tint([steps.step(steps.GAMMA, draw.count, gamma, gain)]), gamma_factor=gamma, gain_factor=gain)
 
 
-@lowering(K.RandomGrayscale)
+@lowering(K.RandomGrayscale, for_testing=kept)
 def _grey(op: K.RandomGrayscale, draw: Draw) -> Lowered | None:
     custom = op.rgb_weights is not None
     if draw.channels not in ((3,) if custom else PLAIN):
@@ -129,7 +127,7 @@ def _grey(op: K.RandomGrayscale, draw: Draw) -> Lowered | None:
     )
 
 
-@lowering(K.RandomInvert)
+@lowering(K.RandomInvert, for_testing=kept)
 def _invert(op: K.RandomInvert, draw: Draw) -> Lowered | None:
     top = numbers(op.flags["max_val"])
     if len(top) != 1:
@@ -156,7 +154,7 @@ def _rgb_shift(op: K.RandomRGBShift, draw: Draw) -> Lowered | None:
     if draw.channels != 3:
         return None
     largest = max(abs(end) for name in shifts for end in bounds(op, name) or (0,))
-    return Lowered(Tint([steps.linear(draw.count, 1, np.array([*shifts.values()]).T)], largest=largest), **shifts)
+    return Lowered(Tint([steps.linear(draw.count, 1, np.stack([*shifts.values()], 1))], largest=largest), **shifts)
 
 
 @lowering(ops.PCALighting)
@@ -170,7 +168,9 @@ def _shuffle(op: K.RandomChannelShuffle, draw: Draw) -> Lowered | None:
     if draw.channels != 3:
         return None
     order = draw.order(3)
-    return Lowered(Tint([steps.mix(draw.count, np.eye(3)[order], clamp=False)], needs_unit=False), channels=order)
+    return Lowered(
+        Tint([steps.mix(draw.count, order[..., None] == np.arange(3), clamp=False)], needs_unit=False), channels=order
+    )
 
 
 @lowering(K.RandomGaussianNoise, ops.GaussianNoise)
@@ -180,15 +180,16 @@ def _noise(op: Any, draw: Draw) -> Lowered:
     noise = steps.step(steps.NOISE, draw.count, mean, std, *noise_seeds(draw), clamp=False)
     rows = [noise, steps.linear(draw.count)] if clamp else [noise]
     tint = Tint(rows, False, clamp, largest=op.std[1] if clamp else std)
-    return Lowered(tint, gaussian_noise=render(draw.sizes, draw.channels, [noise]))
+    return Lowered(tint, gaussian_noise=Rendering(draw.sizes, draw.channels, noise[None]))
 
 
 @lowering(K.RandomErasing)
 def _erasing(op: K.RandomErasing, draw: Draw) -> Lowered:
     (low, high), area = numbers(op.ratio), draw.uniform(numbers(op.scale)) * draw.sizes[:, 0] * draw.sizes[:, 1]
     # Kornia draws tall and wide boxes equally often.
-    aspect = np.interp(draw.unit(), (0, 0.5, 1), (low, 1 if low < 1 < high else (low + high) / 2, high))
-    box = np.rint(np.sqrt(np.array([area * aspect, area / aspect]).T)).clip(1, draw.sizes).astype(np.int64)
+    middle, place = 1 if low < 1 < high else (low + high) / 2, 2 * draw.unit() - 1
+    aspect = middle + place * np.where(place < 0, middle - low, high - middle)
+    box = np.rint(np.sqrt(np.stack([area * aspect, area / aspect], 1))).clip(1, draw.sizes).astype(np.int64)
     (heights, widths), (ys, xs) = box.T, draw.whole(0, draw.sizes - box, 2).T
     row = steps.step(steps.ERASE, draw.count, xs, ys, xs + widths, ys + heights, *[op.value] * 3, clamp=False)
     return Lowered(Tint([row], needs_unit=False, largest=op.value), xs=xs, ys=ys, widths=widths, heights=heights)

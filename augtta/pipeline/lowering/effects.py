@@ -1,12 +1,31 @@
 """What a lowering returns. Each effect holds data for every sample; the pipeline applies the op's ``p``."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+
+from augtta.batch import ImageBatch
+from augtta.executors import execute
+from augtta.plan import geometry, stages, steps
+from augtta.plan.run import Run
+
+
+@dataclass(frozen=True)
+class Rendering:
+    """What colour steps make of black images, which is how noise is made."""
+
+    sizes: np.ndarray
+    channels: int
+    steps: np.ndarray
+    """(N,B,columns)."""
+
+    def __call__(self, device: torch.device) -> ImageBatch:
+        black = ImageBatch.stack(torch.zeros(len(self.sizes), self.channels, 1, 1, dtype=torch.uint8, device=device))
+        enlarged = geometry.compose(black.sizes, [stages.resize(black.sizes, self.sizes)], self.sizes)
+        return execute(black, Run(enlarged, steps.schedule(self.steps)))
 
 
 @dataclass(frozen=True)
@@ -20,8 +39,8 @@ class Move:
     filter: int | None = None
     """None if only whole pixels move."""
     fill: tuple[float, ...] = (0.0,)
-    field: Callable[[torch.device], Tensor] | None = None
-    """Makes the buffer that FIELD rows read."""
+    field: Rendering | None = None
+    """The displacements that FIELD rows read."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +53,6 @@ class Tint:
     """Whether the op clamps its input to [0, 1]."""
     keeps_unit: bool = True
     """Whether values in [0, 1] stay there."""
-    kinds: frozenset[int] | None = None
-    """The kinds of step that a draw can bring, where not every sample gets all of them."""
     largest: float = 0.0
     """The largest of the op's arguments that are in the pixels' units, such as a fill."""
 
@@ -73,7 +90,7 @@ Effect = Move | Tint | Rescale | Mix | Blend
 class Lowered:
     """An op's effects, and the same draw under Kornia's parameter names, for ``backend="kornia"``.
 
-    A parameter is an array with one row a sample, or a function of a device that returns one.
+    A parameter is an array with one row a sample, or a `Rendering`.
     """
 
     __slots__ = ("effects", "params")

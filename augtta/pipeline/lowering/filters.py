@@ -6,7 +6,7 @@ from augtta.ops.counterparts import AutoContrast
 from augtta.ops.draw import Draw
 from augtta.pipeline.lowering.effects import Lowered, Tint
 from augtta.pipeline.lowering.reading import PAD_EDGES, uniform
-from augtta.pipeline.lowering.registry import lowering
+from augtta.pipeline.lowering.registry import kept, lowering
 from augtta.plan import steps
 from augtta.preprocessing import as_size
 
@@ -28,12 +28,12 @@ def _sharpness(op: K.RandomSharpness, draw: Draw) -> Lowered:
     return Lowered(Tint([steps.step(steps.SHARPEN, draw.count, factor)]), sharpness=factor)
 
 
-@lowering(K.RandomEqualize)
+@lowering(K.RandomEqualize, for_testing=kept)
 def _equalize(op: K.RandomEqualize, draw: Draw) -> Lowered:
     return Lowered(Tint([steps.step(steps.EQUALIZE, draw.count, clamp=False)]))
 
 
-@lowering(K.RandomAutoContrast, AutoContrast)
+@lowering(K.RandomAutoContrast, AutoContrast, for_testing=kept)
 def _autocontrast(op: K.RandomAutoContrast | AutoContrast, draw: Draw) -> Lowered:
     keeps_flat = isinstance(op, AutoContrast)
     return Lowered(Tint([steps.step(steps.STRETCH, draw.count, keeps_flat, clamp=False)], needs_unit=False))

@@ -11,10 +11,7 @@ from augtta.pipeline.lowering.effects import Blend, Lowered, Mix, Move, Tint
 from augtta.pipeline.lowering.reading import filter_of, numbers
 from augtta.pipeline.lowering.registry import lowering
 from augtta.plan import steps
-
-_KINDS = frozenset(
-    [steps.MATRIX, steps.POSTERIZE, steps.SOLARIZE, steps.STRETCH, steps.EQUALIZE, steps.CONTRAST, steps.SHARPEN]
-)
+from augtta.plan.symbolic import pick
 
 
 def _edits(op: Policy, draw: Draw, edits: np.ndarray, amounts: np.ndarray) -> list[Move | Tint]:
@@ -31,12 +28,10 @@ def _edits(op: Policy, draw: Draw, edits: np.ndarray, amounts: np.ndarray) -> li
             Edit.CONTRAST: steps.step(steps.CONTRAST, draw.count, 1 + amount),
             Edit.SHARPNESS: steps.step(steps.SHARPEN, draw.count, 1 + amount),
         }
-        row = steps.step(steps.SKIP, draw.count)
-        for name, rows in choices.items():
-            np.copyto(row, rows, where=edit[:, None] == name.value)
+        row = pick([choices.get(name, steps.step(steps.SKIP, draw.count)) for name in Edit], edit[:, None])
         effects += (
             Move(edit_stages(draw.sizes, edit, amount), None, filter_of(op, draw), numbers(op.flags["fill"])),
-            Tint([row], kinds=_KINDS),
+            Tint([row]),
         )
     return effects
 

@@ -4,18 +4,15 @@ from typing import Any
 
 import kornia.augmentation as K
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
 
 from augtta import ops
 from augtta.ops.draw import Draw
 from augtta.ops.geometry import EDGES
-from augtta.pipeline.lowering.effects import Lowered, Move
-from augtta.pipeline.lowering.reading import bounds, filter_of, generator, noise_seeds, numbers, render, uniform
+from augtta.pipeline.lowering.effects import Lowered, Move, Rendering
+from augtta.pipeline.lowering.reading import bounds, filter_of, generator, noise_seeds, numbers, uniform
 from augtta.pipeline.lowering.registry import lowering
 from augtta.plan import geometry, stages, steps
-from augtta.plan.coordinates import from_index_matrices
 
 
 def _edge(op: Any) -> int:
@@ -67,8 +64,8 @@ def _random_affine(op: K.RandomAffine, draw: Draw) -> Lowered:
     return Lowered(
         _affine(op, draw, cos * a - sin * c, cos * b - sin * d, sin * a + cos * c, sin * b + cos * d, x, y),
         angle=angle,
-        scale=np.array([wide, tall]).T,
-        translations=np.array([x, y]).T,
+        scale=np.stack([wide, tall], 1),
+        translations=np.stack([x, y], 1),
         shear_x=shear_x,
         shear_y=shear_y,
     )
@@ -85,16 +82,14 @@ def _perspective(op: K.RandomPerspective, draw: Draw) -> Lowered:
     # The homography from the unit square to the four ends has a closed form (Heckbert 1989).
     first, second, third, fourth = ends.transpose(1, 2, 0)
     a, b, twist = second - third, fourth - third, first - second + third - fourth
-    g, h = np.array([twist[0] * b[1] - twist[1] * b[0], a[0] * twist[1] - a[1] * twist[0]]) / (
-        a[0] * b[1] - a[1] * b[0]
-    )
-    matrices = np.ones((draw.count, 3, 3))
-    matrices[:, :2] = np.array([second * (1 + g) - first, fourth * (1 + h) - first, first]).T
-    matrices[:, 2, 0], matrices[:, 2, 1] = g, h
-    matrices[..., :2] /= last
-    return Lowered(
-        Move(from_index_matrices(stages.FILL, draw.sizes, matrices), None, filter_of(op, draw)), end_points=ends
-    )
+    determinant = a[0] * b[1] - a[1] * b[0]
+    g = (twist[0] * b[1] - twist[1] * b[0]) / determinant
+    h = (a[0] * twist[1] - a[1] * twist[0]) / determinant
+    along_x = np.stack([*(second * (1 + g) - first), g], 1) / last[..., 0]
+    along_y = np.stack([*(fourth * (1 + h) - first), h], 1) / last[..., 1]
+    matrices = np.stack([along_x, along_y, np.stack([*first, 0 * g + 1], 1)], 2)
+    move = Move(stages.from_index_matrices(stages.FILL, draw.sizes, matrices), None, filter_of(op, draw))
+    return Lowered(move, end_points=ends)
 
 
 @lowering(K.RandomFisheye)
@@ -124,9 +119,6 @@ def _elastic(op: K.RandomElasticTransform, draw: Draw) -> Lowered:
     down = steps.step(steps.BLUR_Y, draw.count, sigma_y, taps_y, stages.FILL, clamp=False)
     extents = np.where(draw.on[:, None], draw.sizes, 1)  # no field for the samples that skip the op
     reach = (draw.sizes[:, ::-1] - bool(op.flags["align_corners"])) / 2 * numbers(op.flags["alpha"])
-
-    def field(device: torch.device) -> Tensor:
-        return render(extents, 2, [noise, across, down])(device).buffers[0].flatten()
-
+    field = Rendering(extents, 2, np.stack([noise, across, down]))
     move = Move(stages.displace(_edge(op), draw.sizes, extents, *reach.T), None, filter_of(op, draw), field=field)
-    return Lowered(move, noise=render(extents, 2, [noise]))
+    return Lowered(move, noise=Rendering(extents, 2, noise[None]))

@@ -1,0 +1,217 @@
+"""A compiled pipeline. Drawing runs its tape and puts the numbers into templates, which gives the parts of a plan."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from augtta.batch import all_equal
+from augtta.devices import CPU
+from augtta.ops.counterparts import DropBoxes
+from augtta.pipeline.library import Call
+from augtta.pipeline.lowering.effects import Mix, Rendering
+from augtta.pipeline.plan import Blended, BoxCheck, Fused, Mixed, Output, Part
+from augtta.plan import geometry, stages, steps
+from augtta.plan.run import Run
+from augtta.plan.tape import Key, Slot, Tape, Values
+
+
+class Template(Protocol):
+    """A part of a plan, with slots in the place of what is drawn."""
+
+    def fill(self, values: Values, device: torch.device) -> Part | None:
+        """The part for one batch, or None if there is nothing to do."""
+
+
+def _whole(values: Values, slot: Slot) -> np.ndarray:
+    return values.read(slot).astype(np.int64)
+
+
+def _idle(values: Values, on: Slot | None, device: torch.device) -> bool:
+    """Whether work that no sample drew can be left out. A GPU would compile its kernels at a later step."""
+    return on is not None and device.type != "cuda" and not values.read(on).any()
+
+
+@dataclass(frozen=True)
+class RenderingTemplate:
+    sizes: Slot
+    channels: int
+    steps: Slot
+
+    def fill(self, values: Values) -> Rendering:
+        return Rendering(_whole(values, self.sizes), self.channels, values.read(self.steps))
+
+
+@dataclass(frozen=True)
+class MapTemplate:
+    """A coordinate map."""
+
+    source_sizes: Slot
+    moves: Slot
+    sizes: Slot
+    filter: int
+    antialias: bool
+    colour: tuple[float, ...]
+    """Outside the frames that are filled."""
+    curved: bool
+    fields: Mapping[int, RenderingTemplate]
+    """By the index of the move that reads them."""
+
+    def fill(self, values: Values, device: torch.device) -> geometry.Geometry:
+        moves = values.read(self.moves)
+        renderings = []
+        start = 0
+        for index, template in self.fields.items():
+            renderings.append(template.fill(values))
+            stages.place_fields(moves[index], start)
+            start += 2 * int(renderings[-1].sizes.prod(1).sum())
+        field = _render(renderings, device) if renderings else None
+        source_sizes = _whole(values, self.source_sizes)
+        sizes = _whole(values, self.sizes)
+        composed = geometry.compose(source_sizes, moves, sizes, self.filter, self.antialias, self.colour, field)
+        if not self.curved:
+            return composed
+        return replace(composed, curved=True, remake_field=functools.cache(lambda: _render(renderings, CPU)))
+
+
+def _render(renderings: Sequence[Rendering], device: torch.device) -> Tensor:
+    return torch.cat([rendering(device).buffers[0].flatten() for rendering in renderings])
+
+
+@dataclass(frozen=True)
+class RunTemplate:
+    """A fused run."""
+
+    map: MapTemplate
+    steps: Slot
+    possible_steps: frozenset[int]
+    gain: tuple[float, ...]
+    bias: tuple[float, ...]
+    clip: bool
+    output: Output
+    mask_fill: float | None
+    on: Slot | None
+    """The samples that drew any of it. None if it runs in any case."""
+
+    def fill(self, values: Values, device: torch.device) -> Fused | None:
+        if _idle(values, self.on, device):
+            return None
+        moved = self.map.fill(values, device)
+        colour = steps.schedule(values.read(self.steps)) if self.steps.size else None
+        output = self.output
+        run = Run(
+            moved, colour, self.gain, self.bias, self.clip, output.dtype, output.channels_last, self.possible_steps
+        )
+        return Fused(run, [moved] if self.map.moves.size else [], self.mask_fill)
+
+
+@dataclass(frozen=True)
+class BoxCheckTemplate:
+    op: DropBoxes
+    on: Slot
+    map: MapTemplate
+
+    def fill(self, values: Values, device: torch.device) -> BoxCheck:
+        return BoxCheck(self.op, values.read(self.on) != 0, self.map.fill(values, device))
+
+
+@dataclass(frozen=True)
+class MixTemplate:
+    blend: Slot
+    box: Slot
+    share: Slot
+    num_classes: int | None
+
+    def fill(self, values: Values, device: torch.device) -> Mixed:
+        return Mixed(Mix(values.read(self.blend), _whole(values, self.box), values.read(self.share), self.num_classes))
+
+
+@dataclass(frozen=True)
+class BlendTemplate:
+    chains: Sequence[Sequence[RunTemplate]]
+    weights: Slot
+    on: Slot
+
+    def fill(self, values: Values, device: torch.device) -> Blended | None:
+        if _idle(values, self.on, device):
+            return None
+        return Blended([_filled(chain, values, device) for chain in self.chains], values.read(self.weights))
+
+
+def _filled(runs: Sequence[RunTemplate], values: Values, device: torch.device) -> list[Fused]:
+    return [part for run in runs if (part := run.fill(values, device))]
+
+
+@dataclass(frozen=True)
+class CallTemplate:
+    """An op that runs in its own library; see `Call`."""
+
+    op: nn.Module
+    on: Slot
+    seed: Slot
+    source_sizes: Slot
+    clip: bool
+    mask_fill: float | None
+    params: Mapping[str, Slot | RenderingTemplate]
+    known: Sequence[RunTemplate] | None
+
+    def fill(self, values: Values, device: torch.device) -> Call | None:
+        if _idle(values, self.on, device):
+            return None
+        known = None
+        if self.known is not None:
+            known = [own for part in _filled(self.known, values, device) for own in part.geometries]
+        return Call(
+            op=self.op,
+            on=values.read(self.on) != 0,
+            seed=int(values.read(self.seed)[0]),
+            source_sizes=_whole(values, self.source_sizes),
+            clip=self.clip,
+            mask_fill=self.mask_fill,
+            params={
+                name: values.read(own) if isinstance(own, Slot) else own.fill(values)
+                for name, own in self.params.items()
+            },
+            known=known,
+        )
+
+
+@dataclass(frozen=True)
+class Program:
+    """All ops of a pipeline, or those up to and with the next that runs in its own library.
+
+    The sizes after such an op are not known until it has run, so another program goes on from there.
+    """
+
+    tape: Tape
+    templates: Sequence[tuple[str, Template]]
+    """Each with the name of its op."""
+    last: bool
+    sizes: Slot | None
+    """The result's, if this is the last program and they may differ within a batch."""
+    resizing_op: str | None
+    """The last op that changes sizes."""
+    colour_op: str | None
+    """The first op of the pipeline that takes the source to be in [0, 1], if it has come by now."""
+    mixing_op: str | None
+    library_op: tuple[str, nn.Module] | None
+    """The op at the end, if it has no lowering."""
+
+    def draw(self, sizes: np.ndarray, key: Key, device: torch.device) -> list[tuple[str, Part]]:
+        """The parts of a plan for images of (B,2) sizes. It needs no pixels."""
+        values = self.tape.run(sizes, key)
+        if self.sizes and not all_equal(values.read(self.sizes)):
+            self._refuse(_whole(values, self.sizes))
+        return [(name, part) for name, template in self.templates if (part := template.fill(values, device))]
+
+    def _refuse(self, sizes: np.ndarray) -> None:
+        cause = f"{self.resizing_op} leaves" if self.resizing_op else "No op evens out"
+        some = ", ".join(f"{height}×{width}" for height, width in np.unique(sizes, axis=0)[:3])
+        raise ValueError(
+            f"{cause} images of different sizes ({some}), which cannot form a batch. "
+            "End with a crop, a pad or a resize to one size."
+        )
