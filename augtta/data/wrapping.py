@@ -259,6 +259,8 @@ class Wrapped:
         def finish() -> Any:
             arrived = {key: wait() for key, wait in arriving.items()}
             adopt(arrived)
+            if isinstance(size := getattr(self.loader, "batch_size", None), int):  # so the draws are ImageLoader's
+                self.pipeline.set_samples(self.pipeline.position[1] * size + np.arange(size), world()[0])
             out = send(self.pipeline(items | arrived, keys), device)
             if isinstance(batch, Mapping):
                 return out

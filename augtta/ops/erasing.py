@@ -22,7 +22,7 @@ def try_boxes(
     Returns the (B,2) sizes of the first of ten tries that fits ``room``, and (B,) flags for whether one did.
     """
     sides = np.sqrt(draw.uniform(scale, _TRIES) * draw.sizes.prod(1, keepdims=True))
-    stretch = np.exp(draw.uniform(np.log(ratio) / 2, _TRIES))
+    stretch = np.exp(draw.uniform((np.log(ratio) / 2).tolist(), _TRIES))
     tries = np.rint(np.stack([sides / stretch, sides * stretch], 2))
     fits = (tries <= room[:, None]).all(2) & (tries.prod(2) > 0)
     sizes = tries[:, -1]

@@ -170,21 +170,25 @@ class Pipeline(nn.Module):
         if items and batch is not None:
             raise TypeError(f"Give all items by name, as in aug(image=x, {next(iter(items))}=...), or all in one dict.")
         batch = items or batch
+        if torch.compiler.is_dynamo_compiling():  # all of it is compiled already
+            return self._outside_the_graph(batch, keys, return_plan)
         refuse_recording()
-        if torch.compiler.is_compiling():  # the draws are NumPy's, and the kernels are compiled already
-            return torch.compiler.disable(self.forward)(batch, keys, return_plan)
         return self._augment(batch, keys, return_plan, self._position.advance)
+
+    @torch.compiler.disable
+    def _outside_the_graph(self, batch: Any, keys: Keys | None, return_plan: bool) -> Any:
+        return self.forward(batch, keys, return_plan)
 
     def draw(self, batch: Any, key: Sequence[int]) -> Any:
         """As a call, but the draws depend on the integers ``key`` alone, and the pipeline's position stays."""
         refuse_recording()
         words = tuple(np.random.SeedSequence(key).generate_state(5).tolist())
-        return self._augment(batch, None, False, lambda: Key(words, words))
+        return self._augment(batch, None, False, lambda: Key(words))
 
     def _augment(self, batch: Any, keys: Keys | None, return_plan: bool, next_key: Callable[[], Key]) -> Any:
         inputs = Inputs(batch, with_defaults(batch, keys, self.roles), self._options)
-        bundle, images = inputs.bundle, inputs.bundle.images
-        assert images is not None
+        bundle: Any = inputs.bundle
+        images = bundle.images
         if self.mixes and (inputs.single or inputs.clip):
             raise ValueError(
                 f"{self.mixes} mixes the samples of a batch, but got one {'clip' if inputs.clip else 'image'}. "

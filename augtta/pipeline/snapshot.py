@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from augtta.ops import SomeOf
 from augtta.pipeline.lowering.registry import SPECS, Spec
 
-_NO_SETTINGS = {*vars(nn.Module()), "_params", "_transform_matrix"} - {"_modules", "_buffers"}
-"""A module's hooks and mode, and what Kornia keeps of an op's last call."""
+_HOOKS_AND_MODE = set(vars(nn.Module())) - {"_modules", "_buffers"}
+_OF_THE_LAST_CALL = ("_params", "_transform_matrix", "_lazy_matrix_args")
+"""How the names start under which Kornia keeps it."""
 _OF_ANY_OP = ("p", "p_batch", "same_on_batch")
 """All that the compiler reads of an op that runs in its own library."""
 _VERSION = operator.attrgetter("_version")
@@ -67,7 +68,8 @@ class Snapshot:
             for op in value:
                 self._watch_op(op)
         elif isinstance(value, nn.Module):
-            self._watch_entries(vars(value), [name for name in vars(value) if name not in _NO_SETTINGS])
+            names = [name for name in vars(value) if not name.startswith(_OF_THE_LAST_CALL)]
+            self._watch_entries(vars(value), [name for name in names if name not in _HOOKS_AND_MODE])
         elif isinstance(value, dict):
             self._watch_entries(value, list(value))
         elif isinstance(value, list | tuple):

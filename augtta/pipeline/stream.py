@@ -36,7 +36,7 @@ class Position:
         worker = get_worker_info()
         words = (self.seed, self.epoch, world()[0], step, 0 if worker is None else worker.seed % 2**62 + 1)
         if samples is None:
-            return Key(words, words)
+            return Key(words)
         indices, view = samples
         return Key(words, (self.seed, self.epoch, -1, view, 0), indices)
 

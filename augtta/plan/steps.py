@@ -74,7 +74,7 @@ def step(kind: ArrayLike, count: int, *terms: ArrayLike, clamp: bool = True) -> 
 
 def linear(count: int, scale: ArrayLike = 1, shift: ArrayLike = 0, clamp: bool = True) -> np.ndarray:
     """``value · scale + shift``; both broadcast to (count, 3)."""
-    scales = np.zeros((count, 3)) + scale
+    scales = np.add(np.zeros((count, 3)), scale)
     return mix(count, scales[..., None] * np.eye(3), clamp, shift)
 
 

@@ -36,7 +36,7 @@ _SCALAR: dict[str, Callable[..., Number]] = {
     "invert": lambda a: _where(_flag(a), 0, 1),
 }
 """NumPy's ufuncs by name, on single numbers."""
-_DERIVED: dict[str, Callable[..., np.ndarray]] = {
+_DERIVED: dict[str, Callable[..., Any]] = {
     "negative": lambda a: 0 - a,
     "absolute": lambda a: np.maximum(a, -a),
     "square": lambda a: a * a,
@@ -62,6 +62,7 @@ class Symbolic(np.ndarray):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
         name = ufunc.__name__
+        result: np.ndarray
         if method == "reduce" and name in _SCALAR and options.get("axis") is not None:
             reducing = np.frompyfunc(_SCALAR[name], 2, 1).reduce
             result = symbolic(reducing(_plain(inputs[0]), options["axis"], keepdims=options.get("keepdims", False)))

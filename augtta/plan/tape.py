@@ -35,11 +35,11 @@ class Key(NamedTuple):
     """What a batch's random numbers are a hash of. Each tuple has five numbers."""
 
     batch: tuple[int, ...]
-    """For draws that all samples share."""
-    samples: tuple[int, ...]
-    """For the others, together with the sample's index."""
+    """For draws that all samples share, and with its place for those of a sample that has no index."""
+    samples: tuple[int, ...] = (0, 0, 0, 0, 0)
+    """With its index, for the draws of a sample that has one."""
     indices: np.ndarray = _NO_INDICES
-    """(B,) int64. By default, a sample's index is its place in the batch."""
+    """int64, for the first samples or for all."""
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,6 @@ class Tape:
 
     def run(self, sizes: np.ndarray, key: Key) -> Values:
         """Draw for images of (B,2) sizes. Raises ValueError if a sample fails a requirement."""
-        if len(key.indices) not in (0, len(sizes)):
-            raise ValueError(f"{len(key.indices)} samples were named, but the batch has {len(sizes)}.")
         numbers, failed, sample = _run(self.code, self.constants, self.registers, self.size, sizes.copy(), *key)
         values = Values(numbers, len(sizes))
         if failed >= 0:
@@ -107,11 +105,13 @@ def _run(
     memory = np.empty((registers + 1) * block)
     keys = np.empty((2, block), np.uint64)  # each sample's own, and the batch's
     keys[1] = _hash(batch_words)
-    base = _mix(_hash(sample_words))
+    by_place = _mix(_hash(batch_words))
+    by_index = _mix(_hash(sample_words))
     for first in range(0, count, block):
         lanes = min(block, count - first)
         for lane in range(lanes):
-            index = indices[first + lane] if len(indices) else first + lane
+            place = first + lane
+            base, index = (by_index, indices[place]) if place < len(indices) else (by_place, place)
             keys[0, lane] = _mix(base + np.uint64(index) * _GOLDEN)
         for line in range(len(code)):
             row = advance(pointer(code), line * COLUMNS)
@@ -135,9 +135,9 @@ def _run(
                 for lane in range(lanes):
                     out[lane] = sizes[first + lane, number[0]]
             elif opcode == UNIFORM:
-                own, place = advance(pointer(keys), number[1] * block), number[0]
+                own, draw = advance(pointer(keys), number[1] * block), number[0]
                 for lane in range(lanes):
-                    out[lane] = _uniform(own[lane], place)
+                    out[lane] = _uniform(own[lane], draw)
             elif opcode == GAMMA:
                 for lane in range(lanes):
                     out[lane] = _gamma(_mix(keys[number[1], lane] ^ np.uint64(number[0] + 1)), a[lane])

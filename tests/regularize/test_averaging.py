@@ -93,6 +93,8 @@ def test_ema_and_the_keeper_under_ddp(tmp_path):
         "    ema.update()\n"
         "    keeper.save(ema, step)\n"
         "torch.save(ema.module.state_dict(), f'{torch.distributed.get_rank()}.pt')\n"
+        "torch.distributed.barrier()\n"
+        "del model\n"  # gloo may abort at exit while DDP still holds the group
         "torch.distributed.destroy_process_group()\n"
     )
     run_python("train.py", ranks=2, cwd=tmp_path)
