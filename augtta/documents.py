@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -25,58 +25,39 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:int", re.compile(r"[-+]?\d+$"),
 
 
 class Node:
-    """A value in a file."""
+    """A value in a file, and its place."""
 
     def __init__(self, node: yaml.Node, file: str) -> None:
-        self._node, self._file = node, file
+        self.place = f"{file}:{node.start_mark.line + 1}:{node.start_mark.column + 1}"
+        self.keys: dict[Any, Node] = {}
+        self.children: dict[Any, Node] = {}
+        """A mapping's values by key, or a list's by index."""
+        self.value: Any
+        """Everything from here down, as dicts, lists and scalars."""
+        if isinstance(node, yaml.MappingNode):
+            for key, value in node.value:
+                self._add(Node(key, file), Node(value, file))
+            self.value = {key: child.value for key, child in self.children.items()}
+        elif isinstance(node, yaml.SequenceNode) and node.tag.endswith(":seq"):
+            self.children = {index: Node(child, file) for index, child in enumerate(node.value)}
+            self.value = [child.value for child in self.children.values()]
+        else:
+            self.value = self._scalar(node)
 
     def error(self, message: str) -> ValueError:
         """An error that says where this value stands."""
-        return ValueError(
-            f"{self._file}:{self._node.start_mark.line + 1}:{self._node.start_mark.column + 1}: {message}"
-        )
+        return ValueError(f"{self.place}: {message}")
 
-    @property
-    def is_mapping(self) -> bool:
-        return isinstance(self._node, yaml.MappingNode)
+    def _add(self, key: "Node", child: "Node") -> None:
+        if any(isinstance(part, dict | list) for part in (key.value if isinstance(key.value, list) else [key.value])):
+            raise key.error("expected a name here, in front of the colon.")
+        name = tuple(key.value) if isinstance(key.value, list) else key.value
+        if name in self.keys:
+            raise key.error(f"{name} is given twice.")
+        self.keys[name] = key
+        self.children[name] = child
 
-    def entries(self, what: str, known: Collection[str]) -> dict[str, "Node"]:
-        """A mapping's values, whose keys must be among ``known``. Nothing at all is an empty mapping."""
-        if self._node.tag.endswith(":null"):
-            return {}
-        if not self.is_mapping:
-            raise self.error(f"expected `name: value` pairs here, each naming {what}.")
-        found: dict[str, Node] = {}
-        for key, value in self._node.value:
-            name = Node(key, self._file).choice(what, known)
-            if name in found:
-                raise Node(key, self._file).error(f"{name} is given twice.")
-            found[name] = Node(value, self._file)
-        return found
-
-    def choice(self, what: str, known: Collection[str]) -> str:
-        """A name among ``known``."""
-        name = self.value()
-        if not isinstance(name, str) or name not in known:
-            raise self.error(f"{name!r} is not {what}. {suggest(str(name), known)}")
-        return name
-
-    def __iter__(self) -> Iterator["Node"]:
-        if not isinstance(self._node, yaml.SequenceNode):
-            raise self.error("expected a list here, with `- ` in front of each entry.")
-        return (Node(child, self._file) for child in self._node.value)
-
-    def data(self) -> Any:
-        """Everything from here down, as dicts, lists and scalars."""
-        if self.is_mapping:
-            return {Node(key, self._file).value(): Node(value, self._file).data() for key, value in self._node.value}
-        return [child.data() for child in self] if isinstance(self._node, yaml.SequenceNode) else self.value()
-
-    def value(self) -> Any:
-        """A scalar, or tuples of scalars."""
-        node = self._node
-        if isinstance(node, yaml.SequenceNode) and node.tag.endswith(":seq"):
-            return tuple(child.value() for child in self)
+    def _scalar(self, node: yaml.Node) -> Any:
         kind = node.tag.removeprefix("tag:yaml.org,2002:")
         if kind not in ("str", "int", "float", "bool", "null") or not isinstance(node, yaml.ScalarNode):
             raise self.error("expected a number, a word or a [list] here.")
@@ -84,7 +65,7 @@ class Node:
             if not re.fullmatch(r"[-+]?[\d.]+", node.value):
                 raise self.error(f"{node.value} is not a number; write a range as [low, high].")
             return int(node.value) if kind == "int" else float(node.value)
-        return _Loader("").construct_object(node)
+        return yaml.constructor.SafeConstructor().construct_object(node)
 
 
 def suggest(name: str, known: Collection[str], listing: bool = False) -> str:

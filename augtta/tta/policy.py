@@ -1,26 +1,73 @@
 """`Policy`: which views run and how they merge, and the YAML file that holds one."""
 
-import numbers
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import yaml
+from pydantic import AfterValidator, Field, InstanceOf, StrictFloat, StrictStr, field_validator
 
 from augtta import documents
-from augtta.documents import Node
 from augtta.files import replacing
 from augtta.preprocessing import Preprocessing
 from augtta.tta.stopping import AUTO
-from augtta.tta.views import MAX_VIEWS, Views, check_name, checked_factor, count_views
+from augtta.tta.views import MAX_VIEWS, Factors, Views, check_name, count_views
+from augtta.validation import Number, Schema, Version, validate
 
-VERSION = 1
 MERGES = ("probs", "logits", "geometric", "vote", "learned")
-T = TypeVar("T")
+
+_Positive = Annotated[StrictFloat, Field(ge=1e-12, le=1e12)]
+_InputKey = Literal["size", "resize", "interpolation", "mean", "std"]
+
+
+class _PolicyFields(Schema):
+    """The valid arguments of `Policy`."""
+
+    views: Annotated[
+        Sequence[Annotated[StrictStr, AfterValidator(check_name)] | InstanceOf[Views]], AfterValidator(tuple)
+    ] = Field(min_length=1, description="a name, a Views, a list of those, or a policy file")
+    weights: Annotated[Sequence[_Positive], AfterValidator(tuple)] | None = Field(
+        default=None, description="a list of numbers from 1e-12 to 1e12, one for each view"
+    )
+    merge: Literal[MERGES] = Field(default="probs", description=f"one of {', '.join(MERGES)}")  # type: ignore[valid-type]
+    temperature: _Positive = Field(default=1.0, description="a number from 1e-12 to 1e12")
+    threshold: _Positive | Annotated[StrictFloat, Field(ge=0, le=0)] | Literal["auto"] | None = Field(
+        default=None, description="auto or a number from 1e-12 to 1e12"
+    )
+    input: dict[_InputKey, Number | StrictStr | tuple[Number, ...] | None] | None = Field(
+        default=None, description="a mapping with some of size, resize, interpolation, mean and std"
+    )
+
+    @field_validator("views", mode="before")
+    @classmethod
+    def _listed(cls, views: Any) -> Any:
+        return [views] if isinstance(views, str | Views | dict) else views
+
+    @field_validator("weights", "input", mode="before")
+    @classmethod
+    def _without_arrays(cls, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: cls._without_arrays(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [cls._without_arrays(item) for item in value]
+        return value.tolist() if hasattr(value, "tolist") else value
+
+    @field_validator("input")
+    @classmethod
+    def _is_preprocessing(cls, given: Any) -> Any:
+        Preprocessing().override(**given or {})
+        return given or None
+
+
+class _PolicyFile(_PolicyFields):
+    """The top level of a policy file. Its views are read one by one, so that a mistake has its own place."""
+
+    views: list[Any] = Field(title="`views:`", min_length=1, description="a list of one view at least")
+    version: Version = 1
 
 
 @dataclass(frozen=True)
@@ -40,12 +87,7 @@ class Policy:
     """The ``size``, ``resize``, ``interpolation``, ``mean`` and ``std`` that tuning was given, if any."""
 
     def __post_init__(self) -> None:
-        parts = [self.views] if isinstance(self.views, str | Views) else self.views
-        if not (isinstance(parts, Sequence) and parts and all(isinstance(part, str | Views) for part in parts)):
-            raise ValueError(f"views must be a name, a Views, a list of those, or a policy file; got {self.views!r}.")
-        object.__setattr__(self, "views", tuple(check_name(p) if isinstance(p, str) else p for p in parts))
-        for name in ("weights", "merge", "temperature", "threshold", "input"):
-            object.__setattr__(self, name, _checked(name, getattr(self, name)))
+        vars(self).update(validate(_PolicyFields, vars(self), "a policy", "a key"))
         if (count := sum(map(count_views, self.views))) > MAX_VIEWS:
             raise ValueError(f"{count} views are more than the limit of {MAX_VIEWS}.")
         if self.weights is not None and len(self.weights) != count:
@@ -72,24 +114,20 @@ class Policy:
     def load(path: str | os.PathLike[str]) -> "Policy":
         """Read a policy file. Nothing in it is imported or evaluated."""
         root = documents.read(Path(path).expanduser())
-        entries = root.entries("a policy's key", ["version", "ops", *(field.name for field in fields(Policy))])
-        if "ops" in entries:
+        if "ops" in root.keys:
             raise root.error("this is a pipeline's config. To sample it, use random:N with pipeline= (--pipeline).")
-        if "version" in entries and (version := entries.pop("version")).value() not in (VERSION, str(VERSION)):
-            raise version.error(f"this release reads version {VERSION}, not {version.value()!r}; upgrade augtta.")
-        if (views := entries.pop("views", None)) is None:
-            raise root.error("a policy needs `views:`.")
-        if not (parts := tuple(map(_part, views if isinstance(views.data(), list) else [views]))):
-            raise views.error("a policy needs one view at least.")
-        values = {name: _at(node, _checked, name) for name, node in entries.items()}
+        values = validate(_PolicyFile, _as_meant(root.value), "a policy", "a key", root)
+        values.pop("version", None)
+        views = root.children["views"]
+        values["views"] = tuple(map(_read_views, views.children.values() if isinstance(views.value, list) else [views]))
         try:
-            return Policy(parts, **values)
+            return Policy(**values)
         except ValueError as error:
-            raise entries.get("weights", views).error(str(error)) from None
+            raise root.children.get("weights", views).error(str(error)) from None
 
     def save(self, path: str | os.PathLike[str], comment: str = "") -> None:
         """Write a policy file, whole or not at all."""
-        document = {"version": VERSION, **vars(self), "views": [_written(part) for part in self.views]}
+        document = {"version": 1, **vars(self), "views": [_written(part) for part in self.views]}
         text = yaml.safe_dump(
             {k: v for k, v in document.items() if v is not None}, sort_keys=False, default_flow_style=None
         )
@@ -103,65 +141,24 @@ def is_policy_file(views: Any) -> bool:
     return isinstance(views, os.PathLike) or (isinstance(views, str) and any(sign in views for sign in "./\\"))
 
 
-def _checked(name: str, value: Any) -> Any:
-    def positive(number: Any) -> bool:
-        return isinstance(number, numbers.Real) and not isinstance(number, bool) and 1e-12 <= number <= 1e12  # type: ignore[operator]
-
-    if name == "merge":
-        if value not in MERGES:
-            raise ValueError(f"merge must be one of {', '.join(MERGES)}, got {value!r}.")
-        return value
-    if value is None and name != "temperature":
-        return None
-    if name == "threshold" and isinstance(value, str) and value == AUTO:
-        return value
-    if name == "input":
-        try:
-            given: dict[str, Any] = {key: tuple(own) if isinstance(own, list) else own for key, own in value.items()}
-            Preprocessing().override(**given)
-        except (AttributeError, TypeError):
-            raise ValueError(
-                f"input must give some of size, resize, interpolation, mean and std, got {value!r}."
-            ) from None
-        return given or None
-    if name == "weights":
-        values = value.tolist() if hasattr(value, "tolist") else value
-        if not (isinstance(values, list | tuple) and all(map(positive, values))):
-            raise ValueError(f"weights must be a list of numbers from 1e-12 to 1e12, one for each view, got {value!r}.")
-        return tuple(map(float, values))
-    if not (positive(value) or (name == "threshold" and value == 0 and value is not False)):
-        raise ValueError(
-            f"{name} must be {'auto or ' * (name == 'threshold')}a number from 1e-12 to 1e12, got {value!r}."
-        )
-    return float(value)
-
-
 def _as_meant(value: Any) -> Any:
     """Words in any case, and numbers in quotes."""
     if isinstance(value, dict):
-        return {key: _as_meant(own) for key, own in value.items()}
-    if isinstance(value, list | tuple):
-        return tuple(map(_as_meant, value))
+        return {key: _as_meant(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_meant, value))
     if isinstance(value, str) and re.fullmatch(r"\d{1,9}(\.\d*)?", value := value.strip().lower()):
         return float(value) if "." in value else int(value)
     return value
 
 
-def _at(node: Node, check: Callable[..., T], *first: Any) -> T:
-    value = _as_meant(node.data() if node.is_mapping else node.value())
+def _read_views(node: documents.Node) -> str | Views:
+    """One entry of a file's ``views``: a name, or the factors of a product."""
+    value = _as_meant(node.value)
+    if isinstance(value, dict):
+        validate(Factors, value, "views", "a factor", node)
     try:
-        return check(*first, value)
-    except ValueError as error:
-        raise node.error(str(error)) from None
-
-
-def _part(node: Node) -> str | Views:
-    if not node.is_mapping:
-        return _at(node, lambda name: check_name(str(name)))
-    entries = node.entries("a factor of views", [field.name for field in fields(Views)])
-    factors = {name: _at(value, checked_factor, name) for name, value in entries.items()}
-    try:
-        return Views(**factors)
+        return Views(**value) if isinstance(value, dict) else check_name(str(value))
     except ValueError as error:
         raise node.error(str(error)) from None
 

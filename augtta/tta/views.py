@@ -5,12 +5,15 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StrictInt, field_validator
 
 from augtta.documents import suggest
 from augtta.preprocessing import Preprocessing, Size
+from augtta.validation import Number, Schema, validate
 
 MAX_VIEWS = 1024
 CROP_SHARE = 7 / 8
@@ -82,8 +85,7 @@ class Views:
     turns: Any = 0
 
     def __post_init__(self) -> None:
-        for factor in fields(self):
-            object.__setattr__(self, factor.name, checked_factor(factor.name, getattr(self, factor.name)))
+        vars(self).update(validate(Factors, vars(self), "views", "a factor"))
         if self.count > MAX_VIEWS:
             raise ValueError(f"That is more than the limit of {MAX_VIEWS} views.")
 
@@ -100,25 +102,33 @@ class Views:
         return views
 
 
-def checked_factor(name: str, given: Any) -> tuple[Any, ...]:
-    """One of the arguments of `Views`, as a tuple of valid values."""
-    values = [given] if isinstance(given, str) or not hasattr(given, "__iter__") else list(given)
-    values = [value.item() if hasattr(value, "item") else value for value in values]
-    if name == "crops":
-        values = [crop for value in values for crop in (_CROPS if value == "five" else [value])]
-    elif name == "flips":
-        values = [value or "none" for value in values]
-    rules: dict[str, tuple[Callable[[Any], bool], str]] = {
-        "sizes": (lambda v: v is None or (type(v) is int and 0 < v < 10_000), "sides below 10000"),
-        "scales": (lambda v: type(v) in (int, float) and 1 / 16 <= v <= 16, "factors from 1/16 to 16, such as 1.25"),
-        "crops": (lambda v: v in (None, "whole", *_CROPS), f"among {', '.join(_CROPS)}, five and whole"),
-        "flips": (lambda v: v in tuple(_FLIPS), f"among {', '.join(_FLIPS)}"),
-        "turns": (lambda v: type(v) is int and 0 <= v <= 3, "numbers of quarter turns, from 0 to 3"),
-    }
-    valid, expected = rules[name]
-    if not values or not all(map(valid, values)):
-        raise ValueError(f"{name} must be {expected}, got {given!r}.")
-    return tuple(values)
+class Factors(Schema):
+    """The valid arguments of `Views`, each as a tuple."""
+
+    sizes: tuple[Annotated[StrictInt, Field(gt=0, lt=10_000)] | None, ...] = Field(
+        default=(None,), min_length=1, description="sides below 10000"
+    )
+    scales: tuple[Annotated[Number, Field(ge=1 / 16, le=16)], ...] = Field(
+        default=(1.0,), min_length=1, description="factors from 1/16 to 16, such as 1.25"
+    )
+    crops: tuple[Literal[(*_CROPS, "whole")] | None, ...] = Field(  # type: ignore[valid-type]
+        default=(None,), min_length=1, description=f"among {', '.join(_CROPS)}, five and whole"
+    )
+    flips: tuple[Literal[tuple(_FLIPS)], ...] = Field(  # type: ignore[valid-type]
+        default=("none",), min_length=1, description=f"among {', '.join(_FLIPS)}"
+    )
+    turns: tuple[Annotated[StrictInt, Field(ge=0, le=3)], ...] = Field(
+        default=(0,), min_length=1, description="numbers of quarter turns, from 0 to 3"
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _spelt_out(cls, given: Any, info: Any) -> list[Any]:
+        is_one = isinstance(given, str) or not hasattr(given, "__iter__") or getattr(given, "ndim", 1) == 0
+        values = [value.item() if hasattr(value, "item") else value for value in ([given] if is_one else given)]
+        if info.field_name == "crops":
+            return [crop for value in values for crop in (_CROPS if value == "five" else [value])]
+        return [value or "none" for value in values] if info.field_name == "flips" else values
 
 
 def _times(size: Size, factor: float) -> Size:

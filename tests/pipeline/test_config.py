@@ -68,6 +68,11 @@ def test_options_are_saved(tmp_path):
     assert reloaded(Pipeline(**options), tmp_path)._settings() == options | {"normalized": False}
 
 
+def test_default_options_are_not_saved(tmp_path):
+    Pipeline().save(tmp_path / "saved.yaml")
+    assert (tmp_path / "saved.yaml").read_text() == "version: 1\nops: []\n"
+
+
 @pytest.mark.parametrize("preset", augtta.presets())
 def test_presets_are_fused_and_adapt(preset):
     pipeline = Pipeline.load(preset, size=(40, 48), mean=(0, 0, 0), std=(1, 1, 1), seed=0)
@@ -129,6 +134,13 @@ def test_files_as_people_write_them(tmp_path, text):
         ("version: 1\n", "", "needs `version: 1`"),
         ("ops:", "antialiase: true\nops:", r"Did you mean antialias\?"),
         ("ops:", "min_visibility: 3\nops:", "yaml:2:17: min_visibility"),
+        ("ops:", "dtype: flaot16\nops:", r"yaml:2:8: .*Did you mean float16\?"),
+        ("ops:", "flip_pairs: [[1, 2], [2, 3]]\nops:", "yaml:2:13: flip_pairs must be pairs of distinct"),
+        ("ops:", "roles: {photo: picture}\nops:", "yaml:2:8: roles must be .* which are image"),
+        ("{degrees: 10, p: 0.9}", "10", "yaml:3:21: expected `name: value` pairs"),
+        ("{degrees: 10, p: 0.9}", "{p: 0.9}", "yaml:3:5: RandomRotation needs degrees"),
+        ("RandomHorizontalFlip", "OneOf: {ops: [RandomInvert: {p: 2}]}", "yaml:4:37: p must be a probability"),
+        ("10", "{low: 1}", "yaml:3:31: degrees must be a number"),
         ("10", "&a [*a, *a]", "more than 100,000 values"),
         ("10", "[" * 5000, "YAML"),
         ("ops:", "#" * 2**20 + "\nops:", "larger than the limit"),
@@ -161,3 +173,14 @@ def test_own_ops_need_registering(tmp_path):
     assert (tmp_path / "saved.yaml").read_text() == "kept"
     augtta.register_op(Dim)
     assert torch.equal(reloaded(Pipeline(Dim(0.25)), tmp_path)(IMAGES), IMAGES / 255 * 0.25)
+
+
+def test_an_own_op_may_have_any_argument_names(tmp_path):
+    @augtta.register_op
+    class Tagged(torch.nn.Identity):
+        def __init__(self, copy: bool = False, model_name="", schema=None):
+            super().__init__()
+            self.given = copy, model_name, schema
+
+    (op,) = load(tmp_path, "version: 1\nops: [Tagged: {copy: true, model_name: a, schema: [1, [b]]}]").ops
+    assert op.given == (True, "a", (1, ("b",)))

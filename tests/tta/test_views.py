@@ -101,7 +101,7 @@ def test_weights_follow_the_order_in_which_a_set_lists_its_views():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("version: 2\nviews: center", "1:10: this release reads version 1"),
+        ("version: 2\nviews: center", "1:10: version must be 1 .*needs a newer augtta"),
         ("version: 1", "needs `views:`"),
         ("views: []", "one view at least"),
         ("views: [10corp]", "1:9: .*Did you mean 10crop"),

@@ -1,4 +1,4 @@
-"""Between an op and its constructor's arguments as plain data."""
+"""Reading an op's constructor arguments back from the op, as plain data."""
 
 import inspect
 from collections.abc import Callable
@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from augtta.ops.counterparts import ResizedCrop
 from augtta.pipeline.lowering.reading import fixed_order
 
 # Kornia keeps an argument in its flags, in its generator or on itself, mostly under the argument's name.
@@ -22,7 +21,7 @@ _KEPT_AS = {
     "salt_vs_pepper": "salt_and_pepper",
     **{f"{colour}_shift_limit": f"{colour}_shift" for colour in "rgb"},
 }
-_SPECIAL: dict[tuple[type, str], Callable[[Any], Any]] = {
+_GETTERS: dict[tuple[type, str], Callable[[Any], Any]] = {
     (K.ColorJitter, "order"): fixed_order,
     (K.ColorJiggle, "order"): fixed_order,
     (K.RandomThinPlateSpline, "scale"): lambda op: op.dist.high,
@@ -35,15 +34,14 @@ _SPECIAL: dict[tuple[type, str], Callable[[Any], Any]] = {
     },
 }
 _UNUSED = ("keepdim", "data_keys")  # a pipeline always passes whole batches of images
-_PAIRS = (K.RandomResizedCrop, ResizedCrop, K.RandomCrop, K.PadTo)
 
 
 def parameters(kind: type) -> dict[str, inspect.Parameter]:
     """The constructor's parameters that a file may give."""
     return {
-        name: p
-        for name, p in inspect.signature(kind).parameters.items()
-        if name not in _UNUSED and p.kind != p.VAR_KEYWORD
+        name: parameter
+        for name, parameter in inspect.signature(kind).parameters.items()
+        if name not in _UNUSED and parameter.kind != parameter.VAR_KEYWORD
     }
 
 
@@ -61,8 +59,8 @@ def arguments_of(op: nn.Module) -> dict[str, Any]:
 
 def argument_of(op: Any, name: str) -> Any:
     """The value that the op keeps for one of its constructor's arguments."""
-    if (type(op), name) in _SPECIAL:
-        return _SPECIAL[type(op), name](op)
+    if (type(op), name) in _GETTERS:
+        return _GETTERS[type(op), name](op)
     if name == "p" and "p_batch" not in parameters(type(op)):
         return op.p * getattr(op, "p_batch", 1)
     for known_as in (name, _KEPT_AS.get(name, name)):
@@ -92,38 +90,3 @@ def plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         return float(str(value)) if isinstance(value, np.floating) else value.item()  # 0.485, not 0.48500001430511475
     return [plain(item) for item in value] if isinstance(value, list | tuple | np.ndarray) else value
-
-
-def accept(kind: type, parameter: inspect.Parameter, value: Any) -> Any:
-    """A file's value as the constructor wants it. Kornia checks ranges, but takes a word for true."""
-    name, hint = parameter.name, str(parameter.annotation)
-    leaves = _leaves(value)
-    if value is None and parameter.default is None:
-        return None
-    if isinstance(parameter.default, bool):
-        expected = None if isinstance(value, bool) else "true or false"
-    elif isinstance(parameter.default, str):
-        expected = None if isinstance(value, str) else "a word"
-    elif name in ("p", "p_batch"):
-        expected = None if type(value) in (int, float) and 0 <= value <= 1 else "a probability from 0 to 1"
-    elif hint in ("<class 'inspect._empty'>", "<class 'str'>", "<class 'bool'>") or "str" in hint or "bool" in hint:
-        expected = None
-    else:
-        expected = (
-            None
-            if all(type(leaf) in (int, float) and np.isfinite(leaf) for leaf in leaves)
-            else "a number or a [list] of numbers"
-        )
-    if expected:
-        raise ValueError(f"{name} must be {expected}, got {value!r}.")
-    if name == "size" and kind in _PAIRS and isinstance(value, int):
-        return value, value
-    return (
-        torch.tensor(value, dtype=torch.float32)
-        if hint in ("<class 'torch.Tensor'>", "typing.Optional[torch.Tensor]")
-        else value
-    )
-
-
-def _leaves(value: Any) -> list[Any]:
-    return [leaf for item in value for leaf in _leaves(item)] if isinstance(value, tuple) else [value]

@@ -1,9 +1,8 @@
 """Reading and writing the config format."""
 
-import inspect
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,50 +12,41 @@ import yaml
 from torch import nn
 
 from augtta import documents
-from augtta.documents import Node
 from augtta.files import replacing
-from augtta.ops import SomeOf
-from augtta.pipeline.config.arguments import accept, arguments_of, parameters, plain
+from augtta.ops import SomeOf, counterparts
+from augtta.pipeline.config.arguments import arguments_of, parameters, plain
 from augtta.pipeline.config.limits import check_arguments
 from augtta.pipeline.config.names import OPS
-from augtta.pipeline.inputs import TargetOptions
+from augtta.pipeline.config.schema import PipelineFile, arguments_schema
 from augtta.pipeline.library import name_of
-from augtta.pipeline.roles import ROLES, Keys
+from augtta.pipeline.roles import Keys
 from augtta.preprocessing import Preprocessing, as_size
-
-VERSION = 1
+from augtta.validation import validate
 
 _PACKAGE = Path(__file__).parents[2]
 _PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"  # wheel, checkout
-_DTYPES = ("float32", "float16", "bfloat16", "float64")
-_OPTIONS = {
-    "antialias": True,
-    "normalized": False,
-    "dtype": torch.float32,
-    "channels_last": False,
-    **vars(TargetOptions()),
-}
+_SIZE_IS_PAIR = (K.RandomResizedCrop, counterparts.ResizedCrop, K.RandomCrop, K.PadTo)
 
 
 @dataclass
-class _Entry:
-    """An op as the file gives it."""
+class _OpEntry:
+    """An op as the file gives it. Its sizes and statistics can be changed until it is built."""
 
-    place: Node
+    node: documents.Node
     kind: type[nn.Module]
     arguments: dict[str, Any]
-    children: list["_Entry"]
+    children: list["_OpEntry"] = field(default_factory=list)
 
     def build(self) -> nn.Module:
         children = [child.build() for child in self.children]
         try:
             check_arguments(self.kind, self.arguments)
         except ValueError as error:
-            raise self.place.error(str(error)) from None
+            raise self.node.error(str(error)) from None
         try:
             return self.kind(*children, **self.arguments)
         except Exception as error:  # Kornia reports bad arguments under many types
-            raise self.place.error(f"{self.kind.__name__}: {error}") from None
+            raise self.node.error(f"{self.kind.__name__}: {error}") from None
 
 
 def presets() -> list[str]:
@@ -76,14 +66,10 @@ def load(
     if not path.exists():
         raise ValueError(f"{str(source)!r} is neither a file nor a preset. {documents.suggest(str(source), presets())}")
     root = documents.read(path)
-    top = root.entries("a setting of a pipeline", ["version", "ops", "roles", *_OPTIONS])
-    if "ops" not in top or "version" not in top or top["version"].value() is None:
-        raise root.error(f"a pipeline needs `version: {VERSION}` and a list `ops:`.")
-    if (version := top["version"].value()) not in (VERSION, str(VERSION)):
-        raise top["version"].error(
-            f"this augtta reads version {VERSION}, not {version!r}. A newer file needs a newer augtta."
-        )
-    entries = [_read_op(node) for node in top["ops"]]
+    options = validate(PipelineFile, root.value, "a pipeline", "a setting", root)
+    del options["version"], options["ops"]
+    roles = options.pop("roles", {})
+    entries = _read_ops(root.children["ops"])
 
     wanted = Preprocessing() if model is None else Preprocessing.of(model)
     wanted = Preprocessing(wanted.size, mean=wanted.mean, std=wanted.std).override(size=size, mean=mean, std=std)
@@ -93,67 +79,58 @@ def load(
         _set_size(entries, wanted.size, root)
     if wanted.mean or wanted.std:
         _set_statistics(entries, {name: value for name in ("mean", "std") if (value := getattr(wanted, name))}, root)
-    options = {name: _read_option(name, top[name]) for name in _OPTIONS if name in top}
-    return [entry.build() for entry in entries], options, _read_roles(top["roles"]) if "roles" in top else {}
+    return [entry.build() for entry in entries], options, roles
 
 
-def _read_roles(node: Node) -> Keys:
-    roles = node.data()
-    if not isinstance(roles, dict) or not all(role in ROLES for role in roles.values()):
-        raise node.error(f"roles maps the keys of a batch to roles, which are {', '.join(ROLES)}.")
-    return roles
+def _read_ops(node: documents.Node) -> list[_OpEntry]:
+    return [_read_op(child) for child in node.children.values()]
 
 
-def _read_op(node: Node) -> _Entry:
-    if node.is_mapping:
-        named = node.entries("an op (an op's arguments are indented further than its name)", OPS)
-        if len(named) != 1:
-            raise node.error("each op needs its own `- ` in front.")
-        ((name, body),) = named.items()
-    else:
-        name, body = node.choice("an op", OPS), None
-    kind, known = OPS[name], parameters(OPS[name])
-    given = body.entries(f"an argument of {name}", known) if body else {}
-    if missing := [key for key, p in known.items() if p.default is p.empty and key not in given]:
-        raise node.error(f"{name} needs {' and '.join(missing)}.")
-    children = [_read_op(child) for child in given.pop("ops")] if issubclass(kind, SomeOf) else []
-    return _Entry(node, kind, {key: _accept(kind, known[key], value) for key, value in given.items()}, children)
+def _read_op(node: documents.Node) -> _OpEntry:
+    """An op is its bare name, or a mapping from its name to its arguments."""
+    names = list(node.keys.values()) or [node]
+    for name in names:
+        if str(name.value) not in OPS:
+            advice = " (an op's arguments are indented further than its name)" if node.keys else ""
+            raise name.error(f"{name.value!r} is not an op{advice}. {documents.suggest(str(name.value), OPS)}")
+    if len(names) > 1:
+        raise node.error("each op needs its own `- ` in front.")
+    kind = OPS[names[0].value]
+    body = node.children.get(names[0].value)
+    given = body and body.value
+    validate(arguments_schema(kind), given, kind.__name__, "an argument", body or node, owner_node=node)
+    arguments = {name: _as_argument(kind, name, value) for name, value in (given or {}).items()}
+    if body and issubclass(kind, SomeOf):
+        del arguments["ops"]
+        return _OpEntry(node, kind, arguments, _read_ops(body.children["ops"]))
+    return _OpEntry(node, kind, arguments)
 
 
-def _accept(kind: type, parameter: inspect.Parameter, node: Node) -> Any:
-    value = node.value()
-    try:
-        return accept(kind, parameter, value)
-    except ValueError as error:
-        raise node.error(str(error)) from None
+def _as_argument(kind: type, name: str, value: Any) -> Any:
+    """A file's value in the form that the constructor wants."""
+    if name == "size" and kind in _SIZE_IS_PAIR and isinstance(value, int):
+        return value, value
+    if value is not None and parameters(kind)[name].annotation in (torch.Tensor, torch.Tensor | None):
+        return torch.tensor(value, dtype=torch.float32)
+    return _as_tuples(value)
 
 
-def _read_option(name: str, node: Node) -> Any:
-    if name == "dtype":
-        return getattr(torch, node.choice("a dtype", _DTYPES))
-    value = _accept(
-        object, inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=_OPTIONS[name], annotation=float), node
-    )
-    try:
-        if name in vars(TargetOptions()):
-            TargetOptions(**{name: value})
-    except (TypeError, ValueError) as error:
-        raise node.error(f"{name} is not valid: {error}") from None
-    return value
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
-def _all(entries: Sequence[_Entry]) -> Iterator[_Entry]:
+def _with_nested(entries: Iterable[_OpEntry]) -> Iterator[_OpEntry]:
     for entry in entries:
         yield entry
-        yield from _all(entry.children)
+        yield from _with_nested(entry.children)
 
 
-def _set_size(entries: list[_Entry], size: tuple[int, int], root: Node) -> None:
-    for entry in _all(entries):
+def _set_size(entries: list[_OpEntry], size: tuple[int, int], root: documents.Node) -> None:
+    for entry in _with_nested(entries):
         default = getattr(parameters(entry.kind).get("size"), "default", None)
         if isinstance(default, int) and default > 1:
             entry.arguments.setdefault("size", default)
-    if not (sized := [entry for entry in _all(entries) if "size" in entry.arguments]):
+    if not (sized := [entry for entry in _with_nested(entries) if "size" in entry.arguments]):
         raise root.error("no op of this pipeline has a size that size= or model= could set.")
     final = sized[-1].arguments["size"]
     factor = max(size) / max(as_size(final))
@@ -161,7 +138,7 @@ def _set_size(entries: list[_Entry], size: tuple[int, int], root: Node) -> None:
     def scaled(value: Any) -> Any:
         return tuple(map(scaled, value)) if isinstance(value, tuple) else value and round(value * factor)
 
-    for entry in _all(entries):
+    for entry in _with_nested(entries):
         for name in entry.arguments.keys() & {"size", "short_side", "max_size", "fit", "padding"}:
             is_final = (
                 name == "size"
@@ -171,21 +148,22 @@ def _set_size(entries: list[_Entry], size: tuple[int, int], root: Node) -> None:
             entry.arguments[name] = size if is_final else scaled(entry.arguments[name])
 
 
-def _set_statistics(entries: list[_Entry], statistics: dict[str, Any], root: Node) -> None:
-    if not any(entry.kind is K.Normalize for entry in _all(entries)):
-        entries.append(_Entry(root, K.Normalize, {"mean": 0.0, "std": 1.0}, []))
-    for entry in _all(entries):
-        if entry.kind is K.Normalize:
-            entry.arguments |= statistics
+def _set_statistics(entries: list[_OpEntry], statistics: dict[str, Any], root: documents.Node) -> None:
+    normalizers = [entry for entry in _with_nested(entries) if entry.kind is K.Normalize]
+    for entry in normalizers:
+        entry.arguments |= statistics
+    if not normalizers:
+        entries.append(_OpEntry(root, K.Normalize, {"mean": 0.0, "std": 1.0} | statistics))
 
 
 def save(path: str | os.PathLike[str], ops: Sequence[nn.Module], settings: dict[str, Any], roles: Keys) -> None:
     """See `Pipeline.save`."""
-    options = {name: plain(value) for name, value in settings.items() if plain(value) != plain(_OPTIONS[name])}
+    fields = PipelineFile.model_fields
+    options = {name: plain(value) for name, value in settings.items() if plain(value) != plain(fields[name].default)}
     if roles:
         options["roles"] = {key: role or "other" for key, role in roles.items()}
     text = yaml.safe_dump(
-        {"version": VERSION, **options, "ops": [_write_op(op) for op in ops]}, sort_keys=False, default_flow_style=None
+        {"version": 1, **options, "ops": [_write_op(op) for op in ops]}, sort_keys=False, default_flow_style=None
     )
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")

@@ -2,7 +2,6 @@
 
 import copy
 import os
-from pathlib import Path
 from typing import Any
 
 import kornia.augmentation as K
@@ -52,7 +51,7 @@ _BLIND_CROPS = ("RandomCrop", "CenterCrop", "RandomResizedCrop", "RandomSizedCro
 
 def read(path: str | os.PathLike[str]) -> Any:
     """The pipeline in a file that ``A.save`` wrote."""
-    saved = documents.read(Path(path)).data()  # JSON is YAML
+    saved = documents.read(path).value  # JSON is YAML
     try:
         return A.from_dict(saved)  # looks names up in a registry
     except (KeyError, TypeError, ValueError, AttributeError) as error:
