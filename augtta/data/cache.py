@@ -11,7 +11,8 @@ from augtta.batch import BUFFER, COLUMNS, HEIGHT, OFFSET, WIDTH, ImageBatch, cop
 from augtta.ranks import ranks_on_host
 from augtta.resources import resources
 
-_FIRST_SLAB, _LARGEST_SLAB = 2**24, 2**30
+_FIRST_SLAB = 2**24
+_LARGEST_SLAB = 2**30
 
 
 def default_budget(device: torch.device) -> int:
@@ -52,9 +53,9 @@ class Cache:
         self._layout = np.zeros((count, COLUMNS), np.int64)
         self._held = np.zeros(count, bool)
         self._slabs: list[Tensor] = []
-        self._used = 0
+        self._slab_offset = 0
         self._unpublished: dict[int, list[int]] = {}
-        self._adopted: dict[torch.cuda.Stream, int] = {}
+        self._recorded_slabs: dict[torch.cuda.Stream, int] = {}
         if budget is None:
             self._budget = _default_budgets.setdefault(device, _Budget(default_budget(device), device))
         else:
@@ -73,7 +74,7 @@ class Cache:
 
     def has_room(self, size: tuple[int, int]) -> bool:
         """Whether an image of this size would fit now."""
-        spare = len(self._slabs[-1]) - self._used if self._slabs else 0
+        spare = len(self._slabs[-1]) - self._slab_offset if self._slabs else 0
         return size[0] * size[1] * self._channels <= max(spare, self._budget.left)
 
     def put(self, index: int, image: Tensor) -> Tensor | None:
@@ -84,13 +85,13 @@ class Cache:
         with self._budget.lock:
             if self._layout[index, HEIGHT] or not self.has_room((height, width)):
                 return None
-            if not self._slabs or self._used + image.numel() > len(self._slabs[-1]):
+            if not self._slabs or self._slab_offset + image.numel() > len(self._slabs[-1]):
                 wanted = max(image.numel(), min(max(self.nbytes, _FIRST_SLAB), _LARGEST_SLAB))
                 self._slabs.append(self._allocate(min(wanted, self._budget.left)))
-                self._used = 0
-            self._layout[index] = len(self._slabs) - 1, self._used, height, width, *strides
-            copy = self._slabs[-1].as_strided(image.shape, strides, self._used)
-            self._used += image.numel()
+                self._slab_offset = 0
+            self._layout[index] = len(self._slabs) - 1, self._slab_offset, height, width, *strides
+            copy = self._slabs[-1].as_strided(image.shape, strides, self._slab_offset)
+            self._slab_offset += image.numel()
         copy_pixels(copy, image)
         self._unpublished.setdefault(threading.get_ident(), []).append(index)
         return copy
@@ -99,26 +100,28 @@ class Cache:
         if self.device.type == "cpu":
             return torch.from_numpy(np.empty(size, np.uint8))  # NumPy asks for huge pages
         slab = torch.empty(size, dtype=torch.uint8, device=self.device)
-        self._settle()  # this stream may still be using the block, and others are about to write to it
+        self._synchronize()  # this stream may still be using the block, and others are about to write to it
         return slab
 
-    def _settle(self) -> None:
+    def _synchronize(self) -> None:
         if self.device.type == "cuda":
             torch.cuda.current_stream(self.device).synchronize()
 
     def publish(self) -> None:
         """Wait for this thread's copies, and mark their images as held."""
-        self._settle()
+        self._synchronize()
         self._held[self._unpublished.pop(threading.get_ident(), [])] = True
 
     def stage(self, indices: np.ndarray, pinned: bool) -> ImageBatch:
         """Held images from RAM, copied end to end into one buffer, with next to no Python for each."""
-        layout, slabs = self._layout[indices], [slab.numpy() for slab in self._slabs]
+        layout = self._layout[indices]
+        slabs = [slab.numpy() for slab in self._slabs]
         lengths = layout[:, HEIGHT] * layout[:, WIDTH] * self._channels
         buffer = torch.empty(int(lengths.sum()), dtype=torch.uint8, device="cpu", pin_memory=pinned)
         places = zip(layout[:, BUFFER].tolist(), layout[:, OFFSET].tolist(), lengths.tolist(), strict=True)
         np.concatenate([slabs[slab][start : start + length] for slab, start, length in places], out=buffer.numpy())
-        layout[:, BUFFER], layout[:, OFFSET] = 0, np.cumsum(lengths) - lengths
+        layout[:, BUFFER] = 0
+        layout[:, OFFSET] = np.cumsum(lengths) - lengths
         return ImageBatch((buffer,), layout, self._channels)
 
     def get(self, indices: np.ndarray) -> ImageBatch:
@@ -126,7 +129,7 @@ class Cache:
         slabs = tuple(self._slabs)
         if self.device.type == "cuda":  # once for each slab and stream, since slabs are freed only with the cache
             stream = torch.cuda.current_stream(self.device)
-            for slab in slabs[self._adopted.get(stream, 0) :]:
+            for slab in slabs[self._recorded_slabs.get(stream, 0) :]:
                 slab.record_stream(stream)
-            self._adopted[stream] = len(slabs)
+            self._recorded_slabs[stream] = len(slabs)
         return ImageBatch(slabs, self._layout[indices], self._channels)

@@ -1,13 +1,13 @@
 """A batch of images too large to hold at once."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from augtta.batch import COLUMNS, HEIGHT, WIDTH, ImageBatch
+from augtta.batch import ImageBatch
 from augtta.resources import memory_share
 
 PIECE_BYTES = memory_share(32, 2**29)
@@ -19,29 +19,18 @@ class DeferredBatch(ImageBatch):
 
     rows: Sequence[int] = ()
     """Which of the original images each one is."""
-    fetch: Callable[[list[int]], ImageBatch] | None = None
+    fetch: Callable[[list[int]], ImageBatch] = field(kw_only=True)
     """Decodes original images."""
-
-    @staticmethod
-    def promise(
-        sizes: np.ndarray, channels: int, device: torch.device, fetch: Callable[[list[int]], ImageBatch]
-    ) -> "DeferredBatch":
-        """A batch of uint8 images of these sizes."""
-        layout = np.zeros((len(sizes), COLUMNS), np.int64)
-        layout[:, HEIGHT : WIDTH + 1] = sizes
-        return DeferredBatch(
-            (torch.empty(0, dtype=torch.uint8, device=device),), layout, channels, False, range(len(sizes)), fetch
-        )
 
     def pieces(self) -> Iterator[tuple[np.ndarray, ImageBatch]]:
         originals, first, inverse = np.unique(self.rows, return_index=True, return_inverse=True)
-        turns = np.cumsum(self.sizes[first].prod(1) * self.channels) // PIECE_BYTES
-        for turn in np.unique(turns):
-            chosen, rows = np.flatnonzero(turns == turn), np.flatnonzero(turns[inverse] == turn)
+        piece_of = np.cumsum(self.sizes[first].prod(1) * self.channels) // PIECE_BYTES
+        for piece in np.unique(piece_of):
+            chosen = np.flatnonzero(piece_of == piece)
+            rows = np.flatnonzero(piece_of[inverse] == piece)
             yield rows, self._decoded(originals[chosen].tolist()).take(inverse[rows] - chosen[0])
 
     def _decoded(self, originals: list[int]) -> ImageBatch:
-        assert self.fetch is not None
         images = self.fetch(originals)
         return images if images.channels == self.channels else images.expand(self.channels)
 

@@ -20,7 +20,7 @@ _SPLIT = re.compile(
 )
 
 
-class Paths:
+class PackedPaths:
     """Many paths under one root, in one block of bytes."""
 
     def __init__(self, root: Path, relative: Iterable[str]) -> None:
@@ -91,9 +91,8 @@ def class_folders(root: Path) -> list[str]:
     return _entries(root)[1]
 
 
-def read_class_folders(root: Path) -> tuple[Paths, np.ndarray, list[str]]:
+def read_class_folders(root: Path) -> tuple[PackedPaths, np.ndarray, list[str]]:
     """The images, each one's index into the classes, and the classes."""
-    check_folder(root)
     loose, classes = _entries(root)
     _refuse_splits(root, classes)
     counts = [0] * len(classes)
@@ -104,7 +103,7 @@ def read_class_folders(root: Path) -> tuple[Paths, np.ndarray, list[str]]:
             counts[index] = len(found)
             yield from found
 
-    found = Paths(root, paths())
+    found = PackedPaths(root, paths())
     if loose:
         where = "beside its class folders, such as" if len(found) else "but no class folders, such as"
         raise ValueError(

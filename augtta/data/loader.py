@@ -1,29 +1,27 @@
 """`ImageLoader`: from files or arrays to augmented batches on a device."""
 
 import contextlib
-import functools
 import logging
+import math
 import operator
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from augtta.batch import ImageBatch
 from augtta.checks import require
-from augtta.data.ahead import ahead
 from augtta.data.cache import Cache, default_budget
-from augtta.data.decoding import ImageError
 from augtta.data.label_files import check_spelling
 from augtta.data.order import Order, check_same_seed
-from augtta.data.sources import Classes, Source, open_source
+from augtta.data.sources import Source, open_source
+from augtta.data.sources.labels import Classes
 from augtta.data.transfer import send
-from augtta.data.workers import Decoded, Workers
-from augtta.devices import move
+from augtta.data.workers import Decoded, Workers, prefetched
+from augtta.devices import CPU, move
 from augtta.pipeline.core import Pipeline
 from augtta.pipeline.stream import as_seed
 from augtta.ranks import Device, place_in_data, resolve_device, world
@@ -41,6 +39,15 @@ class RawBatch:
     indices: np.ndarray
     epoch: int
     step: int
+
+
+@dataclass(frozen=True)
+class _Position:
+    """Where the loop stands. A pass starts a new epoch unless it is ``resuming`` from a loaded state."""
+
+    epoch: int = 0
+    step: int = 0
+    resuming: bool = False
 
 
 class ImageLoader:
@@ -114,7 +121,7 @@ class ImageLoader:
         self._dataset = open_source(data, labels, classes, label_column)
         if classes is None and isinstance(labels, str | os.PathLike):
             check_spelling(self.dataset.classes, labels)
-        if isinstance(self.dataset.images, Tensor) and channels == 1 != self.dataset.images.shape[1]:
+        if self.dataset.tensor is not None and channels == 1 != self.dataset.tensor.shape[1]:
             raise ValueError("channels=1 is for files; images in memory keep their channels.")
         self.batch_size = batch_size
         self.drop_last = drop_last
@@ -122,12 +129,17 @@ class ImageLoader:
         self.skipped: dict[str, str] = {}
         """The files that this rank has left out, each with the reason."""
         seed = as_seed(seed) if shuffle or seed is not None else 0
-        self._order = Order(len(self.dataset), shuffle, shuffle if even is None else even, seed)
-        self._device, self._shard, self._channels, self._skip = device, shard, channels, on_error == "skip"
-        self._threads, self._prefetch, self._gpu_share = threads, prefetch, gpu_share
-        self._cache_kind, self._cache_bytes = cache, None if cache_bytes is None else int(cache_bytes)
-        self._held: dict[torch.device, Any] = {}
-        self._epoch, self._step, self._resuming = 0, 0, False
+        self._order = Order(len(self.dataset), shuffle=shuffle, even=shuffle if even is None else even, seed=seed)
+        self._device = device
+        self._shard = shard
+        self._skip = on_error == "skip"
+        self._prefetch = prefetch
+        self._decoding: dict[str, Any] = {"channels": channels, "threads": threads, "gpu_share": gpu_share}
+        self._cache_kind = cache
+        self._cache_bytes = None if cache_bytes is None else int(cache_bytes)
+        self._resident: dict[torch.device, Any] = {}
+        """For each device, the `Cache`, or the source's tensor."""
+        self._position = _Position()
 
     @property
     def dataset(self) -> Source:
@@ -141,16 +153,14 @@ class ImageLoader:
 
     @pipeline.setter
     def pipeline(self, pipeline: Pipeline | Sequence[Pipeline] | None) -> None:
-        if not all(isinstance(view, Pipeline) for view in _listed(pipeline)):
+        listed = pipeline if isinstance(pipeline, Sequence) else [pipeline]
+        if pipeline is not None and not all(isinstance(view, Pipeline) for view in listed):
             raise TypeError(
                 f"pipeline must be an augtta.Pipeline or a list of them, got {pipeline!r}. "
                 "See Pipeline.convert and Pipeline.load."
             )
         self._pipeline = pipeline
-
-    @property
-    def _views(self) -> Sequence[Pipeline]:
-        return _listed(self._pipeline)
+        self._views: Sequence[Any] = [] if pipeline is None else listed
 
     @property
     def classes(self) -> list[str]:
@@ -164,7 +174,7 @@ class ImageLoader:
     @property
     def cached_bytes(self) -> int:
         """The memory that this rank's cache has taken."""
-        return sum(held.nbytes for held in self._held.values() if isinstance(held, Cache))
+        return sum(cache.nbytes for cache in self._resident.values() if isinstance(cache, Cache))
 
     @property
     def sampler(self) -> "ImageLoader":
@@ -173,38 +183,42 @@ class ImageLoader:
 
     batch_sampler = None  # Lightning reads it of whatever has a sampler
 
-    def _place(self) -> tuple[int, int]:
-        return place_in_data(self._shard)
-
     def __len__(self) -> int:
-        length = self._order.length(*self._place())
+        length = self._order.length(*place_in_data(self._shard))
         return length // self.batch_size if self.drop_last else -(-length // self.batch_size)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_held": {}}
+        return vars(self) | {"_resident": {}}
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. After `load_state_dict`, the saved epoch goes on where it was."""
-        if not (self._resuming and epoch == self._epoch):
-            self._epoch, self._step, self._resuming = operator.index(epoch), 0, False
+        if not (self._position.resuming and epoch == self._position.epoch):
+            self._position = _Position(operator.index(epoch))
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loop stands, counting the batches that it has been given."""
-        epoch, step = (self._epoch + 1, 0) if self._step >= max(len(self), 1) else (self._epoch, self._step)
+        finished = self._position.step >= max(len(self), 1)
+        position = _Position(self._position.epoch + 1) if finished else self._position
         seeds = [int(view.get_extra_state()[0]) for view in self._views]
         return {
             "version": 1,
-            "epoch": epoch,
-            "step": step,
+            "epoch": position.epoch,
+            "step": position.step,
             "seed": self._order.seed,
             "pipeline_seeds": seeds,
-            "shape": self._shape(),
+            "shape": self._epoch_shape(),
             "rank": world()[0],
         }
 
-    def _shape(self) -> dict[str, int]:
-        order = {"shuffle": self._order.shuffle, "even": self._order.even, "ranks": self._place()[1]}
-        return {"images": len(self.dataset), "batch_size": self.batch_size, **order}
+    def _epoch_shape(self) -> dict[str, int]:
+        """What decides which samples a step has."""
+        return {
+            "images": len(self.dataset),
+            "batch_size": self.batch_size,
+            "shuffle": self._order.shuffle,
+            "even": self._order.even,
+            "ranks": place_in_data(self._shard)[1],
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from there, with the batches that the saved loop would have got."""
@@ -212,15 +226,15 @@ class ImageLoader:
             raise ValueError(
                 f"The state is not that of an ImageLoader with {len(self._views)} pipelines, in format version 1."
             )
-        if state["step"] and state["shape"] != self._shape():
+        if state["step"] and state["shape"] != self._epoch_shape():
             raise ValueError(
-                f"The state is from mid-epoch with {state['shape']}, but this loader has {self._shape()}. "
+                f"The state is from mid-epoch with {state['shape']}, but this loader has {self._epoch_shape()}. "
                 "Use set_epoch to start an epoch anew."
             )
         if state["step"] and self._order.shuffle and "rank" in state:
             check_same_seed(state["rank"], state["seed"], self._order.seed, "ImageLoader")
         self._order = replace(self._order, seed=state["seed"])
-        self._epoch, self._step, self._resuming = state["epoch"], state["step"], True
+        self._position = _Position(state["epoch"], state["step"], resuming=True)
         for view, seed in zip(self._views, state["pipeline_seeds"], strict=True):
             view.set_extra_state(torch.tensor([seed, 0, 0]))
 
@@ -252,72 +266,71 @@ class ImageLoader:
         """One epoch of decoded images, before any pipeline. They may be the cache's own, so do not write to them."""
         if self.drop_last and not len(self):
             raise ValueError(f"drop_last leaves no batch of {self.batch_size} from {len(self.dataset)} images.")
-        if self._step and not self._resuming:
-            self._epoch, self._step = self._epoch + 1, 0
-        self._resuming, epoch = False, self._epoch
-        order = self._order.indices(epoch, *self._place())
-        steps = {
-            step: order[step * self.batch_size : (step + 1) * self.batch_size] for step in range(self._step, len(self))
-        }
-        with contextlib.closing(self._read(steps.values(), order, resolve_device(self._device))) as batches:
-            for step, (images, indices) in zip(steps, batches, strict=True):
-                self._epoch, self._step = epoch, step + 1
+        if self._position.step and not self._position.resuming:
+            self._position = _Position(self._position.epoch + 1)
+        self._position = replace(self._position, resuming=False)
+        epoch = self._position.epoch
+        order = self._order.indices(epoch, *place_in_data(self._shard))
+        steps = range(self._position.step, len(self))
+        device = resolve_device(self._device)
+        if self.dataset.tensor is None:
+            reading = self._read_samples(order, steps, device)
+        else:
+            reading = self._read_tensor(order, steps, device)
+        with contextlib.closing(reading):
+            for step, (images, indices) in zip(steps, reading, strict=True):
+                self._position = _Position(epoch, step + 1)
                 if images is not None:
                     yield RawBatch(images, indices, epoch, step)
 
-    def _read(self, batches: Iterable[np.ndarray], order: np.ndarray, device: torch.device) -> Generator[_Read]:
-        images = self.dataset.images
-        if isinstance(images, Tensor):
-            if device not in self._held:  # what is too large for a GPU goes there batch by batch
-                fits = device.type != "cuda" or images.nbytes <= default_budget(device)
-                self._held[device] = images.to(device) if fits else images
-            held = self._held[device]
-            # A pipeline reads large images where they lie. Small ones are cheaper to gather than to list.
-            whole = ImageBatch.stack(held) if self._views and held[0].nbytes >= 2**15 else None
-            for indices in batches:
-                if whole is not None:
-                    batch = whole.take(indices)
-                else:
-                    batch = ImageBatch.stack(held.index_select(0, move(torch.from_numpy(indices), held.device)))
-                yield batch.to(device), indices
-            return
-        settings = self._channels, self._threads, self._gpu_share, self._cache(device), self._skip, self.batch_size
-        with Workers(device, *settings) as workers:
-            start = functools.partial(workers.submit, source=images.__getitem__)
-            for indices, wait in ahead(((indices, start(indices)) for indices in batches), self._prefetch):
-                read = self._readable(indices, wait())
-                yield self._stand_in(order, start) if read[0] is None and self._order.even else read
+    def _batches(self, order: np.ndarray, steps: Iterable[int]) -> Iterator[np.ndarray]:
+        return (order[step * self.batch_size : (step + 1) * self.batch_size] for step in steps)
+
+    def _read_tensor(self, order: np.ndarray, steps: range, device: torch.device) -> Generator[_Read]:
+        images: Any = self.dataset.tensor
+        if device not in self._resident:  # what is too large for a GPU goes there batch by batch
+            fits = device.type != "cuda" or images.nbytes <= default_budget(device)
+            self._resident[device] = images.to(device) if fits else images  # `move` would page-lock a copy of it all
+        images = self._resident[device]
+        # A pipeline reads large images where they lie. Small ones are cheaper to gather than to list.
+        whole = ImageBatch.stack(images) if self._views and images[0].nbytes >= 2**15 else None
+        for indices in self._batches(order, steps):
+            if whole is not None:
+                batch = whole.take(indices)
+            else:
+                batch = ImageBatch.stack(images.index_select(0, move(torch.from_numpy(indices), images.device)))
+            yield batch.to(device), indices
+
+    def _read_samples(self, order: np.ndarray, steps: range, device: torch.device) -> Generator[_Read]:
+        with Workers(
+            device, cache=self._cache(device), verify_deferred=self._skip, batch_size=self.batch_size, **self._decoding
+        ) as workers:
+            started = ((indices, workers.submit(indices, self.dataset)) for indices in self._batches(order, steps))
+            for indices, wait in prefetched(started, self._prefetch):
+                images, readable = self._without_broken(indices, wait())
+                yield self._replacement(order, workers) if images is None and self._order.even else (images, readable)
 
     def _cache(self, device: torch.device) -> Cache | None:
         if self._cache_kind == "gpu" and device.type == "cpu":
             raise ValueError('cache="gpu" needs a GPU, but the device is the CPU. Use cache="ram".')
-        if self._cache_kind and device not in self._held:
-            place = device if self._cache_kind == "gpu" and device.type == "cuda" else torch.device("cpu")
-            self._held[device] = Cache(len(self.dataset), self._channels, place, self._cache_bytes)
-        return self._held.get(device)
+        if self._cache_kind and device not in self._resident:
+            place = device if self._cache_kind == "gpu" and device.type == "cuda" else CPU
+            self._resident[device] = Cache(len(self.dataset), self._decoding["channels"], place, self._cache_bytes)
+        return self._resident.get(device)
 
-    def _readable(self, indices: np.ndarray, decoded: Decoded) -> _Read:
+    def _without_broken(self, indices: np.ndarray, decoded: Decoded) -> _Read:
         for error in decoded.errors.values():
-            self._note(error)
+            if not self._skip:
+                raise error
+            if error.name not in self.skipped:
+                self.skipped[error.name] = error.reason
+                _log.warning("Skipped %s: %s.", error.name, error.reason)
         return decoded.images, np.delete(indices, list(decoded.errors)) if decoded.errors else indices
 
-    def _note(self, error: ImageError) -> None:
-        if not self._skip:
-            raise error
-        if error.name not in self.skipped:
-            self.skipped[error.name] = error.reason
-            _log.warning("Skipped %s: %s.", error.name, error.reason)
-
-    def _stand_in(self, order: np.ndarray, start: Callable[[np.ndarray], Callable[[], Decoded]]) -> _Read:
+    def _replacement(self, order: np.ndarray, workers: Workers) -> _Read:
         """A batch in place of one whose files were all broken, so that the ranks stay in step."""
-        for first in range(0, len(order), self.batch_size):
-            indices = order[first : first + self.batch_size]
-            if (batch := self._readable(indices, start(indices)()))[0] is not None:
-                return batch
+        for indices in self._batches(order, range(math.ceil(len(order) / self.batch_size))):
+            images, readable = self._without_broken(indices, workers.submit(indices, self.dataset)())
+            if images is not None:
+                return images, readable
         raise ValueError(f"None of the {len(order)} images can be read.")
-
-
-def _listed(pipeline: Pipeline | Sequence[Pipeline] | None) -> Sequence[Pipeline]:
-    if isinstance(pipeline, Sequence):
-        return pipeline
-    return [] if pipeline is None else [pipeline]

@@ -15,7 +15,7 @@ from augtta.ranks import world
 
 
 @dataclass(frozen=True)
-class Shuffle:
+class SamplerState:
     """What it takes to draw a pass's order again, and to know that it is the same."""
 
     rank: int
@@ -25,16 +25,16 @@ class Shuffle:
     """A checksum of its indices."""
 
 
-class Resumable:
+class ResumableLoader:
     """Runs passes over a loader, each from any batch. Of a DataLoader, the batches before that are never loaded."""
 
     def __init__(self, loader: Any) -> None:
         self.loader = loader
-        self.indices = _Indices(loader) if takes_another_sampler(loader) else None
+        self.indices = _ReplayingSampler(loader) if takes_another_sampler(loader) else None
         self._workers: Any = None
         """A DataLoader keeps its persistent workers in its iterator."""
 
-    def batches(self, skip: int, shuffle: Shuffle | None) -> Iterator[Any]:
+    def batches(self, skip: int, shuffle: SamplerState | None) -> Iterator[Any]:
         """A pass without its first ``skip`` batches. ``shuffle`` is that of the pass which it goes on with."""
         if self.indices is None:
             return itertools.islice(self.loader, skip, None)
@@ -48,7 +48,7 @@ class Resumable:
         return batches
 
     @property
-    def shuffle(self) -> Shuffle | None:
+    def shuffle(self) -> SamplerState | None:
         """That of the latest pass."""
         return None if self.indices is None else self.indices.shuffle
 
@@ -56,14 +56,14 @@ class Resumable:
         return vars(self) | {"_workers": None}
 
 
-class _Indices:
+class _ReplayingSampler:
     """Stands in for a DataLoader's batch sampler. It notes how an order comes about, or draws a noted one again."""
 
     def __init__(self, loader: Any) -> None:
         self._batches = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
         self._sampler = sampler_of(loader)
         self.skip = 0
-        self.shuffle: Shuffle | None = None
+        self.shuffle: SamplerState | None = None
 
     def __len__(self) -> int:
         return len(self._batches)
@@ -87,13 +87,13 @@ class _Indices:
             first = list(itertools.islice(batches, 1))
         drew = replayed or not torch.equal(before, generator.get_state())
         state = before.numpy().tobytes().hex() if drew else None
-        self.shuffle = Shuffle(rank, state, zlib.crc32(repr(first).encode()))
+        self.shuffle = SamplerState(rank, state, zlib.crc32(repr(first).encode()))
         if saved is not None and not draws_with_replacement(self._sampler):
             _check_repeated(saved, self.shuffle, type(self._sampler).__name__)
         yield from itertools.islice(itertools.chain(first, batches), self.skip, None)
 
 
-def _check_repeated(saved: Shuffle, now: Shuffle, sampler: str) -> None:
+def _check_repeated(saved: SamplerState, now: SamplerState, sampler: str) -> None:
     if saved.rank != now.rank and now.generator:
         cause = f"it was saved on rank {saved.rank}, and each rank shuffles by itself. Save a state on each rank"
     elif saved.rank == now.rank and saved.first_batch != now.first_batch:

@@ -22,11 +22,11 @@ from augtta.data.order import Order
 from augtta.pipeline.stream import PrivateGenerator
 from augtta.ranks import agrees_with_other_ranks, place_in_data, world
 
-_NUMBERS = itertools.count()
+_COMPARISON_IDS = itertools.count()
 """Samplers whose draws are compared get the same number on all ranks, since all ranks use them."""
 
 
-class Part:
+class ShardedSampler:
     """A rank's part of a sampler: each item once if it is a fixed sequence, and else as many for every rank."""
 
     def __init__(self, sampler: Any, seed: int, rank: int, ranks: int) -> None:
@@ -35,12 +35,12 @@ class Part:
         self._sampler = sampler
         self._place = (rank, ranks)
         self._shuffled = _shuffled_items(sampler)
-        self._fixed = type(sampler) is SequentialSampler or isinstance(sampler, Sequence)
+        self._in_fixed_order = type(sampler) is SequentialSampler or isinstance(sampler, Sequence)
         generator = getattr(sampler, "generator", None)
         self._has_generator = isinstance(generator, torch.Generator)
         self._seed = seed ^ generator.initial_seed() if isinstance(generator, torch.Generator) else seed
-        self._compared = not (self._fixed or self.replacement or self._shuffled is not None)
-        self._number = next(_NUMBERS) if self._compared else None
+        self._compares_draws = not (self._in_fixed_order or self.replacement or self._shuffled is not None)
+        self._comparison_id = next(_COMPARISON_IDS) if self._compares_draws else None
         self._draws = itertools.count()
 
     def set_epoch(self, epoch: int) -> None:
@@ -49,7 +49,7 @@ class Part:
             self._sampler.set_epoch(epoch)
 
     def _order(self) -> Order:
-        return Order(len(self._sampler), self._shuffled is not None, not self._fixed, self._seed)
+        return Order(len(self._sampler), self._shuffled is not None, not self._in_fixed_order, self._seed)
 
     def __len__(self) -> int:
         return self._order().length(*self._place)
@@ -57,7 +57,7 @@ class Part:
     def __iter__(self) -> Iterator[Any]:
         if self._shuffled is not None:  # a rank's items are fixed, so the ranks need not shuffle alike
             items = self._shuffled
-        elif self._compared:
+        elif self._compares_draws:
             items = self._common_draw()
         else:
             items = list(self._sampler)
@@ -74,7 +74,7 @@ class Part:
         with PrivateGenerator(seed):
             items = list(sampler)
         digest = hashlib.sha256(repr(items).encode()).hexdigest()
-        if not agrees_with_other_ranks(f"sampler {self._number}, draw {next(self._draws)}", digest):
+        if not agrees_with_other_ranks(f"sampler {self._comparison_id}, draw {next(self._draws)}", digest):
             raise ValueError(
                 f"With shard=True, {type(sampler).__name__} must draw alike on all ranks, but it does not. Give the "
                 "Pipeline, and any generator of the sampler's own, the same seed on all ranks; or pass shard=False."
@@ -93,7 +93,7 @@ def _shuffled_items(sampler: Any) -> Sequence[Any] | None:
 
 def draws_with_replacement(sampler: Any) -> bool:
     """Whether each index is an independent draw, so that no rank and no step depends on another."""
-    return type(sampler) in (RandomSampler, WeightedRandomSampler, Part) and sampler.replacement
+    return type(sampler) in (RandomSampler, WeightedRandomSampler, ShardedSampler) and sampler.replacement
 
 
 def is_distributed(sampler: Any) -> bool:
@@ -126,7 +126,7 @@ def with_samplers(loader: DataLoader, **samplers: Any) -> DataLoader:
     return own
 
 
-def divide(loader: Any, shard: bool | None, seed: int) -> Any:
+def shard_loader(loader: Any, shard: bool | None, seed: int) -> Any:
     """The loader for this rank; see `wrap` for ``shard``."""
     batches = getattr(loader, "batch_sampler", None)
     if world()[1] == 1 or shard is False or is_distributed(batches) or is_distributed(sampler_of(loader)):
@@ -140,8 +140,8 @@ def divide(loader: Any, shard: bool | None, seed: int) -> Any:
             "divide. Have its sampler or its data set give each rank its own samples, and pass shard=False."
         )
     if batches is None:
-        return with_samplers(loader, sampler=Part(loader.sampler, seed, *place))
+        return with_samplers(loader, sampler=ShardedSampler(loader.sampler, seed, *place))
     if type(batches) is not BatchSampler:
-        return with_samplers(loader, batch_sampler=Part(batches, seed, *place))
-    part = Part(batches.sampler, seed, *place)
+        return with_samplers(loader, batch_sampler=ShardedSampler(batches, seed, *place))
+    part = ShardedSampler(batches.sampler, seed, *place)
     return with_samplers(loader, sampler=part, batch_sampler=BatchSampler(part, batches.batch_size, batches.drop_last))

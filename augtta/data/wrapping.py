@@ -15,12 +15,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
 from augtta.batch import ImageBatch
-from augtta.data.ahead import ahead
 from augtta.data.order import check_same_seed
-from augtta.data.resuming import Resumable, Shuffle
-from augtta.data.sharding import Part, divide, is_distributed, sampler_of
-from augtta.data.transfer import adopt, copied, map_tensors, send
-from augtta.data.workers import Decoded, Workers
+from augtta.data.resuming import ResumableLoader, SamplerState
+from augtta.data.sharding import ShardedSampler, is_distributed, sampler_of, shard_loader
+from augtta.data.sources.files import FileSource
+from augtta.data.transfer import copied, map_leaves, record_streams, send
+from augtta.data.workers import Decoded, Workers, prefetched
 from augtta.outputs import rebuild
 from augtta.pipeline.core import Pipeline
 from augtta.pipeline.roles import Keys, assign_roles, tuple_roles, with_defaults
@@ -45,18 +45,19 @@ def wrap(
         shard: with several ranks, True gives each its part of a DataLoader that all of them hold and run, and False
             gives each all of its own. It must be given, but for an iterable or a distributed sampler.
     """
-    return Wrapped(loader, pipeline, device, (keys,) if isinstance(keys, str) else keys, shard)
+    return Wrapped(loader, pipeline, device=device, keys=(keys,) if isinstance(keys, str) else keys, shard=shard)
 
 
-class _Ours(int):
+class _WrapperEpoch(int):
     """An epoch that the wrapper gave a sampler. By its identity, the same number from the user is told apart."""
 
 
-class _Relay:
+class _EpochRelay:
     """Stands in for a sampler, and passes ``set_epoch`` on to the wrapper."""
 
     def __init__(self, sampler: Any, set_epoch: Callable[[int], None]) -> None:
-        self._sampler, self.set_epoch = sampler, set_epoch
+        self._sampler = sampler
+        self.set_epoch = set_epoch
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._sampler)
@@ -80,13 +81,13 @@ class Wrapped:
         self._keys = keys
         self._shard = shard
         self._order_seed: int | None = None
-        self._told: Any = 0
-        self._given = 0
+        self._sampler_epoch: Any = 0
+        self._batches_yielded = 0
         """The batches that the loop has had of the pass under way."""
-        self._saved_shuffle: Shuffle | None = None
+        self._saved_sampler_state: SamplerState | None = None
         self._resuming = False
         self._left_early = False
-        self._pipeline = _checked(pipeline)
+        self._pipeline = _check_pipeline(pipeline)
         self.loader = loader
 
     @property
@@ -97,7 +98,7 @@ class Wrapped:
     @loader.setter
     def loader(self, loader: Any) -> None:
         self._loader = loader
-        self._parts: dict[tuple[int, int], Resumable] = {}
+        self._rank_loaders: dict[tuple[int, int], ResumableLoader] = {}
 
     @property
     def pipeline(self) -> Pipeline:
@@ -106,47 +107,47 @@ class Wrapped:
 
     @pipeline.setter
     def pipeline(self, pipeline: Pipeline) -> None:
-        _checked(pipeline).set_epoch(*self._pipeline.position)
+        _check_pipeline(pipeline).set_epoch(*self._pipeline.position)
         self._pipeline = pipeline
 
-    def _part(self) -> Resumable:
+    def _rank_loader(self) -> ResumableLoader:
         """This rank's loader. The process group may be younger than the wrapper."""
-        if (place := world()) not in self._parts:
+        if (place := world()) not in self._rank_loaders:
             if self._order_seed is None:
                 self._order_seed = int(self.pipeline.get_extra_state()[0])
-            self._parts[place] = Resumable(divide(self.loader, self._shard, self._order_seed))
-            if getattr(sampler_of(self._parts[place].loader), "epoch", 0) == 0:  # which is no word from the user
-                self._told = 0
-        return self._parts[place]
+            self._rank_loaders[place] = ResumableLoader(shard_loader(self.loader, self._shard, self._order_seed))
+            if getattr(sampler_of(self._rank_loaders[place].loader), "epoch", 0) == 0:  # which is no word from the user
+                self._sampler_epoch = 0
+        return self._rank_loaders[place]
 
-    def _own(self) -> tuple[Any, Any]:
-        loader = self._part().loader
+    def _loader_and_sampler(self) -> tuple[Any, Any]:
+        loader = self._rank_loader().loader
         return loader, sampler_of(loader)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or "_parts" not in vars(self):
+        if name.startswith("_") or "_rank_loaders" not in vars(self):
             raise AttributeError(name)
-        return getattr(self._own()[0], name)
+        return getattr(self._loader_and_sampler()[0], name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_") or hasattr(type(self), name) or not hasattr(self.loader, name):
             super().__setattr__(name, value)
             return
-        for loader in (self.loader, *(part.loader for part in self._parts.values())):
+        for loader in (self.loader, *(part.loader for part in self._rank_loaders.values())):
             setattr(loader, name, value)
 
     def __len__(self) -> int:
-        return len(self._own()[0])
+        return len(self._loader_and_sampler()[0])
 
     @property
     def batch_sampler(self) -> Any:
         """The loader's. Lightning tells the epoch only to samplers, so where none would listen, this one does."""
-        loader, sampler = self._own()
+        loader, sampler = self._loader_and_sampler()
         own = getattr(loader, "batch_sampler", None)
         if hasattr(sampler, "epoch"):
             return own
         own = SimpleNamespace() if own is None else copy.copy(own)
-        own.sampler = _Relay(getattr(own, "sampler", ()), self.set_epoch)
+        own.sampler = _EpochRelay(getattr(own, "sampler", ()), self.set_epoch)
         return own
 
     def set_epoch(self, epoch: int) -> None:
@@ -154,21 +155,21 @@ class Wrapped:
         if not (self._resuming and epoch == self.pipeline.position[0]):
             self.pipeline.set_epoch(int(epoch))
             self._resuming = False
-            self._given = 0
-        loader, sampler = self._own()
+            self._batches_yielded = 0
+        loader, sampler = self._loader_and_sampler()
         for part in (sampler, loader, getattr(loader, "dataset", None)):
             if part is not None and hasattr(part, "set_epoch"):
-                part.set_epoch(_Ours(epoch) if part is sampler else int(epoch))
-        self._told = getattr(sampler, "epoch", 0)
+                part.set_epoch(_WrapperEpoch(epoch) if part is sampler else int(epoch))
+        self._sampler_epoch = getattr(sampler, "epoch", 0)
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loop stands, counting the batches that it has been given."""
-        part = self._part()
+        part = self._rank_loader()
         state = {"version": 1, "pipeline": self.pipeline.get_extra_state().tolist(), "order_seed": self._order_seed}
         if hasattr(self.loader, "state_dict"):
             return state | {"loader": part.loader.state_dict()}
-        given = 0 if self._given == _length(part.loader) else self._given
-        shuffle = self._saved_shuffle if self._resuming else part.shuffle
+        given = 0 if self._batches_yielded == _length(part.loader) else self._batches_yielded
+        shuffle = self._saved_sampler_state if self._resuming else part.shuffle
         return state | {
             "given": given,
             "ranks": world()[1],
@@ -180,39 +181,43 @@ class Wrapped:
         if state.get("version") != 1 or "pipeline" not in state:
             raise ValueError("The state is not that of a wrapped loader, in format version 1.")
         seed, _, step = state["pipeline"]
-        shuffle = Shuffle(**state["shuffle"]) if state.get("shuffle") else None
+        shuffle = SamplerState(**state["shuffle"]) if state.get("shuffle") else None
         if state.get("given") and state["ranks"] != world()[1]:
             raise ValueError(
                 f"The state is from mid-epoch on {state['ranks']} ranks, but there are {world()[1]}. "
                 "Use set_epoch to start an epoch anew."
             )
-        if shuffle and isinstance(self._own()[1], Part):
+        if shuffle and isinstance(self._loader_and_sampler()[1], ShardedSampler):
             check_same_seed(shuffle.rank, state["order_seed"], self._order_seed, "Pipeline")
         self.pipeline.set_extra_state(torch.tensor(state["pipeline"]))
         if self._order_seed != state.get("order_seed", seed):
             self._order_seed = state.get("order_seed", seed)
-            self._parts.clear()
-        loader, sampler = self._own()
-        self._told = getattr(sampler, "epoch", 0)
-        self._saved_shuffle = shuffle
+            self._rank_loaders.clear()
+        loader, sampler = self._loader_and_sampler()
+        self._sampler_epoch = getattr(sampler, "epoch", 0)
+        self._saved_sampler_state = shuffle
         self._left_early = False
         if "loader" in state:
             loader.load_state_dict(state["loader"])
-            self._given = 0
+            self._batches_yielded = 0
         else:  # release 0.2.0 saved only the pipeline's step
-            self._given = state.get("given", step if step < (_length(loader) or 0) else 0)
-        self._resuming = "loader" in state or self._given > 0
+            self._batches_yielded = state.get("given", step if step < (_length(loader) or 0) else 0)
+        self._resuming = "loader" in state or self._batches_yielded > 0
 
     def __iter__(self) -> Iterator[Any]:
-        loader, sampler = self._own()
+        loader, sampler = self._loader_and_sampler()
         epoch, step = self.pipeline.position
-        if (told := getattr(sampler, "epoch", self._told)) is not self._told:  # through sampler.set_epoch
-            self.set_epoch(told)
+        if (
+            sampler_epoch := getattr(sampler, "epoch", self._sampler_epoch)
+        ) is not self._sampler_epoch:  # through sampler.set_epoch
+            self.set_epoch(sampler_epoch)
         elif not (self._left_early and is_distributed(sampler)):  # one rank's look at a batch must not put it ahead
             self.set_epoch(epoch + (step > 0 and not self._resuming))
         if not self._resuming:
-            self._given = 0
-        batches = self._part().batches(self._given, self._saved_shuffle if self._resuming else None)
+            self._batches_yielded = 0
+        batches = self._rank_loader().batches(
+            self._batches_yielded, self._saved_sampler_state if self._resuming else None
+        )
         device = resolve_device(self._device)
         try:
             first = list(itertools.islice(batches, 1))
@@ -225,30 +230,32 @@ class Wrapped:
         self._resuming = False
         self._left_early = True
         # Other iterables may fill one buffer again and again, and one that saves its position must not run ahead.
-        fresh = isinstance(loader, DataLoader) and loader.num_workers > 0
-        fresh = fresh or any(_encoded(item) for batch in first for item in self._name_items(batch)[0].values())
+        may_run_ahead = isinstance(loader, DataLoader) and loader.num_workers > 0
+        may_run_ahead = may_run_ahead or any(
+            _encoded_files(item) for batch in first for item in self._items_and_roles(batch)[0].values()
+        )
         with Workers(device) as workers:
             started = (self._start(batch, workers, device) for batch in itertools.chain(iter(first), batches))
             del first
-            for finish in ahead(started, int(fresh and not hasattr(loader, "state_dict"))):
+            for finish in prefetched(started, int(may_run_ahead and not hasattr(loader, "state_dict"))):
                 batch = finish()
-                self._given += 1
+                self._batches_yielded += 1
                 yield batch
                 del batch  # before the next is made
-        self._given = 0
+        self._batches_yielded = 0
         self._left_early = False
 
     def _start(self, batch: Any, workers: Workers, device: torch.device) -> Callable[[], Any]:
         """Set the batch's pixels on their way. Boxes and keypoints stay on the host, where they are mapped."""
-        items, keys = self._name_items(batch)
+        items, keys = self._items_and_roles(batch)
         arriving: dict[Any, Callable[[], Any]] = {}
-        if any(map(_encoded, items.values())):  # the next batch will be taken before this one is done
+        if any(map(_encoded_files, items.values())):  # the next batch will be taken before this one is done
             items = copied(items)
         for key, role in assign_roles(items, keys).items():
             value = items[key]
-            if role in ("image", "image2") and (files := _encoded(value)):
+            if role in ("image", "image2") and (files := _encoded_files(value)):
                 arriving[key] = functools.partial(
-                    _all_decoded, workers.submit(np.arange(len(files)), files.__getitem__)
+                    _all_decoded, workers.submit(np.arange(len(files)), FileSource(files))
                 )
             elif role in ("image", "image2", "mask", "instance_masks"):
                 if role == "image" and getattr(value, "ndim", 4) != 4:
@@ -258,15 +265,14 @@ class Wrapped:
 
         def finish() -> Any:
             arrived = {key: wait() for key, wait in arriving.items()}
-            adopt(arrived)
-            out = send(self.pipeline(items | arrived, keys), device)
+            out = send(self.pipeline(items | record_streams(arrived), keys), device)
             if isinstance(batch, Mapping):
                 return out
             return out[0] if _is_bare(batch, self.loader) else rebuild(type(batch), list(out.values()))
 
         return finish
 
-    def _name_items(self, batch: Any) -> tuple[dict[Any, Any], Keys | None]:
+    def _items_and_roles(self, batch: Any) -> tuple[dict[Any, Any], Keys | None]:
         if self.pipeline.mixes and getattr(self.loader, "batch_size", None) == 1:
             raise ValueError(f"{self.pipeline.mixes} mixes the samples of a batch, so batch_size must be above 1.")
         bare = _is_bare(batch, self.loader)
@@ -280,7 +286,7 @@ class Wrapped:
         return items, dict(zip(items, self._keys or ["image"], strict=False))
 
 
-def _checked(pipeline: Any) -> Pipeline:
+def _check_pipeline(pipeline: Any) -> Pipeline:
     if not isinstance(pipeline, Pipeline):
         raise TypeError(
             f"wrap takes an augtta.Pipeline, got {type(pipeline).__name__}. See Pipeline.convert and Pipeline.load."
@@ -306,7 +312,7 @@ def _is_bare(batch: Any, loader: Any) -> bool:
     return not isinstance(batch, tuple)
 
 
-def _encoded(value: Any) -> list[Any] | None:
+def _encoded_files(value: Any) -> list[Any] | None:
     """The files among bytes, or among Hugging Face's undecoded ``{"bytes": ..., "path": ...}`` in either nesting."""
     if isinstance(value, Mapping) and "bytes" in value:
         return [data or path for data, path in zip(value["bytes"], value["path"], strict=True)]
@@ -320,15 +326,16 @@ def _encoded(value: Any) -> list[Any] | None:
 
 def _all_decoded(wait: Callable[[], Decoded]) -> ImageBatch | None:
     decoded = wait()
-    for error in decoded.errors.values():
-        raise error
+    if decoded.errors:
+        raise next(iter(decoded.errors.values()))
     return decoded.images
 
 
 def _start_sending(value: Any, workers: Workers, device: torch.device) -> Callable[[], Any]:
-    sources: set[str] = set()
-    map_tensors(lambda item: sources.add(item.device.type), value)
-    if device.type == "cuda" and sources == {"cpu"}:
+    leaves: list[Any] = []
+    map_leaves(leaves.append, value)
+    devices = {leaf.device.type for leaf in leaves if isinstance(leaf, Tensor | ImageBatch)}
+    if device.type == "cuda" and devices == {"cpu"}:
         # The upload is over before a loader that reuses its memory is asked again.
         return workers.run(lambda: send(value, device, owned=True)).result
     return lambda: send(value, device)

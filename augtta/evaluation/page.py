@@ -11,14 +11,14 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from torch import Tensor
 from torchvision.transforms.v2.functional import to_pil_image
 
 from augtta.data.decoding import read_image
+from augtta.data.sources import Source
 from augtta.evaluation import metrics
 from augtta.evaluation.report import TABLE, Report
 from augtta.evaluation.scoring import Scores
-from augtta.pixels import to_unit
+from augtta.pixels import as_tensor, to_unit
 
 _THUMBNAILS, _CLASSES, _SIDE = 24, 10, 160
 
@@ -98,7 +98,7 @@ def _comparison(report: Report, scores: Scores) -> dict[str, Any]:
 
     def card(row: int) -> dict[str, str]:
         index, before, after = scores.columns["index"][row], first.columns["top"][row, 0], scores.columns["top"][row, 0]
-        picture = _thumbnail(report.source.images[index])
+        picture = _thumbnail(report.source, index)
         return {"picture": picture, "file": report.source.name(index), "before": names[before], "after": names[after]}
 
     galleries = [
@@ -110,9 +110,10 @@ def _comparison(report: Report, scores: Scores) -> dict[str, Any]:
     return {"name": scores.tta, "classes": classes, "extremes": extremes, "galleries": galleries}
 
 
-def _thumbnail(image: str | Tensor) -> str:
+def _thumbnail(source: Source, index: int) -> str:
     try:
-        pixels = image if isinstance(image, Tensor) else read_image(image)
+        image = source.read(index)["image"]
+        pixels = read_image(image) if isinstance(image, bytes) else as_tensor(image)
     except (OSError, ValueError):  # gone since it was scored, which must not cost the whole report
         return ""
     step = max(max(pixels.shape) // (4 * _SIDE), 1)

@@ -147,7 +147,7 @@ class Subject:
 
     def loader(self, source: Source, shard: bool = True) -> ImageLoader:
         """The images in a shuffled order, so that those of an interrupted run are a fair sample."""
-        usual = 16 if self.device.type == "cpu" and not isinstance(source.images, torch.Tensor) else 256
+        usual = 16 if self.device.type == "cpu" and source.tensor is None else 256
         asked = self.request.options.get("batch_size") or usual
         return ImageLoader(
             source,

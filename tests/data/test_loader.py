@@ -1,10 +1,13 @@
 import gc
 import itertools
+import os
 import pickle
 import shutil
 import signal
 import threading
 import weakref
+import zipfile
+from pathlib import Path
 
 import kornia.augmentation as K
 import numpy as np
@@ -18,6 +21,7 @@ from augtta import ImageLoader, Pipeline
 from augtta.data import deferred, workers
 from augtta.data.cache import Cache
 from augtta.data.decoding import ImageError
+from augtta.data.sources import FileSource, Source
 from tests.images import write_image
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -334,5 +338,37 @@ def test_decoding_threads_leave_other_accelerators_to_the_loop(folder, monkeypat
     monkeypatch.setattr(workers, "send", watched)
     paths = sorted(folder.rglob("*.jpg"))
     with workers.Workers(torch.device("meta")) as pool:
-        images = pool.submit(np.arange(len(paths)), paths.__getitem__)().images
+        images = pool.submit(np.arange(len(paths)), FileSource(paths))().images
     assert (images.device.type, len(images), threads) == ("meta", len(paths), {threading.current_thread()})
+
+
+class Zipped(Source):
+    """Its images are the members of an archive, as zipfile.Path."""
+
+    def read(self, index):
+        return {"image": self.images[index].read_bytes()}
+
+
+class Arrays(Source):
+    def read(self, index):
+        return {"image": augtta.read_image(self.images[index]).permute(1, 2, 0).numpy()}
+
+
+@pytest.mark.parametrize("cache", [None, "ram"])
+def test_a_source_needs_only_read(folder, tmp_path, cache):
+    files = ImageLoader(folder).dataset
+    archive = zipfile.Path(shutil.make_archive(tmp_path / "images", "zip", folder))
+    members = [archive / os.path.relpath(path, folder) for path in files.images]
+    some = np.arange(0, len(files), 2)
+    want = epochs(make(files.take(some), gpu_share=0), 2)
+    for source in (Zipped(members, files.labels), Arrays(files.images, files.labels)):
+        assert_same(epochs(make(source.take(some), cache=cache, gpu_share=0), 2), want)
+
+
+def test_each_source_reads_a_sample_by_role(folder):
+    files = ImageLoader(folder).dataset
+    assert files.read(1) == {"image": Path(files.name(1)).read_bytes()}
+    pixels = torch.rand(3, 3, 4, 4)
+    assert_same(ImageLoader(pixels).dataset.take(np.array([2, 0])).read(0), {"image": pixels[2]})
+    with pytest.raises(ImageError, match=r"gone\.jpg: No such file"):
+        ImageLoader([folder / "gone.jpg"]).dataset.read(0)
