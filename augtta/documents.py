@@ -101,7 +101,8 @@ def read(path: str | os.PathLike[str]) -> Node:
 
 def _check_extent(root: yaml.Node, path: object) -> None:
     """Aliases can make a small file stand for an endless one."""
-    level, seen = [root], 0
+    level = [root]
+    seen = 0
     for _ in range(MAX_DEPTH):
         seen += sum(len(node.value) for node in level if isinstance(node, yaml.CollectionNode))
         if seen > MAX_VALUES:

@@ -10,7 +10,7 @@ import numpy as np
 
 from augtta.data.decoding import EXTENSIONS
 
-_LITTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found")
+_SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found")
 _UNREADABLE = frozenset([".heic", ".heif", ".jxl", ".jp2", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm"])
 """Pictures that augtta cannot decode. They are listed, so that they stop a run and do not silently go missing."""
 _SPLIT = re.compile(
@@ -24,22 +24,21 @@ class PackedPaths:
     """Many paths under one root, in one block of bytes."""
 
     def __init__(self, root: Path, relative: Iterable[str]) -> None:
-        block = bytearray()
+        self._prefix = os.path.join(root, "")  # noqa: PTH118
+        self._block = bytearray()
         for path in relative:
-            block += os.fsencode(path) + b"\0"
-        self.root, self._block, self._prefix = root, block, os.path.join(root, "")  # noqa: PTH118
-        self._ends = np.flatnonzero(np.frombuffer(block, np.uint8) == 0)
+            self._block += os.fsencode(path) + b"\0"
+        self._ends = np.flatnonzero(np.frombuffer(self._block, np.uint8) == 0)
 
     def __len__(self) -> int:
         return len(self._ends)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return [self[own] for own in range(len(self))[index]]
+            return [self[row] for row in range(len(self))[index]]
         index = range(len(self))[index]
-        return self._prefix + os.fsdecode(
-            bytes(self._block[self._ends[index - 1] + 1 if index else 0 : self._ends[index]])
-        )
+        start = self._ends[index - 1] + 1 if index else 0
+        return self._prefix + os.fsdecode(bytes(self._block[start : self._ends[index]]))
 
 
 def is_image(name: str) -> bool:
@@ -50,20 +49,21 @@ def is_image(name: str) -> bool:
 
 def _entries(folder: str | Path) -> tuple[list[str], list[str]]:
     """The sorted names of a folder's images and of its folders, without hidden ones."""
-    files, folders = [], []
+    files = []
+    folders = []
     with os.scandir(folder) as entries:
         for entry in entries:
-            name = entry.name
-            if name[0] != ".":
-                if entry.is_dir():
-                    folders += [name] * (name not in _LITTER)
-                elif is_image(name):
-                    files.append(name)
-                elif entry.is_symlink() and not entry.is_file():
-                    raise ValueError(
-                        f"{entry.path} is a link to {Path(entry).readlink()}, which is no folder or file. "
-                        "A class or some images may be missing. Mend the link or remove it."
-                    )
+            if entry.name[0] == "." or entry.name in _SYSTEM_FOLDERS:
+                continue
+            if entry.is_dir():
+                folders.append(entry.name)
+            elif is_image(entry.name):
+                files.append(entry.name)
+            elif entry.is_symlink() and not entry.is_file():
+                raise ValueError(
+                    f"{entry.path} is a link to {Path(entry).readlink()}, which is no folder or file. "
+                    "A class or some images may be missing. Mend the link or remove it."
+                )
     return sorted(files), sorted(folders)
 
 
@@ -95,12 +95,12 @@ def read_class_folders(root: Path) -> tuple[PackedPaths, np.ndarray, list[str]]:
     """The images, each one's index into the classes, and the classes."""
     loose, classes = _entries(root)
     _refuse_splits(root, classes)
-    counts = [0] * len(classes)
+    counts = []
 
     def paths() -> Iterator[str]:
-        for index, name in enumerate(classes):
+        for name in classes:
             found = list(walk(root / name, name + os.sep, (root.resolve(),)))
-            counts[index] = len(found)
+            counts.append(len(found))
             yield from found
 
     found = PackedPaths(root, paths())

@@ -7,7 +7,9 @@ import simplejpeg
 
 END = b"\xff\xd9"
 _START = b"\xff\xd8\xff"
-_APP1, _START_OF_SCAN, _FILL = 0xE1, 0xDA, 0xFF
+_APP1 = 0xE1
+_START_OF_SCAN = 0xDA
+_FILL = 0xFF
 _EXIF = b"Exif\0\0"
 
 

@@ -6,7 +6,6 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from augtta.data.folders import is_image
@@ -41,7 +40,7 @@ def read_text(path: Path) -> str:
     return text
 
 
-class _Finder:
+class _ImageFinder:
     """Finds an image by its path or its name, with or without the extension and leading zeros.
 
     A path from elsewhere must end in the image's own folder, so that the training set's table is not taken for
@@ -58,7 +57,8 @@ class _Finder:
     """From the strictest to the loosest. The first three serve a cell with a folder in it."""
 
     def __init__(self, folder: str, files: Sequence[str]) -> None:
-        self._folder, self._files = folder, files
+        self._folder = folder
+        self._files = files
         self._first: dict[str, int] = {}
         self._namesakes: dict[str, list[int]] = {}
         for index, file in enumerate(files):
@@ -133,27 +133,19 @@ def _rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
         raise ValueError(f"{path}:{line}: {error}. Look for a quote that is not closed.") from None
 
 
-def _checked_rows(text: str, delimiter: str, path: Path, find: _Finder) -> Iterator[Row]:
-    """A quoted cell may have several lines, but not those of other images."""
-    for line, cells in _rows(text, delimiter, path):
-        later_lines = (later for cell in cells if "\n" in cell for later in cell.split("\n")[1:])
-        if any(find(part.strip('" ')) is not None for later in later_lines for part in later.split(delimiter)):
-            raise _unclosed(path, line)
-        yield line, cells
-
-
 def _split_at_space(line: str) -> list[str]:
     """A file's name may hold spaces, and so may a class's."""
     pair = re.match(r"\s*(.*?\.\w{3,4})\s+(.*)", line)
     return list(pair.groups()) if pair and is_image(pair[1]) else line.split(None, 1)
 
 
-def _locate(path: Path, text: str, find: _Finder, example: str) -> tuple[str, int]:
+def _locate(path: Path, text: str, find: _ImageFinder, example: str) -> tuple[str, int]:
     """The delimiter, and the column of images.
 
     Where files are numbered, a column of labels or of row numbers names them too, so the header comes first.
     """
-    sample, scores = "\n".join(text.split("\n", _SAMPLED_LINES)[:_SAMPLED_LINES]), {}
+    sample = "\n".join(text.split("\n", _SAMPLED_LINES)[:_SAMPLED_LINES])
+    scores = {}
     for delimiter in ",;\t| ":
         rows = [cells for _, cells in _rows(sample, delimiter, path) if len(cells) > 1]
         titles = list(itertools.takewhile(lambda cells: all(find(cell) is None for cell in cells), rows))
@@ -171,56 +163,81 @@ def _locate(path: Path, text: str, find: _Finder, example: str) -> tuple[str, in
     return max(scores, key=scores.__getitem__)
 
 
-def _open_table(
-    path: Path, root: Path, files: Sequence[str]
-) -> tuple[str, list[str], int, list[Row], Iterator[Row], _Finder]:
-    """The delimiter, the header, the column of images, the first rows, the others, and what finds the images."""
-    text, find = read_text(path), _Finder(root.absolute().name, files)
-    delimiter, images = _locate(path, text, find, files[0])
-    checked = _checked_rows(text, delimiter, path, find)
-    rows = ((line, cells + [""] * (images + 1 - len(cells))) for line, cells in checked)
-    table = list(itertools.islice(rows, _SAMPLED_LINES))
-    start = next(index for index, (_, cells) in enumerate(table) if find(cells[images]) is not None)
-    while start and _is_data(table[start - 1][1], table[start:], images):
-        start -= 1  # not a title, but a row whose image is missing
-    return delimiter, table[start - 1][1] if start else [], images, table[start:], rows, find
+class _Table:
+    """A file whose delimiter, header and column of images have been found. Its rows can be read once."""
 
+    def __init__(self, path: Path, root: Path, files: Sequence[str]) -> None:
+        text = read_text(path)
+        self.path = path
+        self._find = _ImageFinder(root.absolute().name, files)
+        self.delimiter, self.image_column = _locate(path, text, self._find, files[0])
+        self._later_rows = self._padded_rows(text)
+        rows = list(itertools.islice(self._later_rows, _SAMPLED_LINES))
+        start = next(index for index, (_, cells) in enumerate(rows) if self._find(cells[self.image_column]) is not None)
+        while start and _is_data(rows[start - 1][1], rows[start:], self.image_column):
+            start -= 1  # not a title, but a row whose image is missing
+        self.header = rows[start - 1][1] if start else []
+        self.first_rows = rows[start:]
 
-def _image_of(name: str, find: _Finder, path: Path, line: int) -> int:
-    if (image := find(name)) is None:
-        raise ValueError(f"{path}:{line}: {name!r} is not among the folder's images.")
-    if image < 0:
-        raise ValueError(f"{path}:{line}: {name!r} fits several images; give the path within the folder.")
-    return image
+    def _padded_rows(self, text: str) -> Iterator[Row]:
+        """Rows that reach the column of images. A quoted cell may have several lines, but not those of other images."""
+        for line, cells in _rows(text, self.delimiter, self.path):
+            later_lines = (later for cell in cells if "\n" in cell for later in cell.split("\n")[1:])
+            parts = (part.strip('" ') for later in later_lines for part in later.split(self.delimiter))
+            if any(self._find(part) is not None for part in parts):
+                raise _unclosed(self.path, line)
+            yield line, cells + [""] * (self.image_column + 1 - len(cells))
+
+    def data_rows(self, width: int) -> Iterator[Row]:
+        """The rows below the header, but for repeats of it. None may have more than ``width`` cells."""
+        for line, cells in itertools.chain(self.first_rows, self._later_rows):
+            if any(cells[width:]):
+                raise _overfull(self.path, line)
+            if not self.header or cells[: len(self.header)] != self.header:
+                yield line, cells
+
+    def image_of(self, line: int, cells: list[str]) -> int:
+        """The index of a row's image."""
+        name = cells[self.image_column]
+        if (image := self._find(name)) is None:
+            raise ValueError(f"{self.path}:{line}: {name!r} is not among the folder's images.")
+        if image < 0:
+            raise ValueError(f"{self.path}:{line}: {name!r} fits several images; give the path within the folder.")
+        return image
 
 
 def read_table(path: Path, root: Path, files: Sequence[str]) -> tuple[str, list[str], int, list[tuple[int, list[str]]]]:
     """The delimiter, the header, the column of images, and each row with its image's index in ``files``."""
-    delimiter, header, images, first, rows, find = _open_table(path, root, files)
-    while header and not header[-1]:
-        header.pop()
-    if len(header) < max(images + 1, 2):
+    table = _Table(path, root, files)
+    while table.header and not table.header[-1]:
+        table.header.pop()
+    width = len(table.header)
+    if width < max(table.image_column + 1, 2):
         raise ValueError(f"{path} needs a header row, such as id,label.")
-    if not header[images] and first[0][0] > 2:
-        raise ValueError(f"{path}:{first[0][0]}: the row above is no header. Remove what stands between the two.")
-    table = []
-    for line, cells in itertools.chain(first, rows):
-        if any(cells[len(header) :]):
-            raise _overfull(path, line)
-        if cells[: len(header)] != header:
-            table.append((_image_of(cells[images], find, path, line), (cells + [""] * len(header))[: len(header)]))
-    return delimiter, header, images, table
+    if not table.header[table.image_column] and (line := table.first_rows[0][0]) > 2:
+        raise ValueError(f"{path}:{line}: the row above is no header. Remove what stands between the two.")
+    rows = [(table.image_of(line, cells), (cells + [""] * width)[:width]) for line, cells in table.data_rows(width)]
+    return table.delimiter, table.header, table.image_column, rows
 
 
-@dataclass(frozen=True)
-class LabelFile:
-    """A table that has been read."""
+class LabelFile(_Table):
+    """The labels of ``files``, which are relative to ``root``."""
 
-    labels: dict[int, str]
-    """The label of each listed image, by its index among the folder's files."""
-    delimiter: str
-    header: list[str]
-    column: int
+    def __init__(self, path: Path, root: Path, files: Sequence[str], column: str | None = None) -> None:
+        super().__init__(path, root, files)
+        self._label_column = _label_column(self, column)
+        self.labels: dict[int, str] = {}
+        """The label of each listed image, by its index among the files."""
+        for line, cells in self.data_rows(max(len(self.header), self.image_column + 1, self._label_column + 1)):
+            name = cells[self.image_column]
+            label = self._label_in(cells)
+            if "\n" in name or "\n" in label:
+                raise _unclosed(path, line)
+            image = self.image_of(line, cells)
+            if not label:
+                raise ValueError(f"{path}:{line}: {name} has no label.")
+            if self.labels.setdefault(image, label) != label:
+                raise ValueError(f"{path}:{line}: {name} is labelled both {self.labels[image]} and {label}.")
 
     def classes_in(self, other: Path) -> list[str]:
         """The sorted labels of another file, or none if it has not this one's layout."""
@@ -229,43 +246,20 @@ class LabelFile:
             start = rows.index(self.header) + 1 if self.header else 0
         except (OSError, ValueError):
             return []
-        return sorted({_label_in(cells, self.header, self.column) for cells in rows[start:]} - {""})
+        return sorted(set(map(self._label_in, rows[start:])) - {""})
+
+    def _label_in(self, cells: list[str]) -> str:
+        column = self._label_column
+        cell = cells[column] if column < len(cells) else ""
+        is_kaggle = self.header[column : column + 1] == ["PredictionString"]  # its ImageNet has a class, then boxes
+        return _label(cell.split()[0] if cell and is_kaggle else cell)
 
 
-def _label_in(cells: list[str], header: list[str], column: int) -> str:
-    cell = cells[column] if column < len(cells) else ""
-    if cell and header[column : column + 1] == ["PredictionString"]:  # Kaggle's ImageNet: a class, then boxes
-        cell = cell.split()[0]
-    return _label(cell)
-
-
-def read_labels(path: Path, root: Path, files: Sequence[str], column: str | None = None) -> LabelFile:
-    """The labels of ``files``, which are relative to ``root``."""
-    delimiter, header, images, first, rows, find = _open_table(path, root, files)
-    labels = _label_column(path, header, first, images, column)
-
-    found: dict[int, str] = {}
-    width = max(len(header), images + 1, labels + 1)
-    for line, cells in itertools.chain(first, rows):
-        if any(cells[width:]):
-            raise _overfull(path, line)
-        if cells == header:
-            continue
-        name, label = cells[images], _label_in(cells, header, labels)
-        if "\n" in name or "\n" in label:
-            raise _unclosed(path, line)
-        image = _image_of(name, find, path, line)
-        if not label:
-            raise ValueError(f"{path}:{line}: {name} has no label.")
-        if found.setdefault(image, label) != label:
-            raise ValueError(f"{path}:{line}: {name} is labelled both {found[image]} and {label}.")
-    return LabelFile(found, delimiter, header, labels)
-
-
-def _is_data(cells: list[str], below: list[Row], images: int) -> bool:
+def _is_data(cells: list[str], below: list[Row], image_column: int) -> bool:
     """Whether a row is like those below it: by its id's pattern, as img_7 is like img_12, or by its labels."""
-    name, others = cells[images], [cell for index, cell in enumerate(cells) if cell and index != images]
-    patterns = {re.sub(r"[0-9a-f-]{8,}|\d+", "#", text) for text in (name, below[0][1][images])}
+    name = cells[image_column]
+    others = [cell for index, cell in enumerate(cells) if cell and index != image_column]
+    patterns = {re.sub(r"[0-9a-f-]{8,}|\d+", "#", text) for text in (name, below[0][1][image_column])}
     seen = {cell for _, row in below[:_SAMPLED_LINES] for cell in row}
     labelled = bool(name and others) and all(cell in seen or _number(cell).isdecimal() for cell in others)
     return not any(cells == row for _, row in below) and (is_image(name) or len(patterns) == 1 or labelled)
@@ -284,28 +278,26 @@ def check_spelling(names: Sequence[str], path: object) -> None:
             )
 
 
-def _label_column(path: Path, header: list[str], rows: list[Row], images: int, wanted: str | None) -> int:
-    headings = [_heading(cell) for cell in header]
+def _label_column(table: _Table, wanted: str | None) -> int:
+    headings = [_heading(cell) for cell in table.header]
     if wanted is not None:
-        if (heading := _heading(wanted)) not in headings:
-            raise ValueError(f"{path} has no column {wanted!r}; its header is {header}.")
-        return headings.index(heading)
-    filled = {index for _, cells in rows for index, cell in enumerate(cells) if cell and index != images}
-    named = [index for index in sorted(filled) if headings[index : index + 1] and headings[index]]
-    for candidates in (
-        filled,
-        named if max(filled, default=0) < len(header) else (),
-        [i for i in named if headings[i] in _LABEL_HEADINGS],
-    ):
-        if len(candidates) == 1 and (len(filled) == 1 or max(filled) < len(header)):
-            return next(iter(candidates))
+        if _heading(wanted) not in headings:
+            raise ValueError(f"{table.path} has no column {wanted!r}; its header is {table.header}.")
+        return headings.index(_heading(wanted))
+    filled = {index for _, cells in table.first_rows for index, cell in enumerate(cells) if cell} - {table.image_column}
     if not filled:
-        raise ValueError(f"{path} has no labels beside the images' names.")
-    if max(filled) >= len(header) > 1:
-        line = next(line for line, cells in rows if any(cells[len(header) :]))
-        raise _overfull(path, line)
+        raise ValueError(f"{table.path} has no labels beside the images' names.")
+    if len(filled) == 1:
+        return filled.pop()
+    if max(filled) < len(headings):
+        headed = [index for index in filled if headings[index]]
+        for candidates in (headed, [index for index in headed if headings[index] in _LABEL_HEADINGS]):
+            if len(candidates) == 1:
+                return candidates[0]
+    elif len(headings) > 1:
+        raise _overfull(table.path, next(line for line, cells in table.first_rows if any(cells[len(headings) :])))
     raise ValueError(
-        f"{path} has several columns that could be the label. "
+        f"{table.path} has several columns that could be the label. "
         "Name one in a header row as `label`, or choose with --label-column (label_column=)."
     )
 

@@ -81,7 +81,7 @@ class Wrapped:
         self._keys = keys
         self._shard = shard
         self._order_seed: int | None = None
-        self._sampler_epoch: Any = 0
+        self._sampler_epoch: Any = 0  # as the wrapper last saw it
         self._batches_yielded = 0
         """The batches that the loop has had of the pass under way."""
         self._saved_sampler_state: SamplerState | None = None
@@ -207,9 +207,8 @@ class Wrapped:
     def __iter__(self) -> Iterator[Any]:
         loader, sampler = self._loader_and_sampler()
         epoch, step = self.pipeline.position
-        if (
-            sampler_epoch := getattr(sampler, "epoch", self._sampler_epoch)
-        ) is not self._sampler_epoch:  # through sampler.set_epoch
+        sampler_epoch = getattr(sampler, "epoch", self._sampler_epoch)
+        if sampler_epoch is not self._sampler_epoch:  # the user has called sampler.set_epoch
             self.set_epoch(sampler_epoch)
         elif not (self._left_early and is_distributed(sampler)):  # one rank's look at a batch must not put it ahead
             self.set_epoch(epoch + (step > 0 and not self._resuming))

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import yaml
-from pydantic import AfterValidator, Field, InstanceOf, StrictFloat, StrictStr, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, StrictFloat, StrictStr, field_validator
 
 from augtta import documents
 from augtta.files import replacing
@@ -21,6 +21,14 @@ from augtta.validation import Number, Schema, Version, validate
 MERGES = ("probs", "logits", "geometric", "vote", "learned")
 
 _Positive = Annotated[StrictFloat, Field(ge=1e-12, le=1e12)]
+_Weights = Annotated[
+    Sequence[_Positive],
+    BeforeValidator(lambda weights: weights.tolist() if hasattr(weights, "tolist") else weights),
+    AfterValidator(tuple),
+]
+_InputValue = Annotated[
+    Number | StrictStr | tuple[Number, ...] | None, BeforeValidator(lambda value: np.asarray(value).tolist())
+]
 _InputKey = Literal["size", "resize", "interpolation", "mean", "std"]
 
 
@@ -30,7 +38,7 @@ class _PolicyFields(Schema):
     views: Annotated[
         Sequence[Annotated[StrictStr, AfterValidator(check_name)] | InstanceOf[Views]], AfterValidator(tuple)
     ] = Field(min_length=1, description="a name, a Views, a list of those, or a policy file")
-    weights: Annotated[Sequence[_Positive], AfterValidator(tuple)] | None = Field(
+    weights: _Weights | None = Field(
         default=None, description="a list of numbers from 1e-12 to 1e12, one for each view"
     )
     merge: Literal[MERGES] = Field(default="probs", description=f"one of {', '.join(MERGES)}")  # type: ignore[valid-type]
@@ -38,7 +46,7 @@ class _PolicyFields(Schema):
     threshold: _Positive | Annotated[StrictFloat, Field(ge=0, le=0)] | Literal["auto"] | None = Field(
         default=None, description="auto or a number from 1e-12 to 1e12"
     )
-    input: dict[_InputKey, Number | StrictStr | tuple[Number, ...] | None] | None = Field(
+    input: dict[_InputKey, _InputValue] | None = Field(
         default=None, description="a mapping with some of size, resize, interpolation, mean and std"
     )
 
@@ -46,15 +54,6 @@ class _PolicyFields(Schema):
     @classmethod
     def _listed(cls, views: Any) -> Any:
         return [views] if isinstance(views, str | Views | dict) else views
-
-    @field_validator("weights", "input", mode="before")
-    @classmethod
-    def _without_arrays(cls, value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {key: cls._without_arrays(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [cls._without_arrays(item) for item in value]
-        return value.tolist() if hasattr(value, "tolist") else value
 
     @field_validator("input")
     @classmethod
@@ -129,7 +128,9 @@ class Policy:
         """Write a policy file, whole or not at all."""
         document = {"version": 1, **vars(self), "views": [_written(part) for part in self.views]}
         text = yaml.safe_dump(
-            {k: v for k, v in document.items() if v is not None}, sort_keys=False, default_flow_style=None
+            {key: value for key, value in document.items() if value is not None},
+            sort_keys=False,
+            default_flow_style=None,
         )
         lines = ("".join(letter if letter.isprintable() else "?" for letter in line) for line in comment.splitlines())
         with replacing(path) as draft:

@@ -9,7 +9,7 @@ import torch
 from torchvision import datasets
 
 from augtta import ImageLoader
-from augtta.data.label_files import read_labels
+from augtta.data.label_files import LabelFile
 from augtta.data.sources import open_source
 from tests.images import write_folder, write_image
 
@@ -210,11 +210,11 @@ def test_namesakes_and_a_long_table(tmp_path):
     files = [f"{folder}/{number}.jpg" for folder in "ab" for number in range(150)]
     table = tmp_path / "labels.csv"
     table.write_text(text := "".join(f"{file},{file[0]}\n" for file in files))
-    assert read_labels(table, tmp_path, files).labels == {index: file[0] for index, file in enumerate(files)}
+    assert LabelFile(table, tmp_path, files).labels == {index: file[0] for index, file in enumerate(files)}
     for row, message in [("7.jpg,a", "fits several images"), ("a/7.jpg,lion,sea", "csv:301: the row has more cells")]:
         table.write_text(text + row)
         with pytest.raises(ValueError, match=message):
-            read_labels(table, tmp_path, files)
+            LabelFile(table, tmp_path, files)
 
 
 def test_a_note_may_have_several_lines(flat):

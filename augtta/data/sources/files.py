@@ -10,7 +10,7 @@ import torch
 
 from augtta.data.decoding import ImageError
 from augtta.data.folders import PackedPaths, check_folder, class_folders, read_class_folders, walk
-from augtta.data.label_files import read_labels
+from augtta.data.label_files import LabelFile
 from augtta.data.sources.labels import doubt_beside, training_sets_beside, with_labels
 from augtta.data.sources.protocol import Source
 
@@ -58,7 +58,7 @@ def _from_class_folders(root: Path) -> Source:
 def _from_label_file(root: Path, files: list[str], path: Path, column: str | None) -> Source:
     if path.is_dir():
         raise ValueError(f"The labels {path} are a folder, where a table was expected. For masks or boxes, use wrap.")
-    table = read_labels(path, root, files, column)
+    table = LabelFile(path, root, files, column)
     listed = sorted(table.labels)
     paths = PackedPaths(root, (files[index] for index in listed))
     source = with_labels(FileSource(paths), [table.labels[index] for index in listed])

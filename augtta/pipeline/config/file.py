@@ -95,7 +95,7 @@ def _read_op(node: documents.Node) -> _OpEntry:
             raise name.error(f"{name.value!r} is not an op{advice}. {documents.suggest(str(name.value), OPS)}")
     if len(names) > 1:
         raise node.error("each op needs its own `- ` in front.")
-    kind = OPS[names[0].value]
+    kind: type = OPS[names[0].value]
     body = node.children.get(names[0].value)
     given = body and body.value
     validate(arguments_schema(kind), given, kind.__name__, "an argument", body or node, owner_node=node)
