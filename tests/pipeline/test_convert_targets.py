@@ -2,9 +2,11 @@
 
 import albumentations as A
 import cv2
+import kornia.augmentation as K
 import numpy as np
 import pytest
 import torch
+from kornia.constants import DataKey
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
@@ -151,9 +153,43 @@ def test_the_arguments_of_mixing(kind):
         Pipeline.convert(kind(num_classes=3, labels_getter=lambda batch: batch["class"]))(batch)
 
 
-def test_all_of_it_on_the_gpu(cuda):
-    ops = [A.Rotate(p=1), A.PadIfNeeded(60, 60, fill_mask=300), A.CoarseDropout(fill_mask=7, p=1), A.Resize(30, 30, 3)]
-    source = A.Compose(ops, A.BboxParams("pascal_voc", min_area=9))
+@pytest.mark.parametrize("holes", [A.CoarseDropout(), A.OneOf([A.GridDropout(), A.Blur()])], ids=name)
+def test_holes_that_would_drop_targets_are_refused(holes):
+    for params in ({"bbox_params": A.BboxParams("pascal_voc")}, {"keypoint_params": A.KeypointParams("xy")}):
+        with pytest.raises(ValueError, match="Dropout drops or shrinks the boxes and keypoints under its holes"):
+            Pipeline.convert(A.Compose([holes], **params))
+
+
+def test_holes_leave_the_keypoints_that_albumentations_leaves():
+    holes = A.CoarseDropout((1, 1), (40, 40), (48, 48), p=1)
+    source = A.Compose([holes], keypoint_params=A.KeypointParams("xy", remove_invisible=False))
+    points = np.array([[5.5, 7.5]], np.float32)
+    got = Pipeline.convert(source)(image=WHITE, keypoints=points)
+    assert not got["image"].any()
+    assert np.array_equal(got["keypoints"], source(image=WHITE, keypoints=points)["keypoints"])
+
+
+def test_kornias_extra_args_are_followed_or_refused():
+    def container(key, **extra_args):
+        return K.AugmentationSequential(K.RandomRotation((90, 90), p=1), extra_args={key: extra_args})
+
+    image, mask = torch.rand(1, 3, 8, 8), torch.randint(5, (1, 1, 8, 8)).float()
+    nearest = container(DataKey.MASK, resample="nearest", align_corners=None)
+    want = nearest(image, mask, data_keys=["input", "mask"])[1]
+    assert torch.equal(Pipeline.convert(nearest)(image=image, mask=mask)["mask"], want)
+    for source in (container(DataKey.MASK, resample="bilinear"), container(DataKey.INPUT, resample="nearest")):
+        for make in (Pipeline, Pipeline.convert):
+            with pytest.raises(ValueError, match=r"has extra_args for .*resample"):
+                make(source)
+
+
+@pytest.mark.parametrize("holes", [False, True])
+def test_all_of_it_on_the_gpu(cuda, holes):
+    ops = [A.Rotate(p=1), A.PadIfNeeded(60, 60, fill_mask=300), A.Resize(30, 30, 3)]
+    if holes:
+        source = A.Compose([*ops[:2], A.CoarseDropout(fill_mask=7, p=1), ops[2]])
+    else:
+        source = A.Compose(ops, A.BboxParams("pascal_voc", min_area=9))
     images = torch.randint(0, 256, (3, 3, 40, 48), dtype=torch.uint8)
     results = []
     for device in (cuda, "cpu"):

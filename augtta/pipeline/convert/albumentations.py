@@ -25,6 +25,7 @@ from augtta.pipeline.foreign import WHITE, Foreign, Motion
 try:
     import albumentations as A
     import cv2
+    from albumentations.augmentations.dropout.transforms import BaseDropout
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         "Converting from Albumentations needs that package: install augtta's extra `albumentations`."
@@ -65,6 +66,8 @@ def convert_albumentations(source: Any, c: Conversion) -> None:
     c.form = "uint8" if c.given == "pil" else c.given
     if isinstance(source, A.Compose):
         _read_targets(source, c)
+        if "bboxes" in source.processors or c.options.get("drop_keypoints"):
+            _refuse_holes(source)
         c.options["seed"] = source.seed
     c.ops = _convert(source, c, source.p)
     if c.box_filter:
@@ -80,6 +83,17 @@ def _read_targets(compose: Any, c: Conversion) -> None:
             reader(params, c)
             if lost := params.left_over():
                 raise ValueError(f"{params.name} has {' and '.join(lost)}, which a pipeline cannot do. Leave that out.")
+
+
+def _refuse_holes(t: Any) -> None:
+    if isinstance(t, BaseDropout):
+        raise ValueError(
+            f"{type(t).__name__} drops or shrinks the boxes and keypoints under its holes, which a pipeline cannot do. "
+            "Keep it in the data set. Or, to leave them as they are, convert a Compose without bbox_params and with "
+            "remove_invisible=False, and pass min_visibility= and drop_keypoints= to convert."
+        )
+    for child in getattr(t, "transforms", ()):
+        _refuse_holes(child)
 
 
 def _read_boxes(t: Settings, c: Conversion) -> None:
