@@ -90,6 +90,8 @@ def read(path: str | os.PathLike[str]) -> Node:
         mark = error.problem_mark
         place = f":{mark.line + 1}:{mark.column + 1}" if mark else ""
         advice = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+        if "\N{NO-BREAK SPACE}".encode() in data:
+            advice += " The file has no-break spaces, as text from a web page does; type ordinary ones."
         raise ValueError(f"{path}{place}: not valid YAML: {error.problem}.{advice}") from None
     except (yaml.YAMLError, RecursionError) as error:
         raise ValueError(f"{path} is not a YAML file in UTF-8: {str(error).splitlines()[0]}.") from None

@@ -130,6 +130,7 @@ def test_files_as_people_write_them(tmp_path, text):
         ("RandomHorizontalFlip", "os.system", "is not an op"),
         ("RandomHorizontalFlip", "RandomDissolving", "is not an op"),
         ("  - RandomH", "\t- RandomH", "spaces, not tabs"),
+        ("version: 1", "version:\N{NO-BREAK SPACE}1", "has no-break spaces"),
         ("version: 1", "version: 2", "needs a newer augtta"),
         ("version: 1\n", "", "needs `version: 1`"),
         ("ops:", "antialiase: true\nops:", r"Did you mean antialias\?"),
