@@ -2,10 +2,9 @@
 
 import contextlib
 import logging
-import math
 import operator
 import os
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -271,22 +270,16 @@ class ImageLoader:
         self._position = replace(self._position, resuming=False)
         epoch = self._position.epoch
         order = self._order.indices(epoch, *place_in_data(self._shard))
+        batches = [order[start : start + self.batch_size] for start in range(0, len(order), self.batch_size)]
         steps = range(self._position.step, len(self))
-        device = resolve_device(self._device)
-        if self.dataset.tensor is None:
-            reading = self._read_samples(order, steps, device)
-        else:
-            reading = self._read_tensor(order, steps, device)
-        with contextlib.closing(reading):
+        read = self._read_samples if self.dataset.tensor is None else self._read_tensor
+        with contextlib.closing(read(batches, steps, resolve_device(self._device))) as reading:
             for step, (images, indices) in zip(steps, reading, strict=True):
                 self._position = _Position(epoch, step + 1)
                 if images is not None:
                     yield RawBatch(images, indices, epoch, step)
 
-    def _batches(self, order: np.ndarray, steps: Iterable[int]) -> Iterator[np.ndarray]:
-        return (order[step * self.batch_size : (step + 1) * self.batch_size] for step in steps)
-
-    def _read_tensor(self, order: np.ndarray, steps: range, device: torch.device) -> Generator[_Read]:
+    def _read_tensor(self, batches: list[np.ndarray], steps: range, device: torch.device) -> Generator[_Read]:
         images: Any = self.dataset.tensor
         if device not in self._resident:  # what is too large for a GPU goes there batch by batch
             fits = device.type != "cuda" or images.nbytes <= default_budget(device)
@@ -294,21 +287,21 @@ class ImageLoader:
         images = self._resident[device]
         # A pipeline reads large images where they lie. Small ones are cheaper to gather than to list.
         whole = ImageBatch.stack(images) if self._views and images[0].nbytes >= 2**15 else None
-        for indices in self._batches(order, steps):
+        for indices in batches[steps.start : steps.stop]:
             if whole is not None:
                 batch = whole.take(indices)
             else:
                 batch = ImageBatch.stack(images.index_select(0, move(torch.from_numpy(indices), images.device)))
             yield batch.to(device), indices
 
-    def _read_samples(self, order: np.ndarray, steps: range, device: torch.device) -> Generator[_Read]:
+    def _read_samples(self, batches: list[np.ndarray], steps: range, device: torch.device) -> Generator[_Read]:
         with Workers(
             device, cache=self._cache(device), verify_deferred=self._skip, batch_size=self.batch_size, **self._decoding
         ) as workers:
-            started = ((indices, workers.submit(indices, self.dataset)) for indices in self._batches(order, steps))
+            started = ((batches[step], workers.submit(batches[step], self.dataset)) for step in steps)
             for indices, wait in prefetched(started, self._prefetch):
                 images, readable = self._without_broken(indices, wait())
-                yield self._replacement(order, workers) if images is None and self._order.even else (images, readable)
+                yield self._replacement(batches, workers) if images is None and self._order.even else (images, readable)
 
     def _cache(self, device: torch.device) -> Cache | None:
         if self._cache_kind == "gpu" and device.type == "cpu":
@@ -327,10 +320,10 @@ class ImageLoader:
                 _log.warning("Skipped %s: %s.", error.name, error.reason)
         return decoded.images, np.delete(indices, list(decoded.errors)) if decoded.errors else indices
 
-    def _replacement(self, order: np.ndarray, workers: Workers) -> _Read:
+    def _replacement(self, batches: list[np.ndarray], workers: Workers) -> _Read:
         """A batch in place of one whose files were all broken, so that the ranks stay in step."""
-        for indices in self._batches(order, range(math.ceil(len(order) / self.batch_size))):
+        for indices in batches:
             images, readable = self._without_broken(indices, workers.submit(indices, self.dataset)())
             if images is not None:
                 return images, readable
-        raise ValueError(f"None of the {len(order)} images can be read.")
+        raise ValueError(f"None of the {sum(map(len, batches))} images can be read.")
