@@ -51,6 +51,7 @@ class Pipeline(nn.Module):
         min_visibility: a box is dropped, with its labels, if less than this share of it remains.
         flip_pairs: (left, right) keypoint indices, which swap when the picture is mirrored.
         drop_keypoints: whether points that are given as (K,2) are dropped once they leave the picture.
+        mask_dtype: what masks are cast to; None keeps their own.
     """
 
     def __init__(
@@ -66,6 +67,7 @@ class Pipeline(nn.Module):
         min_visibility: float = 0.0,
         flip_pairs: Sequence[Sequence[int]] = (),
         drop_keypoints: bool = False,
+        mask_dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         if backend not in BACKENDS:
@@ -81,7 +83,7 @@ class Pipeline(nn.Module):
         self.roles: Keys = {}
         """The roles of items for which a call's ``keys`` name none."""
         self._output = Output(dtype, channels_last)
-        self._options = TargetOptions(mask_fill, min_visibility, flip_pairs, drop_keypoints)
+        self._options = TargetOptions(mask_fill, min_visibility, flip_pairs, drop_keypoints, mask_dtype)
         self._stream = Stream(as_seed(seed))
         self._checked: set[torch.device] = set()
         self._typed_op: str | None = None

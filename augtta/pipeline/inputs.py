@@ -27,6 +27,7 @@ class TargetOptions:
     min_visibility: float = 0.0
     flip_pairs: Sequence[Sequence[int]] = ()
     drop_keypoints: bool = False
+    mask_dtype: torch.dtype | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_visibility <= 1:
@@ -137,8 +138,12 @@ class Inputs:
         device = None if self.bundle.images is None else self.bundle.images.device
         makers: dict[str | None, Callable[[], Target]] = {
             "image2": lambda: Pixels(value),
-            "mask": lambda: Masks(value, self._options.mask_fill, device, stack=not self.single),
-            "instance_masks": lambda: Masks([_planes(item) for item in value], None, device, stack=False),
+            "mask": lambda: Masks(
+                value, self._options.mask_fill, device, stack=not self.single, dtype=self._options.mask_dtype
+            ),
+            "instance_masks": lambda: Masks(
+                [_planes(item) for item in value], None, device, stack=False, dtype=self._options.mask_dtype
+            ),
             "boxes": lambda: Boxes(value),
             "keypoints": lambda: Keypoints(value, self._options.flip_pairs),
         }

@@ -64,6 +64,7 @@ def test_options_are_saved(tmp_path):
         "min_visibility": 0.3,
         "flip_pairs": ((1, 2),),
         "drop_keypoints": True,
+        "mask_dtype": torch.int64,
     }
     assert reloaded(Pipeline(**options), tmp_path)._settings() == options | {"normalized": False}
 

@@ -169,6 +169,20 @@ def test_holes_leave_the_keypoints_that_albumentations_leaves():
     assert np.array_equal(got["keypoints"], source(image=WHITE, keypoints=points)["keypoints"])
 
 
+@pytest.mark.parametrize(
+    "dtypes", [{tv_tensors.Mask: torch.int64, "others": None}, {"others": torch.float32}, {tv_tensors.Mask: None}]
+)
+def test_to_dtype_casts_masks(dtypes):
+    source = v2.Compose([v2.RandomHorizontalFlip(1), v2.ToDtype({tv_tensors.Image: torch.float32} | dtypes, True)])
+    image = tv_tensors.Image(torch.zeros(3, 4, 5, dtype=torch.uint8))
+    mask = tv_tensors.Mask(torch.arange(20, dtype=torch.uint8).view(4, 5))
+    want = source(image, mask)[1]
+    pipeline = Pipeline.convert(source)
+    torch.testing.assert_close(pipeline(image=image, mask=mask)["mask"], want)
+    got = pipeline(image=image[None], mask=mask[None], instance_masks=[mask[None]])
+    torch.testing.assert_close((got["mask"][0], got["instance_masks"][0][0]), (want, want))
+
+
 def test_kornias_extra_args_are_followed_or_refused():
     def container(key, **extra_args):
         return K.AugmentationSequential(K.RandomRotation((90, 90), p=1), extra_args={key: extra_args})

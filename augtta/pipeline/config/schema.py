@@ -15,6 +15,10 @@ from augtta.validation import Flag, Number, Schema, Version
 _Dtype = Annotated[
     Literal["float32", "float16", "bfloat16", "float64"], AfterValidator(lambda name: getattr(torch, name))
 ]
+_MaskDtype = Annotated[
+    Literal["bool", "uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"],
+    AfterValidator(lambda name: getattr(torch, name)),
+]
 _OP_LIST = "a list, with `- ` in front of each op"
 
 
@@ -34,6 +38,7 @@ class PipelineFile(Schema):
     min_visibility: Number = Field(default=0.0, ge=0, le=1, description="a share from 0 to 1")
     flip_pairs: tuple[tuple[Number, Number], ...] = Field(default=(), description="a list of [left, right] indices")
     drop_keypoints: Flag = False
+    mask_dtype: _MaskDtype | None = Field(default=None, description="a dtype, such as int64")
 
     @field_validator("flip_pairs")
     @classmethod

@@ -162,7 +162,9 @@ def _change_dtype(t: Settings, c: Conversion) -> list[nn.Module]:
     dtypes = t.dtype if isinstance(t.dtype, dict) else {tv_tensors.Image: t.dtype}
     dtype = next((dtypes[kind] for kind in (tv_tensors.Image, torch.Tensor, "others") if kind in dtypes), None)
     scales = getattr(t, "scale", True)
-    c.note(t, "is built in: a pipeline gives floats, and its targets keep their dtypes")
+    if mask_dtype := dtypes.get(tv_tensors.Mask, dtypes.get("others")):
+        c.options["mask_dtype"] = mask_dtype
+    c.note(t, "is built in: a pipeline gives floats, and boxes and keypoints keep their dtypes")
     if dtype is None:
         return []
     form: Form = "float" if dtype.is_floating_point else "uint8"

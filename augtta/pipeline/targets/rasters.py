@@ -52,10 +52,17 @@ class Masks:
     whatever an op asks for, as the masks of single objects need it.
     """
 
-    def __init__(self, masks: Any, fill: float | None, device: torch.device | None, stack: bool = True) -> None:
+    def __init__(
+        self,
+        masks: Any,
+        fill: float | None,
+        device: torch.device | None,
+        stack: bool = True,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         self._stack = stack
         self._fill = fill
-        self._given = masks if isinstance(masks, Tensor) else [as_mask(mask) for mask in masks]
+        self._given = masks.to(dtype) if isinstance(masks, Tensor) else [as_mask(mask).to(dtype) for mask in masks]
         parts = [self._given] if isinstance(self._given, Tensor) else self._given
         if any(mask.ndim not in (2, 3) for mask in (self._given[:1] if isinstance(self._given, Tensor) else parts)):
             raise ValueError("masks must be (B,H,W), (B,C,H,W), or a list of (H,W) or (C,H,W)")
