@@ -53,6 +53,7 @@ class Pipeline(nn.Module):
         min_visibility: a box is dropped, with its labels, if less than this share of it remains.
         flip_pairs: (left, right) keypoint indices, which swap when the picture is mirrored.
         drop_keypoints: whether points that are given as (K,2) are dropped once they leave the picture.
+        mask_dtype: what masks are cast to; None keeps their own.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class Pipeline(nn.Module):
         min_visibility: float = 0.0,
         flip_pairs: Sequence[Sequence[int]] = (),
         drop_keypoints: bool = False,
+        mask_dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         if backend not in BACKENDS:
@@ -83,7 +85,7 @@ class Pipeline(nn.Module):
         self.roles: Keys = {}
         """The roles of items for which a call's ``keys`` name none."""
         self._output = Output(dtype, channels_last)
-        self._options = TargetOptions(mask_fill, min_visibility, flip_pairs, drop_keypoints)
+        self._options = TargetOptions(mask_fill, min_visibility, flip_pairs, drop_keypoints, mask_dtype)
         self._position = Position(as_seed(seed))
         self._programs: dict[tuple, tuple[Any, Any]] = {}
         """For each case of input, a program and a snapshot of the ops that it was compiled from."""
