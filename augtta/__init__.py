@@ -9,13 +9,13 @@ if TYPE_CHECKING:
     from augtta.data.decoding import read_image as read_image
     from augtta.data.loader import ImageLoader as ImageLoader
     from augtta.data.wrapping import wrap as wrap
-    from augtta.evaluation.models import load_model as load_model
+    from augtta.models.loading import load_model as load_model
+    from augtta.models.preprocessing import set_preprocessing as set_preprocessing
     from augtta.ops import *  # noqa: F403
     from augtta.pipeline.config import presets as presets
     from augtta.pipeline.config import register_op as register_op
     from augtta.pipeline.core import Pipeline as Pipeline
     from augtta.pipeline.plan import Plan as Plan
-    from augtta.preprocessing import set_preprocessing as set_preprocessing
     from augtta.regularize.batchnorm import SampledBatchNorm as SampledBatchNorm
     from augtta.regularize.batchnorm import recalibrate_batchnorm as recalibrate_batchnorm
     from augtta.regularize.depth import set_stochastic_depth as set_stochastic_depth
@@ -42,13 +42,13 @@ _EXPORTS = {
     "data.decoding": "read_image",
     "data.loader": "ImageLoader",
     "data.wrapping": "wrap",
-    "evaluation.models": "load_model",
+    "models.loading": "load_model",
+    "models.preprocessing": "set_preprocessing",
     "ops": "Affine AugMix CenterCropRounded Chain CutMix Cutout Erasing GaussianNoise HSVShift LensDistortion MixUp "
     "OneOf PCALighting Pad RandAugment RandomResize ScaleJitterCrop SomeOf TrivialAugment",
     "pipeline.config": "presets register_op",
     "pipeline.core": "Pipeline",
     "pipeline.plan": "Plan",
-    "preprocessing": "set_preprocessing",
     "regularize.batchnorm": "SampledBatchNorm recalibrate_batchnorm",
     "regularize.depth": "set_stochastic_depth",
     "regularize.dropconnect": "DropConnect",

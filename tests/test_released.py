@@ -11,8 +11,8 @@ import torch
 
 import augtta
 from augtta.cli import main
-from augtta.evaluation.models import head_of
-from augtta.preprocessing import Preprocessing
+from augtta.models.loading import head_of
+from augtta.models.preprocessing import Preprocessing
 from tests.released import setups
 
 FILES = Path(__file__).parent / "released" / "0.2.0"

@@ -37,8 +37,8 @@ def preview(
 
     from augtta.data.folders import is_image
     from augtta.evaluation.preview import draw_grid, read_tile, sample_rows, view_rows
+    from augtta.models.preprocessing import Preprocessing
     from augtta.pipeline.core import Pipeline
-    from augtta.preprocessing import Preprocessing
     from augtta.tta.policy import Policy
 
     tta = None if tta is None else view_set(tta)

@@ -73,7 +73,7 @@ class ModelOptions:
     def request(self, settings: list[str], **more: Any) -> "Request":
         """Checked, with what the policies among ``settings`` say of the input, and ``more`` arguments for `TTA`."""
         from augtta.evaluation.subject import Request, Spec, policies_input
-        from augtta.preprocessing import INTERPOLATIONS
+        from augtta.models.preprocessing import INTERPOLATIONS
         from augtta.tta.passes import PRECISIONS
 
         if self.checkpoint and not self.model:

@@ -11,7 +11,7 @@ from torch.utils.data import default_collate, get_worker_info
 from torchvision import tv_tensors
 
 from augtta.batch import ImageBatch
-from augtta.outputs import rebuild
+from augtta.models.outputs import rebuild
 from augtta.pipeline.roles import is_target
 
 _PER_OBJECT = ("boxes", "box_labels", "keypoints", "instance_masks")

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from augtta.batch import ImageBatch
 from augtta.devices import move
-from augtta.outputs import rebuild
+from augtta.models.outputs import rebuild
 from augtta.pipeline.targets import as_given
 
 T = TypeVar("T")

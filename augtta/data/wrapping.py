@@ -21,7 +21,7 @@ from augtta.data.resuming import Resumable, Shuffle
 from augtta.data.sharding import Part, divide, is_distributed, sampler_of
 from augtta.data.transfer import adopt, copied, map_tensors, send
 from augtta.data.workers import Decoded, Workers
-from augtta.outputs import rebuild
+from augtta.models.outputs import rebuild
 from augtta.pipeline.core import Pipeline
 from augtta.pipeline.roles import Keys, assign_roles, tuple_roles, with_defaults
 from augtta.ranks import Device, resolve_device, world

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from augtta.data.sources import Source
-from augtta.evaluation.classes import match_classes
 from augtta.evaluation.report import Report
 from augtta.evaluation.scoring import Advance, score
 from augtta.evaluation.subject import Subject
+from augtta.models.classes import match_classes
 from augtta.tta.setting import Setting
 
 

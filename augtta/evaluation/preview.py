@@ -18,6 +18,7 @@ from augtta.batch import ImageBatch
 from augtta.data.decoding import read_image
 from augtta.data.label_files import read_text
 from augtta.executors import execute
+from augtta.models.preprocessing import Preprocessing
 from augtta.ops.mixing import PairMix
 from augtta.pipeline.core import Pipeline
 from augtta.pipeline.lowering.reading import numbers
@@ -25,7 +26,6 @@ from augtta.pipeline.targets import as_mask
 from augtta.pixels import to_unit
 from augtta.plan.geometry import LINEAR
 from augtta.plan.run import Run
-from augtta.preprocessing import Preprocessing
 from augtta.tta.cutting import Cuts, picture_rows
 from augtta.tta.policy import Policy
 from augtta.tta.views import Anchor, View, views_of

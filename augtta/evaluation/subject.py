@@ -11,15 +11,15 @@ from torch import nn
 
 from augtta.data.loader import ImageLoader
 from augtta.data.sources import Source
-from augtta.evaluation.classes import Head, read_classes
-from augtta.evaluation.models import assumed_input, assumption, build_model, head_of
-from augtta.preprocessing import input_channels, set_preprocessing
+from augtta.models.classes import Head, read_classes
+from augtta.models.loading import assumed_input, assumption, build_model, head_of
+from augtta.models.preprocessing import input_channels, set_preprocessing
+from augtta.models.wrappers import members_of
 from augtta.ranks import Device, resolve_device
 from augtta.regularize.ensemble import Ensemble
 from augtta.tta.policy import MERGES, Policy
 from augtta.tta.setting import Setting
 from augtta.tta.wrapper import TTA
-from augtta.wrappers import members_of
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from augtta.data.label_files import read_table
 from augtta.data.sources import Source
-from augtta.evaluation.classes import Head, by_name
 from augtta.evaluation.report import NUMBER, Report, as_text
+from augtta.models.classes import Head, by_name
 
 _WHOLE_NUMBER = re.compile(r"[-+]?\d+")
 

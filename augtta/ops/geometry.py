@@ -10,11 +10,11 @@ from kornia.constants import Resample
 from kornia.geometry.transform import warp_affine
 from torch import Tensor
 
+from augtta.models.preprocessing import as_size
 from augtta.ops.draw import Draw, Params, Range, Sampled, as_range
 from augtta.plan import stages
 from augtta.plan.coordinates import index_matrices
 from augtta.plan.sizes import centred, with_short_side
-from augtta.preprocessing import as_size
 
 Fill = float | tuple[float, ...]
 

@@ -11,10 +11,10 @@ from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
+from augtta.models.wrappers import Wrapper, unwrap
 from augtta.regularize.borrowing import evaluating, placement
 from augtta.regularize.copying import copy_model
 from augtta.regularize.sources import register_noise
-from augtta.wrappers import Wrapper, unwrap
 
 
 def batchnorms(model: nn.Module) -> list[Any]:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from augtta.wrappers import unwrap
+from augtta.models.wrappers import unwrap
 
 Change = tuple[Any, str, Any]
 """An object, one of its attributes, and a value for it."""

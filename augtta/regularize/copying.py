@@ -4,7 +4,7 @@ import copy
 
 from torch import Tensor, nn
 
-from augtta.wrappers import unwrap
+from augtta.models.wrappers import unwrap
 
 
 def copy_model(model: nn.Module) -> nn.Module:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from augtta.models.wrappers import Wrapper, unwrap
 from augtta.regularize.copying import copy_model
-from augtta.wrappers import Wrapper, unwrap
 
 
 class EMA(Wrapper):

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from augtta.activations import Activation, as_logits, noise_like
-from augtta.outputs import Outputs
-from augtta.preprocessing import Preprocessing
+from augtta.models.activations import Activation, as_logits, noise_like
+from augtta.models.outputs import Outputs
+from augtta.models.preprocessing import Preprocessing
+from augtta.models.wrappers import Combination, members_of, unwrap
 from augtta.regularize.borrowing import evaluating
-from augtta.wrappers import Combination, members_of, unwrap
 
 
 def _check_class_order(members: Iterable[nn.Module]) -> None:

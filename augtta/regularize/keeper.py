@@ -13,14 +13,14 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor, nn
 
-from augtta.checkpoints.descriptions import ESSENTIALS, KeeperDescription
 from augtta.files import replacing
-from augtta.preprocessing import Preprocessing, stated_input
+from augtta.models.checkpoints.descriptions import ESSENTIALS, KeeperDescription
+from augtta.models.preprocessing import Preprocessing, stated_input
+from augtta.models.wrappers import unwrap
 from augtta.ranks import world
 from augtta.regularize.ensemble import Ensemble
 from augtta.regularize.soups import with_weights
 from augtta.regularize.watching import InputWatcher
-from augtta.wrappers import unwrap
 
 _MARK, _VERSION = "augtta_keeper", "1"
 

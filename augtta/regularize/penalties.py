@@ -11,7 +11,7 @@ from torch.nn.utils.parametrize import ParametrizationList
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
-from augtta.wrappers import unwrap
+from augtta.models.wrappers import unwrap
 
 Weights = nn.Module | Iterable[Tensor]
 """A model, for its weights without biases and norm layers, or just the given parameters."""

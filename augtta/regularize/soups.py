@@ -8,11 +8,18 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from augtta.checkpoints.descriptions import ScriptDescription, adopt_input
-from augtta.checkpoints.weights import CheckpointFile, Weights, check_shapes, find_weights, match_names, read_checkpoint
+from augtta.models.checkpoints.descriptions import ScriptDescription, adopt_input
+from augtta.models.checkpoints.weights import (
+    CheckpointFile,
+    Weights,
+    check_shapes,
+    find_weights,
+    match_names,
+    read_checkpoint,
+)
+from augtta.models.wrappers import unwrap
 from augtta.regularize.batchnorm import batchnorms, recalibrate_batchnorm
 from augtta.regularize.copying import copy_model
-from augtta.wrappers import unwrap
 
 Checkpoint = str | os.PathLike[str] | Mapping[str, Tensor] | nn.Module
 Loader = Iterable[Any] | Literal[False] | None

@@ -9,7 +9,7 @@ from torch import nn
 from torchvision import ops
 
 from augtta.documents import suggest
-from augtta.wrappers import unwrap
+from augtta.models.wrappers import unwrap
 
 M = TypeVar("M", bound=nn.Module)
 

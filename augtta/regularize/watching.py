@@ -11,10 +11,10 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.hooks import RemovableHandle
 
+from augtta.models.preprocessing import input_channels
+from augtta.models.wrappers import unwrap
 from augtta.pipeline.core import Pipeline
 from augtta.pipeline.lowering.reading import numbers
-from augtta.preprocessing import input_channels
-from augtta.wrappers import unwrap
 
 Input = dict[str, Any]
 """A ``size``, and a ``mean`` and ``std`` if those are known."""

@@ -9,12 +9,12 @@ from torch import Tensor
 from torchvision import ops
 
 from augtta.devices import from_host, move
-from augtta.outputs import Outputs
+from augtta.models.outputs import Outputs
+from augtta.models.wrappers import unwrap
 from augtta.tta.cutting import MEMBER, SHAPE
 from augtta.tta.fusion import fuse
 from augtta.tta.spatial import Spatial
 from augtta.tta.torchvision_detectors import NOT_FINITE
-from augtta.wrappers import unwrap
 
 _FIELDS = ("boxes", "scores", "labels")
 _MOST_BOXES = 1000

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from augtta.devices import from_host, move
-from augtta.outputs import Outputs
+from augtta.models.outputs import Outputs
 from augtta.tta.cutting import SHAPE
 from augtta.tta.maps import Maps
 

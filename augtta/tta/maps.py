@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from augtta.devices import move
-from augtta.outputs import Outputs
+from augtta.models.outputs import Outputs
 from augtta.tta.cutting import CORNER, MIRROR, RESIZED, SHAPE, SIZE, TURNS, turned
 from augtta.tta.spatial import Spatial
 

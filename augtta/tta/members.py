@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from augtta.activations import Activation, noise_like
+from augtta.models.activations import Activation, noise_like
+from augtta.models.preprocessing import Preprocessing
+from augtta.models.wrappers import unwrap
 from augtta.pipeline.plan import Output
-from augtta.preprocessing import Preprocessing
 from augtta.regularize.borrowing import evaluating, placement
 from augtta.regularize.draws import Draws
 from augtta.regularize.noise import Noise, always_random, noise_settings
 from augtta.tta import torchvision_detectors
 from augtta.tta.pictures import Cutter
 from augtta.tta.views import View
-from augtta.wrappers import unwrap
 
 
 @dataclass(eq=False)

@@ -11,12 +11,12 @@ from torch.nn import functional
 from augtta.batch import ImageBatch
 from augtta.devices import from_host, take_rows
 from augtta.executors import execute
+from augtta.models.preprocessing import Preprocessing, normalising
 from augtta.pipeline.core import Pipeline
 from augtta.pipeline.plan import Output
 from augtta.pixels import to_unit
 from augtta.plan import geometry
 from augtta.plan.run import Run
-from augtta.preprocessing import Preprocessing, normalising
 from augtta.tta.cutting import CORNER, DRAW, IMAGE, MIRROR, RESIZED, SHAPE, SIZE, TURNS, Cuts, distinct
 
 _FILTERS = {"nearest": geometry.NEAREST, "bilinear": geometry.LINEAR, "bicubic": geometry.CUBIC}

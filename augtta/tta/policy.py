@@ -14,7 +14,7 @@ import yaml
 from augtta import documents
 from augtta.documents import Node
 from augtta.files import replacing
-from augtta.preprocessing import Preprocessing
+from augtta.models.preprocessing import Preprocessing
 from augtta.tta.stopping import AUTO
 from augtta.tta.views import MAX_VIEWS, Views, check_name, checked_factor, count_views
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from augtta.batch import ImageBatch
 from augtta.devices import take_rows
 from augtta.flip_pairs import swapped
-from augtta.outputs import Outputs
+from augtta.models.outputs import Outputs
 from augtta.plan import geometry
 from augtta.plan.shapes import restore_points
 from augtta.tta.cutting import CORNER, IMAGE, MEMBER, MIRROR, RESIZED, SHAPE, SIZE, TURNS, Cuts, distinct, turned

@@ -11,11 +11,11 @@ from torch import Tensor
 from augtta.checks import is_count, require
 from augtta.devices import from_host
 from augtta.flip_pairs import Pairs, check_pairs
-from augtta.outputs import Outputs
+from augtta.models.outputs import Outputs
+from augtta.models.wrappers import unwrap
 from augtta.tta.members import Member
 from augtta.tta.merging import Merge
 from augtta.tta.policy import Policy
-from augtta.wrappers import unwrap
 
 _MAPS = {"auto": "none", "none": "none", "softmax": "softmax", "sigmoid": "sigmoid"}
 LINKS = {

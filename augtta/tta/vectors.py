@@ -10,7 +10,7 @@ from torch import Tensor
 
 from augtta.batch import ImageBatch
 from augtta.devices import from_host, move, take_rows
-from augtta.outputs import Outputs
+from augtta.models.outputs import Outputs
 from augtta.tta.cutting import MEMBER, SHAPE, Cuts, distinct
 from augtta.tta.passes import Passes
 from augtta.tta.setting import Setting

@@ -10,7 +10,7 @@ from enum import IntEnum
 from typing import Any
 
 from augtta.documents import suggest
-from augtta.preprocessing import Preprocessing, Size
+from augtta.models.preprocessing import Preprocessing, Size
 
 MAX_VIEWS = 1024
 CROP_SHARE = 7 / 8

@@ -14,10 +14,11 @@ from augtta.batch import is_single
 from augtta.checks import is_count, require
 from augtta.data.loader import ImageLoader
 from augtta.executors import BACKENDS
-from augtta.outputs import Outputs
+from augtta.models.outputs import Outputs
+from augtta.models.preprocessing import as_size
+from augtta.models.wrappers import members_of, unwrap
 from augtta.pipeline.core import Pipeline
 from augtta.pipeline.stream import as_seed
-from augtta.preprocessing import as_size
 from augtta.regularize.borrowing import fingerprint
 from augtta.tta import fitting, stopping
 from augtta.tta.batches import batches_of, images_or_batches, labels_of
@@ -29,7 +30,6 @@ from augtta.tta.setting import Setting
 from augtta.tta.streaming import Stream
 from augtta.tta.tasks import SPATIAL, Task
 from augtta.tta.views import Views
-from augtta.wrappers import members_of, unwrap
 
 MAX_SAMPLES = 100_000
 

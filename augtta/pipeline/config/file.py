@@ -15,6 +15,7 @@ from torch import nn
 from augtta import documents
 from augtta.documents import Node
 from augtta.files import replacing
+from augtta.models.preprocessing import Preprocessing, as_size
 from augtta.ops import SomeOf
 from augtta.pipeline.config.arguments import accept, arguments_of, parameters, plain
 from augtta.pipeline.config.limits import check_arguments
@@ -22,7 +23,6 @@ from augtta.pipeline.config.names import OPS
 from augtta.pipeline.inputs import TargetOptions
 from augtta.pipeline.library import name_of
 from augtta.pipeline.roles import ROLES, Keys
-from augtta.preprocessing import Preprocessing, as_size
 
 VERSION = 1
 

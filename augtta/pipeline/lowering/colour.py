@@ -6,6 +6,7 @@ import kornia.augmentation as K
 import numpy as np
 
 from augtta import ops
+from augtta.models.preprocessing import normalising
 from augtta.ops.draw import Draw
 from augtta.ops.erasing import BoxErasing
 from augtta.pipeline.lowering.effects import Lowered, Rescale, Tint
@@ -21,7 +22,6 @@ from augtta.pipeline.lowering.reading import (
 )
 from augtta.pipeline.lowering.registry import lowering
 from augtta.plan import steps
-from augtta.preprocessing import normalising
 
 PLAIN = (1, 3)
 """The channel counts at which a step's r, g and b are the whole pixel."""

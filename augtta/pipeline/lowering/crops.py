@@ -8,6 +8,7 @@ import numpy as np
 from kornia.constants import Resample
 
 from augtta import ops
+from augtta.models.preprocessing import as_size
 from augtta.ops.counterparts import CappedResize, ResizedCrop, corners, crop_boxes
 from augtta.ops.draw import Draw
 from augtta.ops.geometry import MatrixOp
@@ -15,7 +16,6 @@ from augtta.pipeline.lowering.effects import Lowered, Move
 from augtta.pipeline.lowering.reading import PAD_EDGES, filter_of, generator, numbers, whole
 from augtta.pipeline.lowering.registry import lowering
 from augtta.plan import stages
-from augtta.preprocessing import as_size
 
 
 def _corners(corner: np.ndarray, sizes: np.ndarray) -> Callable[[Any], np.ndarray]:

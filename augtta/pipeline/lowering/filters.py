@@ -2,13 +2,13 @@
 
 import kornia.augmentation as K
 
+from augtta.models.preprocessing import as_size
 from augtta.ops.counterparts import AutoContrast
 from augtta.ops.draw import Draw
 from augtta.pipeline.lowering.effects import Lowered, Tint
 from augtta.pipeline.lowering.reading import PAD_EDGES, uniform
 from augtta.pipeline.lowering.registry import lowering
 from augtta.plan import steps
-from augtta.preprocessing import as_size
 
 
 @lowering(K.RandomGaussianBlur)

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import augtta
-from augtta.preprocessing import Preprocessing
+from augtta.models.preprocessing import Preprocessing
 
 TIMM_DEFAULTS = {"img_size": None, "input_size": None, "crop_pct": None, "mean": None, "std": None, "interpolation": ""}
 MEAN, STD = (0.1, 0.2, 0.3), (0.4, 0.5, 0.6)

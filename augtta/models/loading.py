@@ -17,11 +17,11 @@ import torchvision
 from huggingface_hub import hf_hub_download
 from torch import nn
 
-from augtta.checkpoints.descriptions import ScriptDescription
-from augtta.checkpoints.weights import Weights, check_shapes, match_names, read_checkpoint
 from augtta.documents import suggest
-from augtta.evaluation.classes import Head, imagenet_head, published_head
-from augtta.preprocessing import Preprocessing, stated_input
+from augtta.models.checkpoints.descriptions import ScriptDescription
+from augtta.models.checkpoints.weights import Weights, check_shapes, match_names, read_checkpoint
+from augtta.models.classes import Head, imagenet_head, published_head
+from augtta.models.preprocessing import Preprocessing, stated_input
 
 _log = logging.getLogger("augtta")
 
@@ -234,7 +234,7 @@ def _hub(name: str) -> Factory:
         )
         if "pretrained_cfg" in config or "architecture" in config:
             return _timm(f"{'local-dir' if local else 'hf-hub'}:{name}")(pretrained, **shape)
-        from augtta.evaluation.transformers import load_transformers
+        from augtta.models.hugging_face import load_transformers
 
         return load_transformers(name, pretrained, shape.get("num_classes"))
 

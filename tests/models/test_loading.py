@@ -13,8 +13,8 @@ import torchvision
 
 import augtta
 from augtta.evaluation.demo import demo_source
-from augtta.evaluation.models import head_of
-from augtta.preprocessing import Preprocessing
+from augtta.models.loading import head_of
+from augtta.models.preprocessing import Preprocessing
 
 
 def prefixed(prefix, state):

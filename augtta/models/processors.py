@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from augtta.preprocessing import Preprocessing, Size
+from augtta.models.preprocessing import Preprocessing, Size
 
 _FILTERS = {
     Image.Resampling.NEAREST: "nearest",

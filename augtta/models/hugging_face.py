@@ -2,8 +2,8 @@
 
 from torch import nn
 
-from augtta.evaluation.classes import published_head
-from augtta.evaluation.processors import measure
+from augtta.models.classes import published_head
+from augtta.models.processors import measure
 
 try:
     import transformers

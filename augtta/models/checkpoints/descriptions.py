@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import nn
 
-from augtta.preprocessing import INTERPOLATIONS, Preprocessing, Size, stated_input
+from augtta.models.preprocessing import INTERPOLATIONS, Preprocessing, Size, stated_input
 
 ESSENTIALS = ("size", "mean", "std")
 """The parts of a test transform which cost much accuracy if they are wrong."""

@@ -11,8 +11,8 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from augtta.checkpoints.descriptions import Description, KeeperDescription, ScriptDescription
-from augtta.checkpoints.unpickling import unpickle
+from augtta.models.checkpoints.descriptions import Description, KeeperDescription, ScriptDescription
+from augtta.models.checkpoints.unpickling import unpickle
 
 Weights = dict[str, Tensor]
 

@@ -5,7 +5,7 @@ import torch
 from torchvision.transforms.v2.functional import to_pil_image
 
 import augtta
-from augtta.evaluation.processors import measure
+from augtta.models.processors import measure
 from tests.tta.models import Calling, smooth
 
 transformers = pytest.importorskip("transformers")

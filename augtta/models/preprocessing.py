@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from augtta.wrappers import members_of, unwrap
+from augtta.models.wrappers import members_of, unwrap
 
 Size = tuple[int, int]
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest")

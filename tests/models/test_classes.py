@@ -1,7 +1,7 @@
 import pytest
 from torchvision.models import ResNet18_Weights
 
-from augtta.evaluation.classes import Head, imagenet_head, match_classes, published_head, read_classes
+from augtta.models.classes import Head, imagenet_head, match_classes, published_head, read_classes
 
 IMAGENET = imagenet_head()
 TWELVE = [str(number) for number in range(12)]
