@@ -39,4 +39,4 @@ def test_links_lead_somewhere(page):
 def test_the_policy_example_loads(tmp_path):
     (tmp_path / "example.yaml").write_text(blocks(ROOT / "docs" / "formats.md", "yaml")[1])
     tta = augtta.TTA(torch.nn.Identity(), tmp_path / "example.yaml", size=224, resize=256, mean=0, std=1)
-    assert tta.setting.weights.sum(1).tolist() == pytest.approx([1 / 3] + [1 / 6] * 4)
+    assert tta._schedule.weights.sum(1).tolist() == pytest.approx([1 / 3] + [1 / 6] * 4)

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from augtta.cli.process import finishing
-from augtta.cli.shared import LabelOptions, ModelOptions, ViewOptions, check_outputs, grouped, joined
+from augtta.cli.groups import LabelOptions, ModelOptions, ViewOptions, grouped
+from augtta.cli.process import finishing, process_group
 
 
 @grouped
@@ -37,31 +37,30 @@ def evaluate(
     """Measure a classifier's accuracy with and without test-time augmentation."""
     if data is None and labelling.labels:
         raise typer.BadParameter("give the folder of images as DATA too.", param_hint="--labels")
-    request = model.request(names := views.names(tta or ["center", "10crop"]), pipeline=views.pipeline)
-    outputs = check_outputs(
-        {"json": json, "report": report, "predictions": predictions, "probs": probs},
-        [labelling.labels, model.classes, views.pipeline, *(model.checkpoint or ()), *names],
-    )
 
-    from augtta.cli import printing
-    from augtta.cli.outputs import end_unless_whole, write_outputs
+    from augtta.cli import outputs, printing, settings
     from augtta.data.sources import read_source
-    from augtta.evaluation.demo import demo_source
-    from augtta.evaluation.evaluating import Evaluation
-    from augtta.evaluation.subject import Subject
+    from augtta.evaluation.evaluating import Evaluation, demo_source
 
-    with joined():
-        labels, column = labelling.labels, labelling.label_column
-        source = demo_source() if data is None else read_source(data, labels, label_column=column, split="test")
-        evaluation = Evaluation(source, Subject(request), labelling.only_present)
-        settings = views.settings(evaluation.subject, names)
+    policies = settings.policies(tta or ["center", "10crop"], views)
+    request = settings.model_request(model, policies.values(), pipeline=views.pipeline)
+    files = outputs.check_outputs(
+        {"json": json, "report": report, "predictions": predictions, "probs": probs},
+        [labelling.labels, model.classes, views.pipeline, *(model.checkpoint or ()), *policies],
+    )
+    with process_group():
+        if data is None:
+            source = demo_source()
+        else:
+            source = read_source(data, labelling.labels, label_column=labelling.label_column, split="test")
+        evaluation = Evaluation(source, request, labelling.only_present)
         printing.print_setup(evaluation, data or "sample photos from scikit-image (model-labelled)")
         with printing.progress("Evaluating", len(source)) as advance:
-            results = evaluation.run(settings, probs is not None, advance, keep_partial=True)
+            results = evaluation.run(policies, advance, keep_probs=probs is not None)
         with finishing():
             printing.print_results(results)
-            errors = write_outputs(results, outputs)
-        end_unless_whole(results, errors)
+            errors = outputs.write_outputs(results, files)
+        outputs.end_unless_whole(results, errors)
         if data is None:
             printing.console().print(
                 "These few photos only show that it works. For your own, run: "

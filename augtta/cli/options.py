@@ -55,17 +55,6 @@ def extent(option: str, text: str | None) -> int | tuple[int, int] | None:
     return (int(found[1]), int(found[2])) if found[2] else int(found[1])
 
 
-def view_set(text: str, option: str = "--tta") -> str:
-    """The name of a set of views, or the path of a policy file."""
-    from augtta.tta.policy import is_policy_file
-    from augtta.tta.views import check_name
-
-    try:
-        return text if is_policy_file(text) else check_name(text)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint=option) from None
-
-
 def join_lists(arguments: list[str]) -> list[str]:
     """Make one argument of ``--mean 0.5 0.5 0.5``, which is how timm's scripts take it."""
     joined: list[str] = []

@@ -1,7 +1,6 @@
 """``augtta predict``."""
 
 import csv
-import functools
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -9,8 +8,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from augtta.cli.process import finishing
-from augtta.cli.shared import ModelOptions, ViewOptions, check_outputs, grouped, joined
+from augtta.cli.groups import ModelOptions, ViewOptions, grouped
+from augtta.cli.process import finishing, process_group
 
 
 @grouped
@@ -34,52 +33,45 @@ def predict(
     model: ModelOptions,
 ) -> None:
     """Label images, with the likeliest classes, their confidence and the uncertainty."""
-    request = model.request(names := views.names(tta or ["10crop"]), pipeline=views.pipeline)
-    if len(names) > 1:
+    from augtta.cli import outputs, printing, settings
+    from augtta.data.sources import read_source
+    from augtta.evaluation.loaded_model import LoadedModel
+    from augtta.evaluation.report import Report
+    from augtta.evaluation.scoring import score
+    from augtta.evaluation.submission import Submission
+
+    policies = settings.policies(tta or ["10crop"], views)
+    request = settings.model_request(model, policies.values(), pipeline=views.pipeline)
+    if len(policies) > 1:
         raise typer.BadParameter("give one setting. To compare several, use augtta eval.", param_hint="--tta")
     if len(data) > 1 and (folder := next((name for name in data if Path(name).is_dir()), None)):
         raise typer.BadParameter(f"give one folder, or only files; {folder} is a folder.", param_hint="DATA")
     if like and not out:
         raise typer.BadParameter("name the file to write with --out.", param_hint="--like")
-    inputs = [*data, like, model.classes, views.pipeline, *(model.checkpoint or ()), *names]
-    outputs = check_outputs({"predictions": out, "probs": probs}, inputs)
-
-    from augtta.cli import printing
-    from augtta.cli.outputs import end_unless_whole, write_outputs
-    from augtta.data.sources import read_source
-    from augtta.evaluation.report import Report
-    from augtta.evaluation.scoring import score
-    from augtta.evaluation.subject import Subject
-    from augtta.evaluation.submission import Submission
-
-    with joined():
+    inputs = [*data, like, model.classes, views.pipeline, *(model.checkpoint or ()), *policies]
+    files = outputs.check_outputs({"predictions": out, "probs": probs}, inputs)
+    with process_group():
         source = read_source(data if len(data) > 1 or Path(data[0]).is_file() else data[0], labels=False, split="test")
-        subject, notes = Subject(request), printing.console(stderr=True)
-        settings = views.settings(subject, names)
-        printing.print_subject(notes, subject)
-        if not subject.head.aliases:
+        loaded = LoadedModel(request)
+        notes = printing.console(stderr=True)
+        printing.print_model(notes, loaded)
+        if not loaded.head.aliases:
             notes.print("The model's classes have no names, so they are numbered. Name them with --classes.")
-        submission = like and Submission(like, Path(data[0] if Path(data[0]).is_dir() else ""), source, subject.head)
+        submission = like and Submission(like, Path(data[0] if Path(data[0]).is_dir() else ""), source, loaded.head)
         if submission:
             notes.print(f"Output   the rows of {like}, with {submission.content}")
         keep_probs = bool(probs or (submission and submission.needs_probs))
         with printing.progress("Predicting", len(source)) as advance:
-            scored = score(subject, settings, source, None, top_k, keep_probs, advance)
-        report = Report(
-            scored, source, subject.head.names, subject.names, subject.about(), assumptions=subject.assumptions
-        )
+            scored = score(loaded, policies, source, advance, top=top_k, keep_probs=keep_probs)
+        report = Report(scored, source, loaded, loaded.head.names, loaded.about())
         with finishing():
-            if submission:  # one with rows missing must not pass for the whole
-                errors = write_outputs(
-                    report, outputs, ["predictions"], predictions=functools.partial(submission.write, report)
-                )
-            else:
-                errors = write_outputs(report, outputs)
+            writers = {"predictions": submission.write} if submission else {}
+            errors = outputs.write_outputs(report, files, writers)
             if out is None and not notes.quiet:
                 csv.writer(sys.stdout, lineterminator="\n").writerows(report.marked(report.predictions()))
         for caveat in report.caveats():
             notes.print(caveat)
         if submission and scored.skipped:
             notes.print(f"The rows of skipped images are those of {like}, and no predictions.")
-        end_unless_whole(report, errors)
+        outputs.end_unless_whole(report, errors)
         notes.print(f"Labelled {report.images} images" + (f" in {out}." if out else "."))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from augtta.cli.options import extent, one_of, view_set
+from augtta.cli.options import extent, one_of
 from augtta.files import replacing
 
 
@@ -35,6 +35,7 @@ def preview(
     one_of("--out", out.suffix.lower(), (".png", ".jpg", ".jpeg", ".webp", ".svg", ".pdf"))
     side = extent("--size", size)
 
+    from augtta.cli.settings import view_set
     from augtta.data.folders import is_image
     from augtta.evaluation.preview import draw_grid, read_tile, sample_rows, view_rows
     from augtta.models.preprocessing import Preprocessing
@@ -59,12 +60,9 @@ def preview(
     sources = [read_tile(*files) for files in zip(images, mask or nothing, boxes or nothing, strict=True)]
     with replacing(out) as draft:
         if tta:
-            own = tuple(pipeline(sources[0].image).shape[1:]) if pipeline else side or 224
-            draw_grid(
-                view_rows(Policy.of(tta), Preprocessing((224, 224), (256, 256)).override(size=own), sources),
-                f"Test views: {tta}",
-                draft,
-            )
+            crop = tuple(pipeline(sources[0].image).shape[1:]) if pipeline else side or 224
+            preprocessing = Preprocessing((224, 224), (256, 256)).override(size=crop)
+            draw_grid(view_rows(Policy.of(tta), preprocessing, sources), f"Test views: {tta}", draft)
         else:
             assert pipeline is not None
             draw_grid(sample_rows(pipeline, sources, samples), Path(arguments[0]).name, draft)

@@ -13,9 +13,10 @@ from rich.table import Column, Table
 
 from augtta.cli.process import Expendable
 from augtta.evaluation.evaluating import Evaluation
+from augtta.evaluation.loaded_model import LoadedModel
 from augtta.evaluation.report import TABLE, Report
 from augtta.evaluation.scoring import Advance
-from augtta.evaluation.subject import Subject
+from augtta.models.loading import assumed_input
 from augtta.ranks import world
 
 _CLASSES_SHOWN = 5
@@ -27,20 +28,23 @@ def console(stderr: bool = False) -> Console:
     return Console(file=stream, markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=world()[0] > 0)
 
 
-def print_subject(out: Console, subject: Subject) -> None:
-    for name, preprocessing, assumed in zip(subject.names, subject.preprocessings, subject.assumed, strict=True):
-        out.print(f"Model    {name}, on {subject.device} in {subject.precision}")
-        out.print(f"Input    {preprocessing}" + (f" (assumed: {', '.join(assumed)})" if assumed else ""))
-    if kinds := collections.Counter(subject.tta.noise_sources.values()):
+def print_model(out: Console, model: LoadedModel) -> None:
+    for member in model.members:
+        assumed = assumed_input(member.model)
+        out.print(f"Model    {member.name}, on {model.device} in {model.precision}")
+        out.print(f"Input    {member.preprocessing}" + (f" (assumed: {', '.join(assumed)})" if assumed else ""))
+    if kinds := collections.Counter(model.tta.noise_sources.values()):
         found = ", ".join(f"{count} × {kind}" for kind, count in kinds.items())
-        out.print(f"Noise    {subject.tta.noise_samples} samples of {found}")
+        out.print(f"Noise    {model.tta.noise_samples} samples of {found}")
 
 
 def print_setup(evaluation: Evaluation, data: str) -> None:
-    out, source, outputs = console(), evaluation.source, evaluation.subject.head.count
+    out = console()
+    source = evaluation.source
+    outputs = evaluation.model.head.count
     among = "those only" if evaluation.classes_scored < outputs else f"all {outputs} of the model's"
     unlisted = f"; {source.unlisted} more have no row in the label file" if source.unlisted else ""
-    print_subject(out, evaluation.subject)
+    print_model(out, evaluation.model)
     out.print(f"Data     {len(source)} images, {data}{unlisted}")
     names = [evaluation.class_names[output] for output in evaluation.present]
     shown = ", ".join(names[:_CLASSES_SHOWN]) + (", ..." if len(names) > _CLASSES_SHOWN else "")
@@ -50,7 +54,8 @@ def print_setup(evaluation: Evaluation, data: str) -> None:
 @contextlib.contextmanager
 def progress(title: str, total: int) -> Iterator[Advance]:
     """A bar on a terminal."""
-    bar, (rank, ranks) = console(stderr=True), world()
+    rank, ranks = world()
+    bar = console(stderr=True)
     bar.soft_wrap = False
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with Progress(*columns, console=bar, transient=True, disable=rank > 0 or not bar.is_terminal) as shown:

@@ -1,6 +1,7 @@
-"""Signals and standard streams, which must not cost the work that is done."""
+"""The command's process: its signals and streams, which must not cost the work that is done, and its rank."""
 
 import contextlib
+import datetime
 import io
 import os
 import signal
@@ -24,8 +25,8 @@ def _handling_stop_signals(handler: Any) -> Iterator[None]:
     try:
         yield
     finally:
-        for number, own in earlier.items():
-            signal.signal(number, own)
+        for number, original in earlier.items():
+            signal.signal(number, original)
 
 
 @contextlib.contextmanager
@@ -74,3 +75,18 @@ class Expendable:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
+
+
+@contextlib.contextmanager
+def process_group() -> Iterator[None]:
+    """The process group that ``torchrun`` asks for, if it does."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "RANK" not in os.environ:
+        yield
+        return
+    from torch import distributed
+
+    distributed.init_process_group("gloo", timeout=datetime.timedelta(days=1))  # only the results are exchanged
+    try:
+        yield
+    finally:
+        distributed.destroy_process_group()

@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from augtta.cli.groups import LabelOptions, ModelOptions, grouped
 from augtta.cli.options import one_of
-from augtta.cli.process import finishing
-from augtta.cli.shared import LabelOptions, ModelOptions, check_outputs, grouped, joined, view_sets
+from augtta.cli.process import finishing, process_group
 
 
 @grouped
@@ -38,33 +38,35 @@ def tune(
     if out.suffix.lower() not in (".yaml", ".yml"):
         raise typer.BadParameter("a policy's name ends in .yaml.", param_hint="--out")
     one_of("--metric", metric, ("top-1", "log-loss"))
-    request = model.request(names := view_sets(candidates, "--candidates") if candidates else [])
-    inputs = [labelling.labels, model.classes, *(model.checkpoint or ()), *names]
-    outputs = check_outputs({"out": out, "json": json, "report": report}, inputs)
 
-    from augtta.cli import printing
-    from augtta.cli.outputs import end_unless_whole, write_outputs
+    from augtta.cli import outputs, printing, settings
     from augtta.data.sources import read_source
     from augtta.evaluation import tuning
     from augtta.evaluation.evaluating import Evaluation
-    from augtta.evaluation.subject import Subject
+    from augtta.tta.policy import Policy
 
-    with joined():
+    names = settings.view_sets(candidates or [], "--candidates")
+    offered = [Policy.of(name) for name in names]
+    request = settings.model_request(model, offered)
+    inputs = [labelling.labels, model.classes, *(model.checkpoint or ()), *names]
+    files = outputs.check_outputs({"out": out, "json": json, "report": report}, inputs)
+    with process_group():
         source = read_source(data, labelling.labels, label_column=labelling.label_column, split="test")
-        evaluation = Evaluation(source, Subject(request), labelling.only_present)
+        evaluation = Evaluation(source, request, labelling.only_present)
         printing.print_setup(evaluation, data)
         with printing.progress("Tuning", len(source)) as advance:
-            policy, held_out = tuning.tune(evaluation, budget, names, adaptive, metric, advance)
+            policy, held_out = tuning.tune(evaluation, budget, offered, adaptive, metric, advance)
         printing.print_results(held_out)
         given = [member.input for member in request.members]
-        if all(own == given[0] for own in given):
+        if all(other == given[0] for other in given):
             policy = dataclasses.replace(policy, input=given[0])
         else:
             printing.console().print(
                 "The members' sizes or normalisations differ; give those options again with the policy."
             )
-        comment = f"For {'; '.join(evaluation.subject.names)}, at a budget of {budget:g} passes.\n{held_out.verdict}"
+        models = "; ".join(member.name for member in evaluation.model.members)
+        comment = f"For {models}, at a budget of {budget:g} passes.\n{held_out.verdict}"
         with finishing():
-            errors = write_outputs(held_out, outputs, out=lambda path: policy.save(path, comment))
-        end_unless_whole(held_out, errors)
+            errors = outputs.write_outputs(held_out, files, {"out": lambda _, path: policy.save(path, comment)})
+        outputs.end_unless_whole(held_out, errors)
         printing.console().print(f"Wrote {out}; use it with --tta {out}.")

@@ -1,64 +1,75 @@
 """One evaluation: a model and labelled data that have been checked against each other."""
 
+import importlib.util
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import torch
 
-from augtta.data.sources import Source
+from augtta.data.sources import Source, open_source
+from augtta.evaluation.loaded_model import LoadedModel, ModelRequest
 from augtta.evaluation.report import Report
 from augtta.evaluation.scoring import Advance, score
-from augtta.evaluation.subject import Subject
 from augtta.models.classes import match_classes
-from augtta.tta.setting import Setting
+from augtta.tta.policy import Policy
+
+# Public-domain and CC0 photos that scikit-image ships, model-labelled with ImageNet's WordNet ids.
+_DEMO_LABELS = {
+    "chelsea.png": "n02123045",  # tabby; Stefan van der Walt
+    "coffee.png": "n07920052",  # espresso; Rachel Michetti
+    "camera.png": "n04485082",  # tripod; Lav Varshney
+    "rocket.jpg": "n03773504",  # missile, the nearest class; SpaceX
+}
 
 
-def check_labels(source: Source) -> torch.Tensor:
-    """The source's class indices, if every image has one."""
-    if source.labels is None or not source.classes:
-        raise ValueError("The data has no labels. To label it, use augtta predict.")
-    if source.labels.min() < 0:
+def demo_source() -> Source:
+    """A few photos to try things on, with their labels."""
+    spec = importlib.util.find_spec("skimage")
+    if spec is None or spec.origin is None:
         raise ValueError(
-            f"{source.name(int(source.labels.argmin()))} has a negative label. Leave out the rows of unlabelled images."
+            "Give a folder of class folders as DATA, or install augtta's extra `demo` for a few sample photos."
         )
-    return source.labels
+    return open_source([Path(spec.origin).parent / "data" / name for name in _DEMO_LABELS], list(_DEMO_LABELS.values()))
 
 
 class Evaluation:
     """With ``only_present``, the model chooses only among the classes that the data has."""
 
-    def __init__(self, source: Source, subject: Subject, only_present: bool = False) -> None:
-        self.source, self.subject, head, labels = source, subject, subject.head, check_labels(source)
-        found, self.matched = match_classes(
-            source.classes, labels.unique().tolist(), head, source.numbered, source.doubt
-        )
-        self.labels = torch.tensor([found.get(index, -1) for index in range(len(source.classes))])[labels]
-        """Each image's class, as an output of the model."""
-        self.present, self.class_names = sorted(set(found.values())), head.names
-        if not head.aliases:
+    def __init__(self, source: Source, request: ModelRequest, only_present: bool = False) -> None:
+        if source.labels is None or not source.classes:
+            raise ValueError("The data has no labels. To label it, use augtta predict.")
+        if source.labels.min() < 0:
+            name = source.name(int(source.labels.argmin()))
+            raise ValueError(f"{name} has a negative label. Leave out the rows of unlabelled images.")
+        self.source = source
+        self.model = model = LoadedModel(request)
+        used = source.labels.unique().tolist()
+        found, self.matched = match_classes(source.classes, used, model.head, source.numbered, source.doubt)
+        # Each image's class, as an output of the model.
+        self.labels = torch.tensor([found.get(index, -1) for index in range(len(source.classes))])[source.labels]
+        self.present = sorted(set(found.values()))
+        self.class_names = model.head.names
+        if not model.head.aliases:
             for index, output in found.items():
                 self.class_names[output] = source.classes[index]
-        subject.tta.task.classes = self.present if only_present else None
-        self.classes_scored = len(self.present) if only_present else head.count
+        if only_present:
+            model.keep_classes(self.present)
+        self.classes_scored = len(self.present) if only_present else model.head.count
 
     def run(
         self,
-        settings: Mapping[str, Setting],
+        policies: Mapping[str, Policy],
+        advance: Advance,
         keep_probs: bool = False,
-        advance: Advance = lambda count: None,
         subset: np.ndarray | None = None,
-        keep_partial: bool = False,
     ) -> Report:
-        """Score the settings on all images, or on the ``subset`` of their indices.
+        """Score the policies on all images, or on the ``subset`` of their indices.
 
-        With ``keep_partial``, an error in mid-run is left in the report for the caller to raise.
+        An error in mid-run is left in the report for the caller to raise.
         """
-        source, labels = (
-            (self.source, self.labels) if subset is None else (self.source.take(subset), self.labels[subset])
-        )
-        scored = score(self.subject, settings, source, labels, 1, keep_probs, advance)
-        if scored.failure is not None and not keep_partial:
-            raise scored.failure
-        merge = next(iter(settings.values())).policy.merge
-        about = self.subject.about() | {"merge": merge, "classes_scored": self.classes_scored}
-        return Report(scored, source, self.class_names, self.subject.names, about, assumptions=self.subject.assumptions)
+        source = self.source if subset is None else self.source.take(subset)
+        labels = self.labels if subset is None else self.labels[subset]
+        scored = score(self.model, policies, source, advance, labels, keep_probs=keep_probs)
+        about = {"merge": next(iter(policies.values())).merge, "classes_scored": self.classes_scored}
+        return Report(scored, source, self.model, self.class_names, self.model.about() | about)

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from augtta.evaluation.scoring import Scores
+from augtta.evaluation.scoring import PolicyScores
 
 BINS = 15
 LEVEL = 0.05
 """Below this p-value, a difference is beyond chance."""
 
 
-def log_losses(scores: Scores) -> np.ndarray:
+def log_losses(scores: PolicyScores) -> np.ndarray:
     """Each image's."""
     return -np.log(scores.columns["likelihood"].astype(float).clip(1e-30))
 
 
-def reliability(scores: Scores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def reliability(scores: PolicyScores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The images, mean confidence and accuracy in each equal bin of confidence that has any."""
     confidence = scores.columns["top_probs"][:, 0].astype(float).clip(0, 1)
     counts, sums, right = (
@@ -28,18 +28,18 @@ def reliability(scores: Scores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return counts[counts > 0], sums[counts > 0] / counts[counts > 0], right[counts > 0] / counts[counts > 0]
 
 
-def calibration_error(scores: Scores) -> float:
+def calibration_error(scores: PolicyScores) -> float:
     """The mean distance between confidence and accuracy over the bins."""
     counts, confidence, accuracy = reliability(scores)
     return 100 * float(np.average(np.abs(confidence - accuracy), weights=counts))
 
 
-def changes(scores: Scores, first: Scores) -> tuple[np.ndarray, np.ndarray]:
+def changes(scores: PolicyScores, first: PolicyScores) -> tuple[np.ndarray, np.ndarray]:
     """Flags for the images that ``scores`` fixed, and for those that it broke."""
     return scores.right & ~first.right, ~scores.right & first.right
 
 
-def summary(scores: Scores, results: Sequence[Scores]) -> dict[str, Any]:
+def summary(scores: PolicyScores, results: Sequence[PolicyScores]) -> dict[str, Any]:
     """One setting's figures, with its changes against the first of all ``results``."""
     c, right = scores.columns, scores.right
     interval = stats.binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")

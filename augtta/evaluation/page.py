@@ -17,7 +17,7 @@ from torchvision.transforms.v2.functional import to_pil_image
 from augtta.data.decoding import read_image
 from augtta.evaluation import metrics
 from augtta.evaluation.report import TABLE, Report
-from augtta.evaluation.scoring import Scores
+from augtta.evaluation.scoring import PolicyScores
 from augtta.pixels import to_unit
 
 _THUMBNAILS, _CLASSES, _SIDE = 24, 10, 160
@@ -89,7 +89,7 @@ def _reliability_chart(report: Report) -> str:
     return _finished(axes, lines)
 
 
-def _comparison(report: Report, scores: Scores) -> dict[str, Any]:
+def _comparison(report: Report, scores: PolicyScores) -> dict[str, Any]:
     first, names, labels = report.scored.results[0], report.class_names, scores.columns["label"]
     flags = metrics.changes(scores, first)
     images, fixed, broken = (np.bincount(labels[own], minlength=len(names)) for own in (slice(None), *flags))

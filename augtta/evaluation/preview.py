@@ -26,8 +26,8 @@ from augtta.pipeline.targets import as_mask
 from augtta.pixels import to_unit
 from augtta.plan.geometry import LINEAR
 from augtta.plan.run import Run
-from augtta.tta.cutting import Cuts, picture_rows
 from augtta.tta.policy import Policy
+from augtta.tta.view_table import ViewTable, picture_rows
 from augtta.tta.views import Anchor, View, views_of
 
 MAX_TILES = 600
@@ -118,8 +118,8 @@ def view_rows(policy: Policy, preprocessing: Preprocessing, sources: Sequence[Ti
     _check_count(len(sources) * (len(views) + 1))
     for source in sources:
         images = ImageBatch.of(source.image)
-        cuts = Cuts(picture_rows(views, images.sizes, prepared=False)[0], images.sizes)
-        pictures = execute(images.take(cuts.images), Run(cuts.geometry(LINEAR)))
+        table = ViewTable(picture_rows(views, images.sizes, normalized=False)[0], images.sizes)
+        pictures = execute(images.take(table.images), Run(table.geometry(LINEAR)))
         rows.append([source, *(Tile(_describe(view), picture) for view, picture in zip(views, pictures, strict=True))])
     return rows
 

@@ -12,7 +12,8 @@ from typing import Any
 
 from augtta.data.sources import Source
 from augtta.evaluation import metrics
-from augtta.evaluation.scoring import Scored
+from augtta.evaluation.loaded_model import LoadedModel
+from augtta.evaluation.scoring import RunScores
 
 VERSION = 1
 
@@ -34,15 +35,13 @@ TABLE = {
 class Report:
     """The results of all settings on one data set."""
 
-    scored: Scored
+    scored: RunScores
     source: Source
+    model: LoadedModel
     class_names: Sequence[str]
-    member_names: Sequence[str]
     about: dict[str, Any]
     verdict: str | None = None
     """Stands in place of each setting's own, where one test was planned."""
-    assumptions: Sequence[str] = ()
-    """Sentences on what was taken for granted of the model."""
 
     @property
     def images(self) -> int:
@@ -75,12 +74,13 @@ class Report:
             yield "Early exit has no log loss or ECE, since an image that stops lacks the probabilities of all views."
         if "members" in first:
             yield f"Under {first['tta']}, two members disagree on {first['disagreement']:.1f}% of images."
-            for name, own in zip(self.member_names, first["members"], strict=True):
-                yield f"{name}: top-1 {own['top1']:.1f}, differs from another member on {own['disagreement']:.1f}%."
+            for member, own in zip(self.model.members, first["members"], strict=True):
+                differing = f"differs from another member on {own['disagreement']:.1f}%"
+                yield f"{member.name}: top-1 {own['top1']:.1f}, {differing}."
 
     def caveats(self) -> Iterator[str]:
         """What was assumed, and which images are missing."""
-        yield from self.assumptions
+        yield from self.model.assumptions()
         if self.scored.partial:
             cause = "interrupted" if self.scored.failure is None else "stopped by an error"
             yield f"PARTIAL: {cause} after {self.images} of {len(self.source)} images, taken in random order."

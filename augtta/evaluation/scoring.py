@@ -1,22 +1,22 @@
-"""Running several settings over a data set at once."""
+"""Running several policies over a data set at once."""
 
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, distributed
 
-from augtta.data.loader import RawBatch
+from augtta.batch import ImageBatch
 from augtta.data.sources import Source
-from augtta.evaluation.subject import Subject
+from augtta.evaluation.loaded_model import LoadedModel
 from augtta.ranks import world
+from augtta.tasks.classification import score_images
+from augtta.tta.merging import Prediction
 from augtta.tta.policy import Policy
-from augtta.tta.setting import Setting
-from augtta.tta.streaming import Stream
+from augtta.tta.views import count_views
 
 Advance = Callable[[int], object]
 """Is told how many more of this rank's images are done."""
@@ -24,8 +24,8 @@ Columns = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Scores:
-    """One setting's results, image by image."""
+class PolicyScores:
+    """One policy's results, image by image."""
 
     tta: str
     policy: Policy
@@ -34,8 +34,8 @@ class Scores:
     ``cost`` and ``redone``; with labels, ``label`` with its ``rank`` and ``likelihood``; for an ensemble,
     ``members``' classes; and ``probs`` if they were kept."""
     seconds: float
-    """The time spent waiting for images, and of the rest the share that this setting's pictures would take alone."""
-    steps: int
+    """The time spent waiting for images, and of the rest the share that this policy's pictures would take alone."""
+    rounds: int
     """How many views, with their samples of noise, an image sees if it does not stop."""
 
     @property
@@ -46,7 +46,7 @@ class Scores:
     @property
     def stops_early(self) -> bool:
         """Whether images could stop early, so that their probabilities are not those of all views."""
-        return self.adaptive and self.steps > 1
+        return self.adaptive and self.rounds > 1
 
     @property
     def right(self) -> np.ndarray:
@@ -55,10 +55,10 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Scored:
-    """All settings' results, on the same images."""
+class RunScores:
+    """All policies' results, on the same images."""
 
-    results: Sequence[Scores]
+    results: Sequence[PolicyScores]
     skipped: dict[str, str]
     partial: bool
     """Whether a signal or an error ended the run."""
@@ -71,7 +71,7 @@ class _RankResults:
     """What one rank has finished."""
 
     batches: list[list[Columns]] = field(default_factory=list)
-    """For each batch, each setting's columns."""
+    """For each batch, each policy's columns."""
     seconds: list[float] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     partial: bool = False
@@ -79,22 +79,22 @@ class _RankResults:
 
 
 def score(
-    subject: Subject,
-    settings: Mapping[str, Setting],
+    model: LoadedModel,
+    policies: Mapping[str, Policy],
     source: Source,
-    labels: Tensor | None,
-    top: int,
-    keep_probs: bool,
     advance: Advance,
-) -> Scored:
+    labels: Tensor | None = None,
+    top: int = 1,
+    keep_probs: bool = False,
+) -> RunScores:
     """The results on all ranks' images. ``labels`` are the model's output indices."""
-    loader, stream = subject.loader(source), subject.tta.start(list(settings.values()))
+    loader = model.loader(source)
     done = _RankResults()
     failure = None
     start = time.perf_counter()
-    waited = 0.0
+    waited = spent = 0.0
 
-    def timed(raw: Iterator[RawBatch]) -> Iterator[tuple[Any, RawBatch]]:
+    def timed(raw: Iterator[Any]) -> Iterator[tuple[ImageBatch, Any]]:
         nonlocal waited
         clock = time.perf_counter()
         for batch in raw:
@@ -104,86 +104,83 @@ def score(
 
     try:
         with contextlib.closing(loader.raw_batches()) as raw:
-            for results, _, batch in stream.results(timed(raw)):
-                own = None if labels is None else labels[batch.indices]
-                redone = [_redone(subject, *pair, batch) for pair in zip(settings.values(), results, strict=True)]
-                finite = torch.stack([_finite(fields) for fields in redone]).all(0).cpu().numpy()
-                tables = [{"index": batch.indices} | _columns(fields, own, top, keep_probs) for fields in redone]
+            for comparison, batch in model.tta.compare(timed(raw), list(policies.values()), predict=True, copy=False):
+                spent += comparison.cost
+                truth = None if labels is None else labels[batch.indices]
+                tables = [
+                    {"index": batch.indices} | _columns(model, policy, prediction, batch.images, truth, top, keep_probs)
+                    for policy, prediction in zip(policies.values(), comparison.results, strict=True)
+                ]
+                finite = np.all([table.pop("finite") for table in tables], 0)
                 if finite.any():
-                    done.batches.append([_rows(table, finite) for table in tables])
+                    done.batches.append([{name: column[finite] for name, column in table.items()} for table in tables])
                 for name in map(source.name, batch.indices[~finite]):
-                    if not subject.request.skip_bad:
+                    if not model.request.skip_bad:
                         raise ValueError(
                             f"The model's output for {name} is not finite, in float32 too. "
                             "To leave such images out, pass --skip-bad."
                         )
                     done.skipped[name] = "the model's output is not finite"
                 advance(len(batch.indices))
-    except KeyboardInterrupt:
+    except (Exception, KeyboardInterrupt) as error:  # whatever it is, the images that are done are worth keeping
         done.partial = True
-    except Exception as error:  # whatever it is, the images that are done are worth keeping
-        failure = error
-        done.partial = True
-        done.failure = str(error)
+        failure = error if isinstance(error, Exception) else None
+    done.failure = None if failure is None else str(failure)
     busy = time.perf_counter() - start - waited
-    costs = [sum(batch[number]["cost"].sum() for batch in done.batches) for number in range(len(settings))]
-    done.seconds = [waited + busy * float(cost) / max(stream.spent, 1e-9) for cost in costs]
+    costs = [sum(batch[number]["cost"].sum() for batch in done.batches) for number in range(len(policies))]
+    done.seconds = [waited + busy * float(cost) / max(spent, 1e-9) for cost in costs]
     done.skipped |= loader.skipped
-    return _gathered(done, settings, failure)
+    return _gathered(done, policies, model.tta.noise_samples or 1, failure)
 
 
-def _gathered(done: _RankResults, settings: Mapping[str, Setting], failure: Exception | None) -> Scored:
+def _columns(
+    model: LoadedModel,
+    policy: Policy,
+    prediction: Prediction,
+    images: ImageBatch,
+    labels: Tensor | None,
+    top: int,
+    keep_probs: bool,
+) -> Columns:
+    """The images that half precision could not do are redone in float32. ``finite`` says which have a result."""
+    broken = ~prediction.probs.isfinite().all(1)
+    fields = {name: values for name, values in vars(prediction).items() if values is not None}
+    if len(rows := np.flatnonzero(broken.cpu())) and model.precision != "float32":
+        exact = model.new_tta(precision="float32", compile=False)
+        exact.policy = policy
+        redone = exact.predict(images.take(rows))
+        for name, values in fields.items():
+            values[rows] = getattr(redone, name)
+    fields |= score_images(prediction, labels, top) | {"redone": broken, "finite": prediction.probs.isfinite().all(1)}
+    dropped = ["member_probs"] if keep_probs else ["member_probs", "probs"]
+    return {name: column.cpu().numpy() for name, column in fields.items() if name not in dropped}
+
+
+def _gathered(done: _RankResults, policies: Mapping[str, Policy], samples: int, failure: Exception | None) -> RunScores:
     """All ranks' results, in the data's order. ``failure`` is this rank's."""
     ranks = [done] * world()[1]
     if len(ranks) > 1:
         distributed.all_gather_object(ranks, done)
-    failure = failure or next((ValueError(own.failure) for own in ranks if own.failure is not None), None)
-    partial = any(own.partial for own in ranks)
-    skipped = dict(sorted(item for own in ranks for item in own.skipped.items()))
-    if not (batches := [batch for own in ranks for batch in own.batches]):
+    failure = failure or next((ValueError(rank.failure) for rank in ranks if rank.failure is not None), None)
+    partial = any(rank.partial for rank in ranks)
+    skipped = dict(sorted(item for rank in ranks for item in rank.skipped.items()))
+    batches = [batch for rank in ranks for batch in rank.batches]
+    if not batches:
         if partial:
             raise failure or KeyboardInterrupt
         name, reason = next(iter(skipped.items()))
         raise ValueError(f"All images were skipped, such as {name}: {reason}.")
-    order, scores = np.concatenate([batch[0]["index"] for batch in batches]).argsort(), []
-    for number, (name, setting) in enumerate(settings.items()):
-        keys = batches[0][number]
-        columns = {key: np.concatenate([batch[number][key] for batch in batches])[order] for key in keys}
-        seconds = max(own.seconds[number] for own in ranks)
-        scores.append(Scores(name, setting.policy, columns, seconds, len(setting.weights)))
-    return Scored(scores, skipped, partial, failure)
-
-
-def _rows(table: Columns, which: np.ndarray) -> Columns:
-    return {name: column[which] for name, column in table.items()}
-
-
-def _finite(fields: dict[str, Tensor]) -> Tensor:
-    return fields["probs"].isfinite().all(1)
-
-
-def _redone(subject: Subject, setting: Setting, fields: dict[str, Tensor], batch: RawBatch) -> dict[str, Tensor]:
-    """A prediction's fields, with the images that half precision could not do redone in float32."""
-    broken = ~_finite(fields)
-    if len(rows := np.flatnonzero(broken.cpu())) and subject.precision != "float32":
-        stream = Stream(
-            replace(subject.tta.passes, precision="float32", compile=False), subject.tta.task, [setting], True
+    order = np.concatenate([batch[0]["index"] for batch in batches]).argsort()
+    scores = [
+        PolicyScores(
+            tta=name,
+            policy=policy,
+            columns={
+                key: np.concatenate([batch[number][key] for batch in batches])[order] for key in batches[0][number]
+            },
+            seconds=max(rank.seconds[number] for rank in ranks),
+            rounds=samples * sum(map(count_views, policy.views)),
         )
-        for name, values in stream.one(batch.images.take(rows))[0].items():
-            fields[name][rows] = values
-    return fields | {"redone": broken}
-
-
-def _columns(fields: dict[str, Tensor], labels: Tensor | None, top: int, keep_probs: bool) -> Columns:
-    probs = fields["probs"] if keep_probs else fields.pop("probs")
-    # A tie goes to the lower index, here and in the rank, so that probabilities of 0 do not all count as top-5.
-    best = probs.max(1, keepdim=True) if top == 1 else probs.sort(dim=1, descending=True, stable=True)
-    fields |= {"top_probs": best.values[:, :top].clone(), "top": best.indices[:, :top].clone()}
-    if "member_probs" in fields:
-        fields["members"] = fields.pop("member_probs").argmax(2)
-    if labels is not None:
-        column = labels.to(probs.device)[:, None]
-        likelihood, lower = probs.gather(1, column), torch.arange(probs.shape[1], device=probs.device) < column
-        before = (probs > likelihood) | ((probs == likelihood) & lower)
-        fields |= {"label": labels, "rank": before.sum(1), "likelihood": likelihood[:, 0]}
-    return {name: column.cpu().numpy() for name, column in fields.items()}
+        for number, (name, policy) in enumerate(policies.items())
+    ]
+    return RunScores(scores, skipped, partial, failure)

@@ -58,6 +58,9 @@ class Activation:
             if not self.probabilities:
                 return scores.float()
             return log_of(scores).masked_fill(_rows(distributions(scores)[1], scores), torch.nan)
+        if probe and not self.probabilities and (scores.amin(tuple(range(1, scores.ndim))) < 0).all():
+            self._checked = True  # no row can be a distribution, which is far quicker to see than whether one is
+            return scores.float()
         fitting, other = (bool(flags.any()) for flags in distributions(scores))
         if probe is None:
             if other:

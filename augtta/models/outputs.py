@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
-class Outputs:
+class ModelOutput:
     """A model's output as entries by key, one of which is the main one."""
 
     kind: type
@@ -17,32 +17,32 @@ class Outputs:
     """None for an output that stands alone."""
 
     @staticmethod
-    def of(output: Any, preferred: Sequence[str] = (), named: int | str | None = None) -> "Outputs":
+    def of(output: Any, preferred: Sequence[str] = (), named: int | str | None = None) -> "ModelOutput":
         """The main key is ``named``; or the first there is of ``preferred``, ``logits`` and ``out``; or the first."""
         if named is not None:
-            return Outputs._naming(output, named)
+            return ModelOutput._naming(output, named)
         if hasattr(output, "logits"):
-            return Outputs(Tensor, {None: output.logits}, None)
+            return ModelOutput(Tensor, {None: output.logits}, None)
         if isinstance(output, Mapping) and output:
-            return Outputs(
+            return ModelOutput(
                 dict,
                 dict(output),
                 next((key for key in (*preferred, "logits", "out") if key in output), next(iter(output))),
             )
         if isinstance(output, tuple | list) and output:
-            return Outputs(type(output), dict(enumerate(output)), 0)
-        return Outputs(Tensor, {None: output}, None)
+            return ModelOutput(type(output), dict(enumerate(output)), 0)
+        return ModelOutput(Tensor, {None: output}, None)
 
     @staticmethod
-    def _naming(output: Any, main: int | str) -> "Outputs":
+    def _naming(output: Any, main: int | str) -> "ModelOutput":
         if isinstance(output, Mapping) and main in output:
-            return Outputs(dict, dict(output), main)
+            return ModelOutput(dict, dict(output), main)
         if isinstance(output, tuple | list):
             keys = {name: index for index, name in enumerate(getattr(output, "_fields", ()))}
             keys |= {index: index % len(output) for index in range(-len(output), len(output))}
             if main in keys:
-                return Outputs(type(output), dict(enumerate(output)), keys[main])
-        entries = list(output) if isinstance(output, Mapping) else list(Outputs.of(output).entries)
+                return ModelOutput(type(output), dict(enumerate(output)), keys[main])
+        entries = list(output) if isinstance(output, Mapping) else list(ModelOutput.of(output).entries)
         raise ValueError(f"output={main!r} is not among the model's outputs, {entries}.")
 
     @property
@@ -80,9 +80,9 @@ class Outputs:
                 "Give TTA the index or the key of the one that does as output=, or return that one alone."
             )
 
-    def form(self) -> "Outputs":
+    def form(self) -> "ModelOutput":
         """Without the values, which would stay in memory."""
-        return Outputs(self.kind, dict.fromkeys(self.entries), self.main)
+        return ModelOutput(self.kind, dict.fromkeys(self.entries), self.main)
 
     def rebuild(self, values: Mapping[Any, Any]) -> Any:
         """Other values in the same form."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from augtta.models.activations import Activation, as_logits, noise_like
-from augtta.models.outputs import Outputs
+from augtta.models.outputs import ModelOutput
 from augtta.models.preprocessing import Preprocessing
 from augtta.models.wrappers import Combination, members_of, unwrap
 from augtta.regularize.borrowing import evaluating
@@ -101,8 +101,8 @@ class Ensemble(Combination):
     def _logits(self, member: nn.Module, x: Tensor) -> Tensor:
         def probe() -> Tensor:
             with evaluating(member), torch.no_grad():
-                return Outputs.of(member(noise_like(x))).scores
+                return ModelOutput.of(member(noise_like(x))).scores
 
-        outputs = Outputs.of(member(x))
+        outputs = ModelOutput.of(member(x))
         outputs.check_main(unwrap(member))
         return self._activations.setdefault(member, Activation()).logits(outputs.scores, probe)

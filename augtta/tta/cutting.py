@@ -1,131 +1,134 @@
-"""From views and image sizes to the distinct pictures that the model has to see."""
+"""Cutting pictures from source pixels, in the form that one model takes."""
 
-from collections.abc import Sequence
+import os
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn import functional
 
+from augtta.batch import ImageBatch
+from augtta.devices import from_host, take_rows
+from augtta.executors import execute
+from augtta.models.preprocessing import Preprocessing, normalising
+from augtta.pipeline.core import Pipeline
+from augtta.pipeline.plan import Output
+from augtta.pixels import to_unit
 from augtta.plan import geometry, stages
-from augtta.plan.sizes import centred, with_short_side
-from augtta.tta.views import Anchor, View
+from augtta.plan.run import Run
+from augtta.tta.view_table import DRAW, IMAGE, MIRROR, RESIZED, SHAPE, SIZE, TURNS, ViewTable, distinct, region
 
-# The columns of a picture's row.
-IMAGE, RESIZED, CORNER, SIZE, MIRROR, TURNS = 0, slice(1, 3), slice(3, 5), slice(5, 7), 7, 8
-DRAW, SAMPLE = 9, 10  # of the pipeline, or −1; of the model's noise
-MEMBER, ZOOM, SHAPE = 11, 12, slice(13, 15)  # of the ensemble; in thousandths; after turning and padding
-BORDER = 15  # the colour around the image as 0xRRGGBB, or −1 if the crop lies inside it
-_COLUMNS = 16
-
-MAX_PIXELS = 2**26
-"""Of one picture."""
+_FILTERS = {"nearest": geometry.NEAREST, "bilinear": geometry.LINEAR, "bicubic": geometry.CUBIC}
+_DRAWS = 8
+"""A pipeline makes this many draws in a call, whichever are needed, so that each is the same for every image."""
 
 
-@dataclass(frozen=True, eq=False)
-class Cuts:
-    """Pictures, each one view of one image."""
+@dataclass(eq=False)
+class Cutter:
+    """Makes one model's pictures; see `TTA` for the options."""
 
-    rows: np.ndarray
-    source_sizes: np.ndarray
+    preprocessing: Preprocessing
+    normalized: bool
+    backend: str
+    seed: int
+    pipeline: Pipeline | str | os.PathLike[str]
 
-    def __len__(self) -> int:
-        return len(self.rows)
+    def __post_init__(self) -> None:
+        p = self.preprocessing
+        self.gain, self.bias = ((1.0,), (0.0,)) if self.normalized else normalising(p.mean or (), p.std or ())
+        self._clip = p.interpolation == "bicubic" and not self.normalized
+        self._filter = _FILTERS[p.interpolation]
 
-    @property
-    def images(self) -> np.ndarray:
-        """Each picture's image."""
-        return self.rows[:, IMAGE]
+    def __call__(self, images: ImageBatch, table: ViewTable, form: Output) -> Tensor:
+        """The pictures, which have one size and are all fixed or all random."""
+        wanted = len(self.gain)
+        if wanted not in (1, images.channels) and (images.channels, wanted) != (1, 3):
+            raise ValueError(f"mean and std are for {wanted} channels, but the images have {images.channels}.")
+        if torch.compiler.is_exporting():
+            return form.of(ImageBatch.stack(self._normalised(self._traced(images.tensor(), table))))
+        images = images.expand(3) if images.channels < wanted else images
+        if table.rows[0, DRAW] >= 0:
+            return form.of(ImageBatch.stack(self._drawn(images, table)))
+        if images.device.type == "cpu" and (table.rows[:, RESIZED] < images.sizes[table.images]).all():
+            images, table = self._shrunk_once(images, table)
+        run = Run(
+            table.geometry(self._filter),
+            gain=self.gain,
+            bias=self.bias,
+            clip=self._clip,
+            dtype=form.dtype,
+            channels_last=form.channels_last,
+        )
+        return execute(images.take(table.images), run, self.backend).tensor()
 
-    def take(self, which: np.ndarray) -> "Cuts":
-        return Cuts(self.rows[which], self.source_sizes)
+    def _shrunk_once(self, images: ImageBatch, table: ViewTable) -> tuple[ImageBatch, ViewTable]:
+        """Where pictures cover their resized image twice or more, resize it once, and leave them only to be copied."""
+        frames, places = distinct(np.column_stack([table.images, table.rows[:, RESIZED]]))
+        sizes = frames[:, 1:]
+        if 2 * sizes.prod(1).sum() > table.rows[:, SIZE].prod(1).sum():
+            return images, table
+        sources = images.take(frames[:, 0])
+        resize = stages.resize(sources.sizes, sizes)
+        maps = geometry.compose(sources.sizes, [resize], sizes, self._filter, antialias=True)
+        rows = table.rows.copy()
+        rows[:, IMAGE] = places
+        return execute(sources, Run(maps), self.backend), ViewTable(rows, sizes)
 
-    def geometry(self, filter: int) -> geometry.Geometry:
-        """The maps from the source pixels."""
-        source, size, resized = self.source_sizes[self.images], self.rows[:, SIZE], self.rows[:, RESIZED]
-        mirror = stages.mirror(size)
-        mirror[:, stages.KIND] *= self.rows[:, MIRROR]
-        turn, turned = stages.quarter_turns(size, self.rows[:, TURNS])
-        top, left = self.rows[:, CORNER].T
-        border = int(self.rows[:, BORDER].max(initial=-1))  # one model's pictures have one colour at most
-        edge = stages.INSIDE if border < 0 else stages.FILL
-        moves = [stages.resize(source, resized), stages.crop(resized, left, top, edge), mirror, turn]
-        if (turned != self.rows[:, SHAPE]).any():  # last, so that no flip moves the padding
-            moves.append(stages.crop(turned, 0, 0, stages.BORDER))
-        return geometry.compose(source, moves, self.rows[:, SHAPE], filter, antialias=True, fill=_unpacked(border))
+    def _normalised(self, pictures: Tensor) -> Tensor:
+        gain = from_host(self.gain, pictures.device, torch.float32)
+        bias = from_host(self.bias, pictures.device, torch.float32)
+        return torch.addcmul(bias[:, None, None], pictures, gain[:, None, None])
 
-
-def _packed(border: tuple[float, ...] | None, prepared: bool) -> int:
-    """In 8 bits, as timm pads. In a normalised image the mean colour is 0."""
-    if border is None:
-        return -1
-    if torch.compiler.is_exporting():
-        raise ValueError("Views with borders cannot be exported. Pass resize= to crop the centre instead.")
-    if len(border) not in (1, 3):
-        raise ValueError(f"Borders are for grey or RGB images, not {len(border)} channels. Pass resize= (--resize).")
-    levels = [0 if prepared else round(255 * value) for value in border]
-    return int.from_bytes(bytes(levels * (3 // len(levels))))
-
-
-def _unpacked(border: int) -> tuple[float, ...]:
-    colour = tuple(level / 255 for level in max(border, 0).to_bytes(3))
-    return colour[:1] if len(set(colour)) == 1 else colour
-
-
-def picture_rows(views: Sequence[View], sizes: np.ndarray, prepared: bool) -> np.ndarray:
-    """(B,V,columns) for images of (B,2) sizes. If ``prepared``, one of the model's size has had its test transform."""
-    rows = np.zeros((len(sizes), len(views), _COLUMNS), np.int64)
-    rows[..., IMAGE] = np.arange(len(sizes))[:, None]
-    rows[..., [MIRROR, TURNS, DRAW, ZOOM]] = [(v.mirror, v.turns, v.draw, round(1000 * v.zoom)) for v in views]
-    rows[..., BORDER] = [_packed(view.border, prepared) for view in views]
-    frames: dict[tuple, tuple[np.ndarray, np.ndarray]] = {}
-    for index, view in enumerate(views):
-        key = view.size, view.resize, view.squash, view.border, view.own, view.zoom, view.share, view.draw < 0
-        if key not in frames:
-            frames[key] = _frame(view, sizes, prepared)
-        rows[:, index, RESIZED], rows[:, index, SIZE] = frames[key]
-    spare, middle = rows[..., RESIZED] - rows[..., SIZE], centred(rows[..., RESIZED], rows[..., SIZE])
-    places = {Anchor.START: 0 * spare, Anchor.CENTRE: middle, Anchor.END: spare, Anchor.CENTRE_FROM_END: spare - middle}
-    rows[..., CORNER] = np.choose(np.array([view.anchors for view in views]), [places[anchor] for anchor in Anchor])
-    rows[..., SHAPE] = turned(rows[..., SIZE], rows[..., TURNS])
-    return rows
-
-
-def turned(sizes: np.ndarray, turns: np.ndarray) -> np.ndarray:
-    """(...,2) sizes after (...) quarter turns."""
-    return np.where(turns[..., None] % 2, sizes[..., ::-1], sizes)
-
-
-def distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct rows in order, and each row's place among them; ``np.unique`` takes several times as long."""
-    order = np.lexsort(rows.T[::-1])
-    first = np.ones(len(rows), bool)
-    first[1:] = (rows[order[1:]] != rows[order[:-1]]).any(1)
-    places = np.empty(len(rows), np.int64)
-    places[order] = first.cumsum() - 1
-    return rows[order[first]], places
-
-
-def _frame(view: View, sizes: np.ndarray, prepared: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The sizes of the resized images, and of their crops."""
-    if view.draw >= 0:
-        return np.array(view.size), np.array(view.size)
-    done = (sizes == view.size).all(1, keepdims=True) & prepared & view.own
-    resized = np.where(done, sizes, np.rint(_resized(view, sizes) * view.zoom).clip(1).astype(np.int64))
-    return resized, np.ceil(resized * view.share).astype(np.int64) if view.size is None else np.array(view.size)
-
-
-def _resized(view: View, sizes: np.ndarray) -> np.ndarray:
-    if view.resize is None:
-        if view.size is not None and (sizes != view.size).any():
-            raise ValueError(
-                f"The images are not of the size {view.size}, and the model does not say how it resizes them. "
-                "Pass resize= (--resize): the short side before the centre crop, such as 256 for a size of 224."
+    def _drawn(self, images: ImageBatch, table: ViewTable) -> Tensor:
+        if not isinstance(self.pipeline, Pipeline):
+            self.pipeline = Pipeline.load(
+                self.pipeline,
+                size=self.preprocessing.size,
+                mean=self.preprocessing.mean,
+                std=self.preprocessing.std,
+                model=None,
+                normalized=self.normalized,
+                backend=self.backend,
+                seed=0,
             )
-        return sizes
-    if view.squash:
-        return np.full_like(sizes, view.resize)
-    if view.border is not None:
-        return np.rint(sizes / (sizes / view.resize).max(1, keepdims=True)).astype(np.int64)
-    if view.resize[0] == view.resize[1]:
-        return with_short_side(sizes, view.resize[0])
-    return np.rint(sizes / (sizes / view.resize).min(1, keepdims=True)).astype(np.int64)
+        blocks, places = np.divmod(table.rows[:, DRAW], _DRAWS)
+        calls, call_of = distinct(np.column_stack([table.images, blocks]))
+        pieces = []
+        for call, (image, block) in enumerate(calls.tolist()):
+            drawn = self.pipeline.draw(images.take(np.full(_DRAWS, image)), (self.seed, block))
+            pieces.append(take_rows(drawn, places[call_of == call]))
+        if len({piece.shape[1:] for piece in pieces}) > 1:
+            raise ValueError("The pipeline for random:N must end with a crop or a resize to one size.")
+        pictures = _in_order(pieces, call_of)
+        return pictures if self.pipeline.normalizes else self._normalised(pictures)
+
+    def _traced(self, images: Tensor, table: ViewTable) -> Tensor:
+        """The same pictures from a few standard operators, which any runtime of an exported program has."""
+        first = int(table.images.min())
+        rows = table.rows.copy()
+        rows[:, IMAGE] = 0
+        views, view_of = distinct(rows)  # sorted by their resized size
+        mode = self.preprocessing.interpolation.replace("nearest", "nearest-exact")
+        pieces = []
+        for size in np.unique(views[:, RESIZED], axis=0).tolist():
+            frames = to_unit(images[first : int(table.images.max()) + 1])
+            if size != list(images.shape[2:]):
+                frames = functional.interpolate(frames, size, mode=mode, antialias=mode != "nearest-exact")
+            for view in np.flatnonzero((views[:, RESIZED] == size).all(1)):
+                owners = (table.images[view_of == view] - first).tolist()
+                pieces.append(_oriented(frames[..., *region(views[view])][owners], views[view]))
+        pictures = _in_order(pieces, view_of)
+        return pictures.clamp(0, 1) if self._clip else pictures
+
+
+def _oriented(crops: Tensor, row: np.ndarray) -> Tensor:
+    """Mirror, turn and pad, as the row says."""
+    crops = (crops.flip(3) if row[MIRROR] else crops).rot90(int(row[TURNS]), (2, 3))
+    height, width = row[SHAPE].tolist()
+    return functional.pad(crops, (0, width - crops.shape[3], 0, height - crops.shape[2]), "replicate")
+
+
+def _in_order(pieces: list[Tensor], piece_of: np.ndarray) -> Tensor:
+    """The rows as they stood before each was put into its piece."""
+    return take_rows(torch.cat(pieces), piece_of.argsort(kind="stable").argsort())

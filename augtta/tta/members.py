@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,8 +18,8 @@ from augtta.regularize.borrowing import evaluating, placement
 from augtta.regularize.draws import Draws
 from augtta.regularize.noise import Noise, always_random, noise_settings
 from augtta.tta import torchvision_detectors
-from augtta.tta.pictures import Cutter
-from augtta.tta.views import View
+from augtta.tta.cutting import Cutter
+from augtta.tta.views import View, Views, views_of
 
 
 @dataclass(eq=False)
@@ -39,7 +39,7 @@ class Member:
     _compiled: Any = field(default=None, repr=False)
     _modules: list[nn.Module] = field(default_factory=list, repr=False)
     _transform: Any = field(default=None, repr=False)
-    _example: Tensor | None = field(default=None, repr=False)
+    _example: Any = field(default=None, repr=False)
     """The form of the latest pictures, without their memory."""
 
     @property
@@ -57,10 +57,10 @@ class Member:
                 p = replace(p, size=None, resize=None, squash=False)
             if overrides["resize"]:
                 p = replace(p, size=None)
-        if (own := torchvision_detectors.own_transform(model)) and p.mean is None:
-            p = replace(p, mean=(0.0,) * len(own.image_mean), std=(1.0,) * len(own.image_mean))
+        if (inner := torchvision_detectors.own_transform(model)) and p.mean is None:
+            p = replace(p, mean=(0.0,) * len(inner.image_mean), std=(1.0,) * len(inner.image_mean))
         p = p.override(**overrides)
-        if own and any(own.image_mean) and (cutting["normalized"] or any(p.mean or ())):
+        if inner and any(inner.image_mean) and (cutting["normalized"] or any(p.mean or ())):
             raise ValueError("torchvision's detectors normalise their input themselves. Give raw images, and no mean.")
         needed = () if cutting["normalized"] else ("mean", "std") if spatial else ("size", "mean", "std")
         if missing := [name for name in needed if getattr(p, name) is None]:
@@ -74,30 +74,34 @@ class Member:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_compiled": None}
 
-    def refresh(self) -> None:
-        """Forget what was learnt of the model if a part of it has been replaced."""
+    def refresh(self) -> tuple[torch.device | None, Output]:
+        """Forget what was learnt of the model if a part has been replaced. Returns its device and its input's form."""
         if (modules := list(self.model.modules())) != self._modules:
             self._modules = modules
             self._transform = torchvision_detectors.own_transform(self.model)
             self.activation = Activation()
             self.range_known = False
+        device, dtype = placement(self.model)
+        # Only a model that was converted is known to take channels-last.
+        tensors = itertools.chain(self.model.parameters(), self.model.buffers())
+        return device, Output(dtype, any(tensor.ndim == 4 and not tensor.is_contiguous() for tensor in tensors))
 
     def probe(self) -> Any:
         """The output for noise in place of the latest pictures."""
-        assert self._example is not None
         noise = noise_like(self._example)
-        return self(noise, 1, 0, np.arange(len(noise)), sample=False, compile=False)
+        return self(noise, np.arange(len(noise)), zoom=1, seed=0, sample=False, compile=False)
 
-    def check_sizes(self, views: Sequence[View]) -> None:
-        """Refuse views of other sizes now, if the model is known to take only one."""
+    def views(self, parts: Sequence[str | Views], spatial: bool) -> list[View]:
+        """A policy's views for this model. Other sizes are refused now, if it is known to take only one."""
+        views = [view for part in parts for view in views_of(part, self.preprocessing, spatial)]
         model = unwrap(self.model)
         card = getattr(model, "pretrained_cfg", None)
-        fixed = (
-            isinstance(card, dict) and card.get("fixed_input_size") and not getattr(model, "dynamic_img_size", False)
-        )
+        fixed = isinstance(card, dict) and card.get("fixed_input_size")
         strict = getattr(getattr(model, "patch_embed", None), "strict_img_size", False)
-        if fixed and strict and any(view.size != self.preprocessing.size for view in views):
+        one_size = fixed and strict and not getattr(model, "dynamic_img_size", False)
+        if one_size and not spatial and any(view.size != self.preprocessing.size for view in views):
             raise ValueError(self._one_size())
+        return views
 
     def _one_size(self) -> str:
         return (
@@ -105,16 +109,10 @@ class Member:
             "dense, whole or @SIZE views. Use multiscale, which crops each scale to that size."
         )
 
-    def input_form(self) -> tuple[torch.device | None, Output]:
-        """The device, and the form of the input. Only a model that was converted is known to take channels-last."""
-        tensors = itertools.chain(self.model.parameters(), self.model.buffers())
-        device, dtype = placement(self.model)
-        return device, Output(dtype, any(t.ndim == 4 and not t.is_contiguous() for t in tensors))
-
     def __call__(
-        self, pictures: Tensor, zoom: float, seed: int, numbers: np.ndarray, sample: bool, compile: bool
+        self, pictures: Tensor, samples: np.ndarray, zoom: float, seed: int, sample: bool, compile: bool
     ) -> Any:
-        """One pass. ``numbers`` are the pictures' draws, for noise that is sampled or always on."""
+        """One pass. ``samples`` number each picture's noise, which is on if ``sample`` is true or else always."""
         if not torch.compiler.is_exporting():
             self._example = pictures.new_empty((0, *pictures.shape[1:]))
         try:
@@ -122,8 +120,8 @@ class Member:
                 if sample:
                     if self.noise is None or self.noise.settings != noise_settings(self.model):
                         self.noise = Noise.of(self.model, pictures)
-                    return self.noise.sample(self.model, pictures, seed, numbers)
-                with Draws(seed, numbers) if self.random else contextlib.nullcontext():
+                    return self.noise.sample(self.model, pictures, seed, samples)
+                with Draws(seed, samples) if self.random else contextlib.nullcontext():
                     if not compile or self.random or torch.compiler.is_exporting():
                         return self.model(pictures)
                 if self._compiled is None:
@@ -131,7 +129,8 @@ class Member:
                 torch._dynamo.maybe_mark_dynamic(pictures, 0)
                 return self._compiled(pictures)
         except (RuntimeError, AssertionError, ValueError) as error:
-            size, shape = self.preprocessing.size, tuple(pictures.shape[2:])
+            size = self.preprocessing.size
+            shape = tuple(pictures.shape[2:])
             if size is None and isinstance(error, RuntimeError):
                 error.add_note(f"The views were {shape}. If the model needs sides that 32 divides, pass pad_to=32.")
             if size in (None, shape) or self._transform or isinstance(error, torch.OutOfMemoryError):
@@ -141,13 +140,9 @@ class Member:
                 f"The model fails on a view of {shape}: {cause}. It seems that {self._one_size()}"
             ) from error
 
-    @contextlib.contextmanager
-    def _borrowed(self, zoom: float, pictures: Tensor) -> Iterator[None]:
+    def _borrowed(self, zoom: float, pictures: Tensor) -> contextlib.AbstractContextManager[None]:
         if self._transform is None:
-            with evaluating(self.model):
-                yield
-            return
+            return evaluating(self.model)
         chosen = self.preprocessing.resize or self.preprocessing.size
-        changes = torchvision_detectors.sizing(self._transform, zoom, tuple(pictures.shape[2:]) if chosen else None)
-        with evaluating(self.model, changes), torchvision_detectors.checking_scores(self.model):
-            yield
+        size = tuple(pictures.shape[2:]) if chosen else None
+        return torchvision_detectors.borrowed(self.model, self._transform, zoom, size)

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+EXCLUDED = -1e30  # the logit of a class that cannot occur; finite, so that it can be weighted
 _TIE_BREAK = 1e-4
 """The share of the mean probabilities in a vote."""
 
@@ -43,6 +44,13 @@ class Estimate:
     cost: Tensor | None = None
 
 
+class Comparison(NamedTuple):
+    """One batch's ``results`` under each of several policies, and the ``cost`` of all passes, shared ones once."""
+
+    results: list[Any]
+    cost: float
+
+
 @dataclass(frozen=True)
 class Merge:
     """How one task's outputs are merged."""
@@ -52,15 +60,15 @@ class Merge:
     method: str = "probs"
     temperature: float = 1.0
 
-    def terms(self, x: Tensor, uncertain: bool) -> dict[Any, Tensor]:
-        """What is averaged. ``uncertain`` adds what `finish` needs to tell the uncertainty."""
+    def terms(self, x: Tensor, predict: bool) -> dict[Any, Tensor]:
+        """What is averaged. ``predict`` adds what `finish` needs to tell the uncertainty."""
         if self.link in ("none", "unit"):
             x = functional.normalize(x, dim=-1) if self.link == "unit" else x
             # The variance is a small difference of large numbers.
-            wide = x.double() if uncertain and x.device.type != "mps" else x
-            return {"value": wide} | ({"square": wide.square()} if uncertain else {})
+            wide = x.double() if predict and x.device.type != "mps" else x
+            return {"value": wide} | ({"square": wide.square()} if predict else {})
         x = x if self.temperature == 1 else x / self.temperature
-        if self.method == "logits" or self.method == "learned":
+        if self.method in ("logits", "learned"):
             terms = {"value": x}
         elif self.method == "geometric":
             terms = {"value": x.log_softmax(1) if self.link == "softmax" else functional.logsigmoid(x)}
@@ -69,7 +77,7 @@ class Merge:
             terms = {"value": votes.float().lerp(self._probs(x), _TIE_BREAK)}
         else:
             terms = {"value": self._probs(x)}
-        if uncertain:
+        if predict:
             probs = terms["value"] if self.method == "probs" else self._probs(x)
             terms |= {"entropy": self._entropy(probs)} | ({} if self.method == "probs" else {"probs": probs})
         return terms
@@ -97,5 +105,5 @@ class Merge:
         return logits.softmax(1) if self.link == "softmax" else logits.sigmoid()
 
     def _entropy(self, probs: Tensor) -> Tensor:
-        own = torch.special.entr(probs)
-        return own.sum(1, keepdim=True) if self.link == "softmax" else own + torch.special.entr(1 - probs)
+        terms = torch.special.entr(probs)
+        return terms.sum(1, keepdim=True) if self.link == "softmax" else terms + torch.special.entr(1 - probs)

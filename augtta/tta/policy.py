@@ -15,7 +15,7 @@ from augtta import documents
 from augtta.documents import Node
 from augtta.files import replacing
 from augtta.models.preprocessing import Preprocessing
-from augtta.tta.stopping import AUTO
+from augtta.tta.early_exit import AUTO
 from augtta.tta.views import MAX_VIEWS, Views, check_name, checked_factor, count_views
 
 VERSION = 1

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
-from augtta.regularize.borrowing import Change
+from augtta.regularize.borrowing import Change, evaluating
 
 NOT_FINITE = 'The detector\'s outputs are not all finite. Check its weights, or try precision="float32".'
 
@@ -19,7 +19,7 @@ def own_transform(model: nn.Module) -> GeneralizedRCNNTransform | None:
     return next((module for module in model.modules() if isinstance(module, GeneralizedRCNNTransform)), None)
 
 
-def sizing(transform: GeneralizedRCNNTransform, zoom: float, size: tuple[int, ...] | None) -> Iterator[Change]:
+def _sizing(transform: GeneralizedRCNNTransform, zoom: float, size: tuple[int, ...] | None) -> Iterator[Change]:
     """Changes under which the detector keeps a view's scale, or else its ``size`` if the user chose that."""
     if zoom == 1 and size is None:
         return
@@ -33,14 +33,16 @@ def sizing(transform: GeneralizedRCNNTransform, zoom: float, size: tuple[int, ..
 
 
 @contextlib.contextmanager
-def checking_scores(model: nn.Module) -> Iterator[None]:
-    """Raise where a head gives NaN, which the detector's thresholds would turn into no objects."""
+def borrowed(
+    model: nn.Module, transform: GeneralizedRCNNTransform, zoom: float, size: tuple[int, ...] | None
+) -> Iterator[None]:
+    """The detector sized for a view. It raises where a head gives NaN, which it would take for no objects."""
 
     def check(module: nn.Module, inputs: Any, output: Any) -> None:
         if any(value.isnan().any() for value in tree_leaves(output) if isinstance(value, Tensor)):
             raise ValueError(NOT_FINITE)
 
-    with contextlib.ExitStack() as hooks:
+    with evaluating(model, _sizing(transform, zoom, size)), contextlib.ExitStack() as hooks:
         for name, module in model.named_modules():
             if name.rpartition(".")[2] in ("head", "box_predictor") and not isinstance(module, torch.jit.ScriptModule):
                 hooks.enter_context(module.register_forward_hook(check))

@@ -14,21 +14,20 @@ from augtta.batch import is_single
 from augtta.checks import is_count, require
 from augtta.data.loader import ImageLoader
 from augtta.executors import BACKENDS
-from augtta.models.outputs import Outputs
 from augtta.models.preprocessing import as_size
 from augtta.models.wrappers import members_of, unwrap
 from augtta.pipeline.core import Pipeline
 from augtta.pipeline.stream import as_seed
 from augtta.regularize.borrowing import fingerprint
-from augtta.tta import fitting, stopping
-from augtta.tta.batches import batches_of, images_or_batches, labels_of
+from augtta.tasks import TASKS
+from augtta.tta import early_exit
+from augtta.tta.batching import PRECISIONS, Runner
 from augtta.tta.members import Member
-from augtta.tta.merging import Estimate, Prediction
-from augtta.tta.passes import PRECISIONS, Passes
+from augtta.tta.merging import Comparison, Estimate, Prediction
 from augtta.tta.policy import Policy, is_policy_file
-from augtta.tta.setting import Setting
-from augtta.tta.streaming import Stream
-from augtta.tta.tasks import SPATIAL, Task
+from augtta.tta.schedule import Schedule
+from augtta.tta.streaming import Batch, BatchResults, batches_of, images_or_batches, run_batches
+from augtta.tta.view_logits import MAX_VALUES, ViewLogits
 from augtta.tta.views import Views
 
 MAX_SAMPLES = 100_000
@@ -66,12 +65,12 @@ class TTA(nn.Module):
         coordinates: whether a model gives keypoints in ``pixels``, or ``relative`` to the view's sides.
         iou, min_score: the overlap above which boxes are one object, and the score below which they are dropped.
         batch_size: the most pictures in one pass. The default is 256 of 224×224 on a GPU and 16 on a CPU, and in
-            proportion for other sizes, up to 512 on a CPU. It shrinks if the GPU's memory runs out.
+            proportion for other sizes, up to 256 on a CPU. It shrinks if the GPU's memory runs out.
         precision: ``float16`` or ``bfloat16`` for autocast, or ``float32``. None follows the caller.
         compile: whether to run the model through ``torch.compile``, with one graph for all batch sizes.
     """
 
-    setting: Setting
+    _schedule: Schedule
 
     def __init__(
         self,
@@ -112,99 +111,91 @@ class TTA(nn.Module):
                 "several models, augtta.Ensemble."
             )
         precision = None if precision is None else str(precision).removeprefix("torch.")
-        fusion, merge = (merge or "wbf", None) if task == "detection" else ("wbf", merge)
+        valid_samples = noise_samples is None or is_count(noise_samples, MAX_SAMPLES)
         require(
             ("backend", backend, backend in BACKENDS, f"one of {', '.join(BACKENDS)}"),
             ("precision", precision, precision in (None, *PRECISIONS), f"one of {', '.join(PRECISIONS)}"),
-            ("merge", fusion, fusion in ("wbf", "nms"), "wbf or nms in this task"),
             ("batch_size", batch_size, batch_size is None or is_count(batch_size), "a whole number, 1 or more"),
-            (
-                "noise_samples",
-                noise_samples,
-                noise_samples is None or is_count(noise_samples, MAX_SAMPLES),
-                f"a whole number from 1 to {MAX_SAMPLES:,}",
-            ),
+            ("noise_samples", noise_samples, valid_samples, f"a whole number from 1 to {MAX_SAMPLES:,}"),
+            ("task", task, task in TASKS, f"one of {', '.join(TASKS)}"),
         )
-        self.model, self.noise_samples = model, noise_samples
-        views = ("hflip" if task in SPATIAL else "10crop") if views is None else views
-        self.name = str(views) if isinstance(views, str) or is_policy_file(views) else "custom"
-        self.task = Task(
-            task,
-            activation,
-            None if classes is None else _class_indices(classes),
-            None if window is None else as_size(window, "window"),
-            overlap,
-            pad_to,
-            flip_pairs,
-            coordinates,
-            fusion,
-            iou,
-            min_score,
-            output,
+        self.model = model
+        self.noise_samples = noise_samples
+        self.seed = as_seed(seed)
+        self._task = TASKS[task](
+            activation=activation,
+            output=output,
+            merge=merge,
+            classes=None if classes is None else _class_indices(classes),
+            window=None if window is None else as_size(window, "window"),
+            overlap=overlap,
+            pad_to=pad_to,
+            flip_pairs=flip_pairs,
+            coordinates=coordinates,
+            iou=iou,
+            min_score=min_score,
         )
-        policy = Policy.of(views).changed(merge, adaptive)
+        views = self._task.default_views if views is None else views
+        self._title = f"{views if isinstance(views, str) or is_policy_file(views) else 'custom'}, {task}"
+        policy = self._task.policy_of(views, adaptive)
         given = {"size": size, "resize": resize, "interpolation": interpolation, "mean": mean, "std": std}
-        overrides = {name: (policy.input or {}).get(name) if own is None else own for name, own in given.items()}
-        cutting: dict[str, Any] = {
-            "normalized": normalized,
-            "backend": backend,
-            "seed": (seed := as_seed(seed)),
-            "pipeline": pipeline,
-        }
-        self._member: Callable[..., Member] = functools.partial(
-            Member.of, overrides=overrides, spatial=self.task.spatial, **cutting
+        saved = policy.input or {}
+        self._make_member = functools.partial(
+            Member.of,
+            overrides={name: saved.get(name) if value is None else value for name, value in given.items()},
+            spatial=self._task.spatial,
+            normalized=normalized,
+            backend=backend,
+            seed=self.seed,
+            pipeline=pipeline,
         )
-        self.passes = Passes([], normalized, batch_size, precision, compile, noise_samples is not None, seed)
+        self._runner = Runner(
+            members=[],
+            normalized=normalized,
+            batch_size=batch_size,
+            precision=precision,
+            compile=compile,
+            sample=noise_samples is not None,
+            seed=self.seed,
+        )
         self._weights_seen: list[Any] = []
         self._adopt(policy)
 
     def _adopt(self, policy: Policy) -> None:
         """Work everything out for ``self.model``, unless that has been done: it may have been replaced since."""
         models = members_of(self.model)
-        if models != [(own.model, own.share) for own in self.passes.members]:
-            members = [self._member(*own) for own in models]
-            for member in members:
-                self.task.check_model(unwrap(member.model))
-            differ = len({(own.preprocessing.size, own.cutter.gain, own.cutter.bias) for own in members}) > 1
-            if differ and isinstance(members[0].cutter.pipeline, Pipeline):
-                raise ValueError(
-                    "The members differ in their input. Name the pipeline by preset or path, so that it adapts."
-                )
-            self.passes, self.preprocessing = replace(self.passes, members=members), members[0].preprocessing
-            self.policy = policy
-
-    def _setting_for_call(self) -> Setting:
-        """Calls share what early exit has measured, until the model's weights change."""
-        self._adopt(self.policy)
-        if self.policy.threshold == stopping.AUTO and (seen := fingerprint(self.model)) != self._weights_seen:
-            self._weights_seen = seen
-            self.setting = replace(self.setting, spread=stopping.Spread())
-        return self.setting
+        if models == [(member.model, member.share) for member in self._runner.members]:
+            return
+        members = [self._make_member(model, share) for model, share in models]
+        for member in members:
+            self._task.check_model(unwrap(member.model))
+        inputs = {(member.preprocessing.size, member.cutter.gain, member.cutter.bias) for member in members}
+        if len(inputs) > 1 and isinstance(members[0].cutter.pipeline, Pipeline):
+            raise ValueError(
+                "The members differ in their input. Name the pipeline by preset or path, so that it adapts."
+            )
+        self._runner = replace(self._runner, members=members)
+        self.preprocessing = members[0].preprocessing
+        self.policy = policy
 
     @property
     def policy(self) -> Policy:
-        """The views, weights, merge, temperature and exit threshold in force. It can be saved."""
-        return self.setting.policy
+        """The views, weights, merge, temperature and exit threshold in force. It can be saved, and replaced."""
+        return self._schedule.policy
 
     @policy.setter
     def policy(self, policy: Policy) -> None:
-        self.setting = self.setting_for(policy)
+        self._schedule = self._schedule_of(policy)
 
-    def setting_for(self, policy: Policy) -> Setting:
+    def _schedule_of(self, policy: Policy) -> Schedule:
         """A policy, checked against the task and worked out for the model."""
-        self.task.merge(policy)
-        return Setting.of(policy, self.passes.members, self.task.spatial, self.noise_samples)
-
-    def start(self, settings: Sequence[Setting], uncertain: bool = True) -> Stream:
-        """A run of settings that share the views which they have in common."""
-        if any(own.policy.merge == "learned" and own.policy.weights is None for own in settings):
-            raise ValueError('merge="learned" has no weights yet. Call fit(images, labels), or run augtta tune.')
-        return Stream(self.passes, self.task, settings, uncertain)
+        self._task.merge_of(policy)
+        return Schedule.of(policy, self._runner.members, self._task.spatial, self.noise_samples)
 
     @property
     def noise_sources(self) -> dict[str, str]:
         """The names and classes of the modules that sampling has made random; empty before the first call."""
-        members = self.passes.members
+        members = self._runner.members
         return {
             f"members.{index}.{name}".rstrip(".") if len(members) > 1 else name: kind
             for index, member in enumerate(members)
@@ -221,26 +212,66 @@ class TTA(nn.Module):
             self._check_export(images)
         elif torch.compiler.is_compiling():  # the plans are NumPy's; compile=True compiles the model
             return torch.compiler.disable(self.forward)(images)
-        values, form = self._one(images, uncertain=False)
-        return form.rebuild(values)
+        return self._call(images, predict=False)
 
     def predict(self, images: Any) -> Any:
         """A `Prediction` with the probabilities and their uncertainty, or for other outputs an `Estimate`."""
-        return as_prediction(self._one(images, uncertain=True)[0])
+        return self._call(images, predict=True)
 
+    @torch.no_grad()
     def stream(self, batches: Iterable[Any], predict: bool = False) -> Iterator[Any]:
         """The result for each batch in turn, with the model's batches kept full across them.
 
         A batch that comes with more, as ``(images, labels)`` does, gives ``(result, labels)``.
         """
         self._adopt(self.policy)
-        setting = replace(self.setting, spread=stopping.Spread())
-        for (values,), form, rest in self.start([setting], predict).results(batches_of(batches)):
-            result = as_prediction(values) if predict else form.rebuild(values)
-            yield result if rest is None else (result, *rest)
+        schedule = replace(self._schedule, spread=early_exit.Spread())
+        for done in self._run(batches_of(batches), [schedule], predict):
+            result = _result(done.results[0], done, predict)
+            yield result if done.rest is None else (result, *done.rest)
+
+    @torch.no_grad()
+    def compare(
+        self, batches: Iterable[Any], policies: Sequence[Any], predict: bool = False, copy: bool = True
+    ) -> Iterator[Any]:
+        """As `stream`, but each batch gives a `Comparison` with a result for each of the policies.
+
+        A policy is whatever ``views`` can be, and has its own merge and early exit. Outside the spatial tasks, a view
+        that several have runs once. ``copy=False`` promises that the source never writes to a batch again.
+        """
+        require(("policies", policies, isinstance(policies, list | tuple) and policies, "a list of one or more"))
+        self._adopt(self.policy)
+        schedules = [self._schedule_of(Policy.of(policy)) for policy in policies]
+        for done in self._run(batches_of(batches, copy), schedules, predict):
+            comparison = Comparison([_result(values, done, predict) for values in done.results], done.cost)
+            yield comparison if done.rest is None else (comparison, *done.rest)
+
+    def view_logits(self, images: Any, views: Any = None, copy: bool = True) -> ViewLogits:
+        """A classifier's logits under every one of its views, or of ``views``, for images or a loader of them."""
+        held = 0
+
+        def counted(part: ViewLogits) -> dict[str, Tensor]:
+            nonlocal held
+            held += part.logits.numel()
+            if held > MAX_VALUES:
+                raise ValueError(f"A fit holds at most {MAX_VALUES:,} logits. A few thousand images are enough.")
+            return {"logits": part.logits, "costs": part.costs}
+
+        schedule = self._exact_schedule(views)
+        done = self._map_logits(counted, images_or_batches(images, copy), schedule)
+        if not done:
+            raise ValueError("There are no images. Give some, or else a loader that yields them.")
+        labels = [_labels_of(batch.rest[0]) for batch in done if batch.rest]
+        return ViewLogits(
+            logits=torch.cat([batch.results[0]["logits"] for batch in done]),
+            costs=torch.cat([batch.results[0]["costs"] for batch in done]),
+            views=schedule.order,
+            shares=schedule.weights.sum(0),
+            labels=torch.cat(labels) if labels else None,
+        )
 
     def calibrate(
-        self, images: Any, disagreement: float = stopping.DISAGREEMENT, confidence: float = stopping.CONFIDENCE
+        self, images: Any, disagreement: float = early_exit.DISAGREEMENT, confidence: float = early_exit.CONFIDENCE
     ) -> float:
         """Turn early exit on, with a threshold set from unlabelled images or a loader of them. Returns the threshold.
 
@@ -248,53 +279,50 @@ class TTA(nn.Module):
         from the same source get another class than all views would give them. The defaults take 598 images or more.
         It holds for the policy as it is, so calibrate last.
         """
-        stopping.images_needed(disagreement, confidence)
-        merge = self.task.merge(replace(self.policy, threshold=0))
-        found = [
-            stopping.critical(*stopping.trace(logits, self.setting.weights, merge)).cpu()
-            for logits, _ in self._logits(images)
-        ]
-        threshold = stopping.safe_threshold(torch.cat([torch.empty(0), *found]), disagreement, confidence)
+        early_exit.images_needed(disagreement, confidence)
+        done = self._map_logits(
+            lambda part: {"critical": part.critical_thresholds(self.policy)},
+            images_or_batches(images),
+            self._exact_schedule(None),
+        )
+        criticals = torch.cat([torch.empty(0), *(batch.results[0]["critical"] for batch in done)])
+        threshold = early_exit.safe_threshold(criticals, disagreement, confidence)
         self.policy = replace(self.policy, threshold=threshold)
         return threshold
 
     def fit(self, images: Any, labels: Any = None) -> Self:
         """Learn the views' weights and a temperature, from images and their labels or from a loader of both."""
-        tables, found, held = [], [], 0
-        for logits, rest in self._logits(images):
-            tables.append(logits)
-            found += [labels_of(rest)] if rest else []
-            if (held := held + logits.numel()) > fitting.MAX_VALUES:
-                raise ValueError(
-                    f"A fit holds at most {fitting.MAX_VALUES:,} logits. A few thousand images are enough."
-                )
-        if not tables or (labels is None) != bool(found):
+        found = self.view_logits(images)
+        if (labels is None) == (found.labels is None):
             raise ValueError("fit takes images and their labels, or else a loader that yields (images, labels).")
-        truth = torch.cat(found) if labels is None else torch.as_tensor(labels)
-        self.policy = fitting.fit(
-            self.policy, torch.cat(tables), truth, self.setting.order, self.setting.weights.sum(0)
-        )
+        self.policy = found.fit(self.policy, torch.as_tensor(found.labels if labels is None else labels))
         return self
 
-    def _logits(self, images: Any) -> Iterator[tuple[Tensor, Any]]:
-        """For some images at a time, the (B,S,M,K) logits of all steps; and once a batch, its other items."""
-        if self.task.name != "classification":
+    def _exact_schedule(self, views: Any) -> Schedule:
+        """One that runs all of the views, whatever their policy says of merging and early exit."""
+        if "adaptive" not in self._task.options:
             raise ValueError("Calibrating and fitting are for classification.")
         self._adopt(self.policy)
-        exact = replace(self.setting, policy=self.policy.changed("probs", adaptive=False))
-        for job, rest, last in self.start([exact]).jobs(images_or_batches(images)):
-            if not (logits := job.logits()).isfinite().all():
-                raise ValueError("The model's outputs are not all finite.")
-            yield logits, rest if last else None
+        return self._schedule_of(Policy.of(views or self.policy).changed("probs", adaptive=False))
 
-    def _check_export(self, images: Any) -> None:
-        random = self.setting.noisy or any(view.draw >= 0 for view in self.setting.views[0])
-        if random or self.policy.threshold is not None or self.task.name == "detection" or self.task.coordinates:
-            raise ValueError("Early exit, noise, random views, boxes and coordinates cannot be exported.")
-        if not (isinstance(images, Tensor) and images.ndim == 4 and all(type(side) is int for side in images.shape)):
-            raise ValueError("Export takes a (B,C,H,W) tensor of a fixed shape.")
+    @torch.no_grad()
+    def _map_logits(
+        self, function: Callable[[ViewLogits], dict[str, Tensor]], batches: Iterable[Batch], schedule: Schedule
+    ) -> list[BatchResults]:
+        """``function`` sees the logits of a few images at a time, so that they need not all be held."""
 
-    def _one(self, images: Any, uncertain: bool) -> tuple[dict[Any, Any], Outputs]:
+        def finish(job: Any) -> list[dict[str, Tensor]]:
+            return [function(ViewLogits(job.logits(), job.costs(), schedule.order, schedule.weights.sum(0)))]
+
+        return list(run_batches(batches, [schedule], self._task, self._runner, finish=finish))
+
+    def _run(self, batches: Iterable[Batch], schedules: Sequence[Schedule], predict: bool) -> Iterator[BatchResults]:
+        if any(schedule.policy.merge == "learned" and schedule.policy.weights is None for schedule in schedules):
+            raise ValueError('merge="learned" has no weights yet. Call fit(images, labels), or run augtta tune.')
+        return run_batches(batches, schedules, self._task, self._runner, predict)
+
+    @torch.no_grad()
+    def _call(self, images: Any, predict: bool) -> Any:
         if isinstance(images, ImageLoader | DataLoader):
             raise TypeError("For a loader, call tta.stream(loader), which yields each batch's result.")
         if torch.jit.is_tracing():
@@ -302,19 +330,43 @@ class TTA(nn.Module):
                 "TTA cannot be traced, since a trace would keep the example's views as constants. "
                 "Use torch.export.export, or torch.onnx.export with dynamo=True."
             )
-        values, form = self.start([self._setting_for_call()], uncertain).one(images)
-        return {key: value[0] for key, value in values.items()} if is_single(images) else values, form
+        self._adopt(self.policy)
+        # Calls share what early exit has measured, until the model's weights change.
+        if self.policy.threshold == early_exit.AUTO and (seen := fingerprint(self.model)) != self._weights_seen:
+            self._weights_seen = seen
+            self._schedule = replace(self._schedule, spread=early_exit.Spread())
+        (done,) = self._run([(images, None)], [self._schedule], predict)
+        values = {key: value[0] for key, value in done.results[0].items()} if is_single(images) else done.results[0]
+        return _result(values, done, predict)
+
+    def _check_export(self, images: Any) -> None:
+        random = self._schedule.noisy or any(view.draw >= 0 for view in self._schedule.views[0])
+        if random or self.policy.threshold is not None or not self._task.exportable or self._task.coordinates:
+            raise ValueError("Early exit, noise, random views, boxes and coordinates cannot be exported.")
+        if not (isinstance(images, Tensor) and images.ndim == 4 and all(type(side) is int for side in images.shape)):
+            raise ValueError("Export takes a (B,C,H,W) tensor of a fixed shape.")
 
     def extra_repr(self) -> str:
-        return f"{self.name}, {self.task.name}, {self.preprocessing}"
+        return f"{self._title}, {self.preprocessing}"
 
 
-def as_prediction(values: Mapping[str, Any]) -> Prediction | Estimate:
-    """The fields of a result, as the class that has them."""
+def _result(values: Mapping[Any, Any], done: BatchResults, predict: bool) -> Any:
+    """Merged values, as a prediction or in the form of the model's own output."""
+    if not predict:
+        return done.form.rebuild(values)
     return Prediction(**values) if "probs" in values else Estimate(**values)
+
+
+def _labels_of(item: Any) -> Tensor:
+    """The labels in what follows a batch's images."""
+    labels = item.get("label", item.get("labels")) if isinstance(item, Mapping) else item
+    if labels is None:
+        raise ValueError('The batches have no "label".')
+    return torch.as_tensor(labels).cpu()
 
 
 def _class_indices(classes: Any) -> tuple[int, ...]:
     values = classes.tolist() if hasattr(classes, "tolist") else list(classes)
-    require(("classes", classes, all((own == 0 and own is not False) or is_count(own) for own in values), "indices"))
+    valid = all((value == 0 and value is not False) or is_count(value) for value in values)
+    require(("classes", classes, valid, "indices"))
     return tuple(map(int, values))

@@ -6,7 +6,7 @@ import re
 import pytest
 import torch
 
-from augtta.tta.vectors import Vectors
+from augtta.tasks.vectors import VectorJob
 from tests.cli.conftest import INPUT, OWN, rows
 from tests.cli.models import Corner, brightest
 from tests.images import write_image
@@ -203,13 +203,13 @@ def test_early_exit_has_no_log_loss_or_calibration_error(augtta_command, folder,
 
 
 def test_an_unknown_uncertainty_is_an_empty_cell(augtta_command, folder, tmp_path, monkeypatch):
-    results = Vectors.results
+    results = VectorJob.results
 
-    def without_uncertainty(self, uncertain):
+    def without_uncertainty(self):
         unknown = ("entropy", "mutual_information")
-        return [own | {name: own[name] * torch.nan for name in unknown} for own in results(self, uncertain)]
+        return [own | {name: own[name] * torch.nan for name in unknown} for own in results(self)]
 
-    monkeypatch.setattr(Vectors, "results", without_uncertainty)
+    monkeypatch.setattr(VectorJob, "results", without_uncertainty)
     augtta_command("predict", folder, *OWN, "--out", tmp_path / "out.csv")
     cells = [(row["entropy"], row["mutual_information"], row["views_used"]) for row in rows(tmp_path / "out.csv")]
     assert cells == [("", "", "10")] * 10

@@ -7,7 +7,7 @@ from torchvision import ops
 from torchvision.models import detection
 
 from augtta import TTA, Views
-from augtta.tta.fusion import fuse
+from augtta.tasks.detection import fuse
 from tests.tta.models import RAW, Calling
 
 BOXES = torch.tensor([[2.0, 4, 12, 30], [14, 10, 24, 18], [0, 0, 6, 2]])

@@ -1,11 +1,13 @@
 import itertools
 
+import numpy as np
 import pytest
 import torch
 
 import augtta
 from augtta import TTA
-from augtta.tta import stopping
+from augtta.tta import early_exit
+from augtta.tta.merging import Merge
 from tests.tta.models import PLAIN, Calling, brightest, smooth
 
 
@@ -73,7 +75,7 @@ def test_the_guarantee_holds_on_images_that_did_not_set_the_threshold(merge):
 
 @pytest.mark.parametrize(("count", "share"), [(598, 0.005), (2000, 0.005), (300, 0.05)])
 def test_the_bound_fails_as_rarely_as_it_says(count, share):
-    thresholds = torch.tensor([stopping.safe_threshold(torch.rand(count), share, 0.95) for _ in range(1000)])
+    thresholds = torch.tensor([early_exit.safe_threshold(torch.rand(count), share, 0.95) for _ in range(1000)])
     assert 0.01 < (1 - thresholds > share).float().mean() < 0.065  # two standard errors above 0.05
 
 
@@ -131,7 +133,7 @@ def test_the_class_is_kept_however_sure_the_model_is(classes, merge):
 def test_an_image_stops_at_three_standard_errors():
     images, model = tinted(200), Linear(2)
     tta = TTA(model, "10crop", adaptive=True, **TINY)
-    logits = torch.cat([own for own, _ in tta._logits(images)])[:, :, 0]
+    logits = tta.view_logits(images).logits[:, :, 0]
     leads, seen = logits[..., 0] - logits[..., 1], torch.arange(1, 11)
     spread = leads[:32].var(1, correction=0).mean().sqrt()
     enough = (leads.cumsum(1) / seen).abs() > 3 * spread / seen.sqrt()
@@ -189,11 +191,10 @@ def test_any_confidence_on_imagenet(data):
     model = augtta.load_model("resnet18.tv_in1k").to(memory_format=torch.channels_last)
     tta = TTA(model, "10crop", size=112)
     images = [augtta.read_image(path) for path in sorted(data.glob("imagenet-val/*/*"))[::3]]
-    logits = torch.cat([own for own, _ in tta._logits(images)])
+    logits = tta.view_logits(images).logits
     for classes, scale in itertools.product((1000, 10, 2), (0.5, 5)):
         own = scale * (logits if classes == 1000 else logits.unflatten(3, (classes, -1)).logsumexp(4))
-        merge, weights = tta.task.merge(tta.policy), tta.setting.weights
-        steps = stopping.steps_taken(own, weights, merge, "auto")
+        steps = early_exit.rounds_taken(own, np.full((10, 1), 0.1), Merge("softmax"), "auto")
         running = own[:, :, 0].softmax(2).cumsum(1).argmax(2)
         assert (running.gather(1, steps[:, None] - 1) == running[:, -1:]).float().mean() >= 0.995
         assert steps.float().mean() < 7

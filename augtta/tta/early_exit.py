@@ -12,7 +12,8 @@ from augtta.tta.merging import Merge
 
 AUTO: Final = "auto"
 """The threshold that stands for judging by the measured spread."""
-DISAGREEMENT, CONFIDENCE = 0.005, 0.95
+DISAGREEMENT = 0.005
+CONFIDENCE = 0.95
 
 MEASURED_IMAGES = 32
 _STANDARD_ERRORS = 3.0
@@ -35,7 +36,7 @@ class Spread:
         return MEASURED_IMAGES - len(self._variances)
 
     def measure(self, logits: Tensor) -> None:
-        """Learn from the (B,S,M,K) logits of all steps."""
+        """Learn from the (B,R,M,K) logits of all rounds."""
         rivals = logits.mean(1, keepdim=True).topk(2).indices.expand(-1, logits.shape[1], -1, -1)
         first, second = move(logits.gather(3, rivals), CPU).double().unbind(3)
         variance, lead = torch.var_mean(first - second, 1, correction=0)
@@ -43,18 +44,19 @@ class Spread:
         self._variances += list(variance[telling].numpy()[: self.missing])
 
     def margins(self, weights: np.ndarray) -> np.ndarray:
-        """(S−1,M): the lead that each member must have after each step but the last, for (S,M) weights."""
-        own = weights.sum(1)
-        seen, squares = own.cumsum()[:-1], (own**2).cumsum()[:-1]
-        unseen = own[::-1].cumsum()[::-1][1:]
-        unseen_squares = (own[::-1] ** 2).cumsum()[::-1][1:]
+        """(R−1,M): the lead that each member must have after each round but the last, for (R,M) weights."""
+        shares = weights.sum(1)
+        seen = shares.cumsum()[:-1]
+        squares = (shares**2).cumsum()[:-1]
+        unseen = shares[::-1].cumsum()[::-1][1:]
+        unseen_squares = (shares[::-1] ** 2).cumsum()[::-1][1:]
         # The first is 1/s for equal weights. The second is larger only where a few later views weigh the most.
         error = np.maximum(squares / seen**2, unseen**2 * squares / seen**2 + unseen_squares)
         return _STANDARD_ERRORS * np.sqrt(error[:, None] * np.mean(self._variances, 0))
 
 
-class Progress:
-    """What some images' steps have given so far, and which of the images may stop."""
+class EarlyExit:
+    """What some images' rounds have given so far, and which of the images may stop."""
 
     def __init__(self, weights: np.ndarray, merge: Merge, threshold: float | Spread, device: torch.device) -> None:
         self._weights = from_host(weights[..., None], device, torch.float32)
@@ -65,66 +67,61 @@ class Progress:
         self._threshold = threshold
         self._sums: dict[str, Tensor] = {}
 
-    def add(self, step: int, logits: Tensor) -> Tensor:
-        """Take a step's (B,M,K) logits, and return (B,) flags for the images that have seen enough."""
+    def add(self, index: int, logits: Tensor) -> Tensor:
+        """Take the (B,M,K) logits of the round ``index``, and flag the images that have seen enough."""
         if not isinstance(self._threshold, Spread):
-            share = self._shares[step].sum()
-            probs = self._add("probs", step, logits.softmax(2)).sum(1) / share
+            share = self._shares[index].sum()
+            probs = self._add("probs", index, logits.softmax(2)).sum(1) / share
             return certainty(probs, share, len(self._shares)) > self._threshold
         terms = self._merge.terms(logits.flatten(0, 1), False)["value"].view(logits.shape)
-        best = self._add("merged", step, terms).sum(1).argmax(1)[:, None, None].expand(-1, logits.shape[1], 1)
-        sums = self._add("logits", step, logits)
+        best = self._add("merged", index, terms).sum(1).argmax(1)[:, None, None].expand(-1, logits.shape[1], 1)
+        sums = self._add("logits", index, logits)
         leads = sums.gather(2, best)[..., 0] - sums.scatter(2, best, -math.inf).amax(2)
-        return (leads > self._margins[step]).all(1)
+        return (leads > self._margins[index]).all(1)
 
     def keep(self, rows: np.ndarray) -> None:
         """Go on with these images only."""
-        self._sums = {name: take_rows(own, rows) for name, own in self._sums.items()}
+        self._sums = {name: take_rows(total, rows) for name, total in self._sums.items()}
 
-    def _add(self, name: str, step: int, values: Tensor) -> Tensor:
-        self._sums[name] = self._sums.get(name, 0) + values * self._weights[step]
+    def _add(self, name: str, index: int, values: Tensor) -> Tensor:
+        self._sums[name] = self._sums.get(name, 0) + values * self._weights[index]
         return self._sums[name]
 
 
-def steps_taken(logits: Tensor, weights: np.ndarray, merge: Merge, threshold: float | str) -> Tensor:
-    """(B,) how many steps each image would take, from the (B,S,M,K) logits of all. Measuring is not counted."""
+def rounds_taken(logits: Tensor, weights: np.ndarray, merge: Merge, threshold: float | str) -> Tensor:
+    """(B,) how many rounds each image would take, from the (B,R,M,K) logits of all. Measuring is not counted."""
     spread = Spread()
     spread.measure(logits)
     taken = torch.full((len(logits),), len(weights), device=logits.device)
     if threshold == AUTO and spread.missing == MEASURED_IMAGES:
         return taken
-    progress = Progress(weights, merge, spread if isinstance(threshold, str) else threshold, logits.device)
-    for step in range(len(weights) - 1):
-        taken = torch.where(progress.add(step, logits[:, step]), taken.clamp_max(step + 1), taken)
+    rule = EarlyExit(weights, merge, spread if isinstance(threshold, str) else threshold, logits.device)
+    for index in range(len(weights) - 1):
+        taken = torch.where(rule.add(index, logits[:, index]), taken.clamp_max(index + 1), taken)
     return taken
 
 
-def certainty(mean: Tensor, share: Tensor | float, steps: int) -> Tensor:
+def certainty(mean: Tensor, share: Tensor | float, rounds: int) -> Tensor:
     """The lead of the first class over the second, in units of how far the remaining views can be expected to move it.
 
-    ``mean`` holds probabilities along its last axis, over a ``share`` of the weight of all ``steps``. The lead is that
+    ``mean`` holds probabilities along its last axis, over a ``share`` of the weight of all ``rounds``. The lead is that
     of their square roots, whose spread depends little on how confident a model tends to be. The unit is the standard
     error of a mean drawn without replacement.
     """
     first, second = mean.topk(2).values.sqrt().unbind(-1)
-    return (first - second) / ((1 - share) / (share * max(steps - 1, 1))) ** 0.5
+    return (first - second) / ((1 - share) / (share * max(rounds - 1, 1))) ** 0.5
 
 
-def trace(logits: Tensor, weights: np.ndarray, merge: Merge) -> tuple[Tensor, Tensor]:
-    """The (B,S) certainty and class after each step, from (B,S,M,K) logits and (S,M) weights."""
-    own = torch.as_tensor(weights, dtype=torch.float32, device=logits.device)
-    shares = torch.as_tensor(weights.sum(1).cumsum(), dtype=torch.float32, device=logits.device)
+def critical_thresholds(logits: Tensor, weights: np.ndarray, merge: Merge) -> Tensor:
+    """(B,) from (B,R,M,K) logits and (R,M) weights: from this threshold up, an image stops only at its last class."""
+    scale = from_host(weights[..., None], logits.device, torch.float32)
+    shares = from_host(weights.sum(1).cumsum(), logits.device, torch.float32)
 
     def running(terms: Tensor) -> Tensor:
-        return (terms.view(logits.shape) * own[..., None]).sum(2).cumsum(1) / shares[:, None]
+        return (terms.view(logits.shape) * scale).sum(2).cumsum(1) / shares[:, None]
 
     certainties = certainty(running(logits.softmax(3)), shares, len(weights))
-    certainties[:, -1] = math.inf
-    return certainties, running(merge.terms(logits.flatten(0, 2), False)["value"]).argmax(2)
-
-
-def critical(certainties: Tensor, classes: Tensor) -> Tensor:
-    """(B,) from a `trace`: from this threshold up, the image cannot stop at another class than its last."""
+    classes = running(merge.terms(logits.flatten(0, 2), False)["value"]).argmax(2)
     return torch.where(classes != classes[:, -1:], certainties.nan_to_num(0), 0).amax(1)
 
 

@@ -1,36 +1,41 @@
-"""The job for per-pixel outputs."""
+"""Any per-pixel output, as (B,K,h,w) or (B,h,w) maps: logits, depth, or a restored image."""
 
 import collections
 import functools
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from augtta.devices import move
-from augtta.models.outputs import Outputs
-from augtta.tta.cutting import CORNER, MIRROR, RESIZED, SHAPE, SIZE, TURNS, turned
-from augtta.tta.spatial import Spatial
+from augtta.devices import move, take_rows
+from augtta.flip_pairs import swapped
+from augtta.models.outputs import ModelOutput
+from augtta.tasks.spatial import SpatialJob, SpatialTask
+from augtta.tta.batching import Answer
+from augtta.tta.members import Member
+from augtta.tta.view_table import MIRROR, RESIZED, SHAPE, SIZE, TURNS, region, turned
 
 Frame = tuple[int, int]
 _STRIP = 2**17
 _QUERY_KEYS = frozenset(["masks_queries_logits", "pred_masks"])
 
 
-class Maps(Spatial):
+class MapJob(SpatialJob):
     """Outputs are summed upright on a canvas for each scale, which is resized to the image's size once it is full.
 
-    Flips commute with that resize, so whole views are summed at the model's own output stride.
+    Flips commute with that resize, so whole views are summed at the model's own output stride. The key of a sum is the
+    name of a term of the merge, or ("other", key) for another entry of the model's output.
     """
 
+    task: "Segmentation"
     filter = "bilinear"
 
-    def __init__(self, *given: Any, uncertain: bool) -> None:
+    def __init__(self, *given: Any) -> None:
         super().__init__(*given)
-        views, self.uncertain = self.views, uncertain
+        views = self.views
         self._frames: list[Frame] = [(height, width) for height, width in views[:, RESIZED].tolist()]
         partial = (views[:, SIZE] != views[:, RESIZED]).any(1)
         self._padded = (turned(views[:, SIZE], views[:, TURNS]) != views[:, SHAPE]).any(1)
@@ -38,49 +43,71 @@ class Maps(Spatial):
         self._missing = collections.Counter(self._frames * len(self.images))
         self._canvases: dict[Frame, dict[tuple[Any, torch.Size], Tensor]] = collections.defaultdict(dict)
         self.sums: dict[Any, Tensor] = {}
-        self._flat: set[Any] = set()
-        """The outputs that have no channel axis."""
+        self._flat: set[Any] = set()  # the outputs that have no channel axis
         for frame in self._pieced:
             seen = np.zeros(frame, bool)
             for row in views[(views[:, RESIZED] == frame).all(1)]:
-                seen[_region(row)] = True
+                seen[region(row)] = True
             if not seen.all():
                 raise ValueError('The crops leave some of the image unseen. Add the other corners, or crops="whole".')
 
-    def receive(self, which: np.ndarray, output: Any, total: int, rows: slice) -> None:
+    def receive(self, answer: Answer) -> None:
+        output = answer.output
         if isinstance(output, Mapping) and self.task.output is None and (found := _QUERY_KEYS.intersection(output)):
             raise ValueError(
                 f"The model gives a mask for each query ({min(found)}), and no map of classes. Wrap it in a module "
                 "that returns (B,K,h,w) maps: the sum over queries of class probability times mask probability."
             )
-        self.add_maps(which, self.task.outputs(output, self.member_of(which)), total, rows)
+        self.add_maps(answer, self.task.entries(output, answer.member))
 
-    def add_maps(self, which: np.ndarray, outputs: Outputs, total: int, rows: slice) -> None:
+    def add_maps(self, answer: Answer, entries: ModelOutput) -> None:
         """Undo and add the outputs of one pass."""
-        entries = {key: move(value, self.images.device) for key, value in outputs.tensors(total, rows).items()}
-        self.form, main, first = outputs.form(), entries.pop(outputs.main), self.cuts.rows[which[0]]
-        _check_maps(main, first[SHAPE].tolist())
-        if self.task.name != "keypoints":
-            self._check_no_detail_is_lost(main, first)
-        given = {"value": main} | ({} if self.uncertain else {("other", key): own for key, own in entries.items()})
-        sizes = main.shape[-2:], tuple(first[SHAPE].tolist())
+        self.form = entries.form()
+        first = self.table.rows[answer.pictures[0]]
+        given = {
+            "value" if key == entries.main else ("other", key): move(value, self.images.device)
+            for key, value in entries.tensors(answer.total, answer.rows).items()
+            if key == entries.main or not self.predict
+        }
+        _check_maps(given["value"], first[SHAPE].tolist())
+        self.check_detail(given["value"], first)
+        sizes = given["value"].shape[-2:], tuple(first[SHAPE].tolist())
         self._flat = {key for key, value in given.items() if value.ndim == 3 and value.shape[1:] in sizes}
         terms = {key: value[:, None] if key in self._flat else value for key, value in given.items()}
-        if self.uncertain or self.merge.link != "none":  # raw maps are widened strip by strip, as they are added
-            terms |= self.merge.terms(self.task.read(terms["value"], self.member_of(which)), self.uncertain)
-        channels = terms["value"].shape[1]
-        for view, run, owners in self.runs(which):
+        if self.predict or self.merge.link != "none":  # raw maps are widened strip by strip, as they are added
+            terms |= self.merge.terms(self.task.read(terms["value"], answer.member), self.predict)
+        for view, rows, owners in self.by_view(answer.pictures):
             for key, value in terms.items():
                 if value.ndim == 4:
-                    paired = value.shape[1] == channels
-                    self._paste(key, self.unswap(value[run], view) if paired else value[run], view, owners)
+                    paired = value.shape[1] == terms["value"].shape[1]
+                    self._paste(key, self.unswap(value[rows], view) if paired else value[rows], view, owners)
                 else:
-                    self.add(key, value[run].float(), view, owners)
-            self._missing[frame := self._frames[view]] -= run.stop - run.start
+                    self.add(key, value[rows].float(), view, owners)
+            frame = self._frames[view]
+            self._missing[frame] -= rows.stop - rows.start
             if not self._missing[frame]:
                 self._finish(frame)
 
-    def _check_no_detail_is_lost(self, maps: Tensor, row: np.ndarray) -> None:
+    def by_view(self, pictures: np.ndarray) -> Iterator[tuple[int, slice, slice]]:
+        """Each view among the pictures, with its rows among them and its images."""
+        views, owners = np.divmod(pictures, len(self.images))
+        starts = np.flatnonzero(np.diff(views, prepend=-1)).tolist()
+        for first, end in zip(starts, [*starts[1:], len(pictures)], strict=True):
+            yield int(views[first]), slice(first, end), slice(int(owners[first]), int(owners[end - 1]) + 1)
+
+    def unswap(self, values: Tensor, view: int) -> Tensor:
+        """Give left and right their places along axis 1 again, if the view is mirrored."""
+        pairs = self.task.flip_pairs
+        if self.views[view, MIRROR] and pairs is None and self.task.sided:
+            raise ValueError(
+                "A mirror swaps left and right. Pass flip_pairs=[(left, right), ...], or () if there are none."
+            )
+        if not self.views[view, MIRROR] or pairs is None or not len(pairs):
+            return values
+        return take_rows(values, swapped(pairs, values.shape[1]), axis=1)
+
+    def check_detail(self, maps: Tensor, row: np.ndarray) -> None:
+        """Refuse maps that have more detail than the result can hold."""
         factor = (np.array(maps.shape[-2:]) / row[SHAPE]).min()
         if factor >= 1.2 and (factor * row[RESIZED] >= 1.2 * self.images.sizes[0]).all():
             raise ValueError(
@@ -96,7 +123,9 @@ class Maps(Spatial):
         self.sums[key][owners].add_(values, alpha=float(self.weights[view]))
 
     def _paste(self, key: Any, maps: Tensor, view: int, owners: slice) -> None:
-        row, frame, wide = self.views[view], self._frames[view], torch.promote_types(maps.dtype, torch.float32)
+        row = self.views[view]
+        frame = self._frames[view]
+        wide = torch.promote_types(maps.dtype, torch.float32)
         if frame in self._pieced or self._padded[view]:
             height, width = turned(row[SIZE], row[TURNS]).tolist()
             maps = _resized(maps.to(wide), row[SHAPE].tolist(), self.filter)[..., :height, :width]
@@ -106,7 +135,7 @@ class Maps(Spatial):
             layout = torch.channels_last if maps.stride(1) == 1 else torch.contiguous_format
             canvas = torch.empty(shape, dtype=wide, device=maps.device, memory_format=layout).zero_()
             self._canvases[frame][key, shape] = canvas
-        target = canvas[owners, :, *_region(row)] if frame in self._pieced else canvas[owners]
+        target = canvas[owners, :, *region(row)] if frame in self._pieced else canvas[owners]
         for rows, strip in _upright(maps, int(row[MIRROR]), int(row[TURNS])):
             if self.task.window and frame in self._pieced:
                 target[:, :, rows].addcmul_(strip, self._blend(view)[rows], value=float(self.weights[view]))
@@ -114,11 +143,10 @@ class Maps(Spatial):
                 target[:, :, rows].add_(strip, alpha=float(self.weights[view]))
 
     def _blend(self, view: int) -> Tensor:
-        height, width = self.views[view, SIZE].tolist()
-        made = _bell if torch.compiler.is_exporting() else _cached_bell
-        return (
-            made(height, width, self.images.device) if self.task.window else torch.ones((), device=self.images.device)
-        )
+        if not self.task.window:
+            return torch.ones((), device=self.images.device)
+        bell = _bell.__wrapped__ if torch.compiler.is_exporting() else _bell
+        return bell(*self.views[view, SIZE].tolist(), self.images.device)
 
     def _finish(self, frame: Frame) -> None:
         scale = self._coverage(frame) if frame in self._pieced else None
@@ -130,24 +158,38 @@ class Maps(Spatial):
 
     def _coverage(self, frame: Frame) -> Tensor:
         """The factor that gives each pixel of a canvas the weight of its scale."""
-        views = [view for view, own in enumerate(self._frames) if own == frame]
+        views = [view for view, other in enumerate(self._frames) if other == frame]
         covered = torch.zeros(frame, device=self.images.device)
         for view in views:
-            covered[_region(self.views[view])].add_(self._blend(view), alpha=float(self.weights[view]))
+            covered[region(self.views[view])].add_(self._blend(view), alpha=float(self.weights[view]))
         return covered.reciprocal_().mul_(float(self.weights[views].sum()))
 
-    def results(self, uncertain: bool) -> list[dict[Any, Any]]:
-        """The merged outputs by key, or if ``uncertain`` the fields of a prediction."""
-        assert self.form is not None
-        if uncertain:
-            return [
-                {name: self._shaped("value", own) for name, own in self.merge.finish(self.sums).items()} | self.counts()
-            ]
-        others = {key[1]: self._shaped(key, own) for key, own in self.sums.items() if key != "value"}
-        return [{self.form.main: self._shaped("value", self.merge.value(self.sums["value"]))} | others]
+    def results(self) -> list[dict[Any, Any]]:
+        if not self.predict:
+            others = {key[1]: self._shaped(key, maps) for key, maps in self.sums.items() if key != "value"}
+            return [{self.form.main: self._shaped("value", self.merge.value(self.sums["value"]))} | others]
+        fields = {name: self._shaped("value", maps) for name, maps in self.merge.finish(self.sums).items()}
+        count = len(self.images)
+        fields["views_used"] = torch.full((count,), len(self.views), device=self.images.device)
+        fields["cost"] = torch.full((count,), self.cost / count, device=self.images.device)
+        return [fields]
 
     def _shaped(self, key: Any, maps: Tensor) -> Tensor:
         return maps[:, 0] if key in self._flat else maps
+
+
+class Segmentation(SpatialTask):
+    options = ("output", "pad_to", "window")
+    job = MapJob
+    sided: ClassVar[bool] = False
+    """Whether a mirrored view needs ``flip_pairs``."""
+
+    def read(self, scores: Tensor, member: Member) -> Tensor:
+        if self.activation != "softmax":
+            return scores.float()
+        if scores.shape[1] == 1:
+            raise ValueError('A softmax over one class is always 1. Pass activation="sigmoid".')
+        return self.softmax_logits(scores, member)
 
 
 def _check_maps(maps: Tensor, size: list[int]) -> None:
@@ -171,11 +213,6 @@ def _check_maps(maps: Tensor, size: list[int]) -> None:
         )
 
 
-def _region(row: np.ndarray) -> tuple[slice, slice]:
-    (top, left), (height, width) = row[CORNER].tolist(), row[SIZE].tolist()
-    return slice(top, top + height), slice(left, left + width)
-
-
 def _resized(maps: Tensor, size: list[int], filter: str) -> Tensor:
     return maps if list(maps.shape[2:]) == size else functional.interpolate(maps, size, mode=filter)
 
@@ -183,7 +220,8 @@ def _resized(maps: Tensor, size: list[int], filter: str) -> Tensor:
 def _upright(maps: Tensor, mirror: int, turns: int) -> Iterator[tuple[slice, Tensor]]:
     """Undo a mirror and quarter turns but for their transposition. On a CPU, in strips that fit the cache."""
     axes = [axis for axis, flipped in ((2, turns >= 2), (3, (turns in (1, 2)) != mirror)) if flipped]
-    height, whole = maps.shape[2], not maps.is_cpu or torch.compiler.is_exporting()
+    height = maps.shape[2]
+    whole = not maps.is_cpu or torch.compiler.is_exporting()
     length = height if whole else max(_STRIP * height // maps.numel(), 16)
     for top in range(0, height, length):
         bottom = min(top + length, height)
@@ -191,10 +229,8 @@ def _upright(maps: Tensor, mirror: int, turns: int) -> Iterator[tuple[slice, Ten
         yield slice(top, bottom), strip.flip(axes) if axes else strip
 
 
+@functools.lru_cache(maxsize=4)
 def _bell(height: int, width: int, device: torch.device) -> Tensor:
     """A window's weights: a Gaussian with a σ of an eighth of each side, since a model sees least at the edges."""
     down, across = (torch.linspace(-4, 4, side, device=device).square().mul(-0.5).exp() for side in (height, width))
     return down[:, None] * across
-
-
-_cached_bell = functools.lru_cache(maxsize=4)(_bell)
