@@ -40,7 +40,8 @@ def evaluate(
 
     from augtta.cli import outputs, printing, settings
     from augtta.data.sources import read_source
-    from augtta.evaluation.evaluating import Evaluation, demo_source
+    from augtta.evaluation.demo import demo_source
+    from augtta.evaluation.evaluating import Evaluation
 
     policies = settings.policies(tta or ["center", "10crop"], views)
     request = settings.model_request(model, policies.values(), pipeline=views.pipeline)

@@ -31,7 +31,7 @@ _CLOSE = 0.5 / 255
 _FAR_SHARE = 0.002
 """Of values that may be more than `_CLOSE` apart: rounding can move a few across a threshold or a mask's edge."""
 
-Job = Callable[[str, torch.device], list[Tensor]]
+Case = Callable[[str, torch.device], list[Tensor]]
 """From a back end and a device to results."""
 
 
@@ -56,11 +56,11 @@ def check_executors(device: torch.device) -> Iterator[Check]:
     if choice.wrong_pixels:
         yield Check(f"triton on {device}", "first use", None, 0, choice.reason)
     places = [(backends.choose(CPU).backend, CPU), (choice.backend, device), ("torch", device)]
-    jobs: dict[str, Job] = {f"preset {name}": functools.partial(_preset, name) for name in presets()}
-    jobs |= {"masks, boxes and keypoints": _targets}
-    jobs |= {f"views {name}": functools.partial(_views, name) for name in ("10crop", "d4", "multiscale")}
+    cases: dict[str, Case] = {f"preset {name}": functools.partial(_preset, name) for name in presets()}
+    cases |= {"masks, boxes and keypoints": _targets}
+    cases |= {f"views {name}": functools.partial(_views, name) for name in ("10crop", "d4", "multiscale")}
     for backend, place in dict.fromkeys(places):
-        for case, job in jobs.items() if (backend, place) != ("torch", CPU) else ():
+        for case, job in cases.items() if (backend, place) != ("torch", CPU) else ():
             measure = functools.partial(_share_apart, job, backend, place)
             yield _check(f"{backend} on {place}", case, measure, _FAR_SHARE, "of values over half a level apart")
 
@@ -93,7 +93,7 @@ def _check(subject: str, case: str, measure: Callable[[], float], limit: float, 
         return Check(subject, case, None, limit, summary(error))
 
 
-def _share_apart(job: Job, backend: str, device: torch.device) -> float:
+def _share_apart(job: Case, backend: str, device: torch.device) -> float:
     shares = []
     for got, want in zip(job(backend, device), job("torch", CPU), strict=True):
         if got.shape != want.shape:

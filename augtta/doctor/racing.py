@@ -20,7 +20,8 @@ def race(
     for _ in range(rounds):
         for name, call in contenders.items():
             wait()
-            start, calls = time.perf_counter(), 0
+            start = time.perf_counter()
+            calls = 0
             while not calls or time.perf_counter() - start < seconds / rounds:
                 call()
                 calls += 1

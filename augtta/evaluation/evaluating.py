@@ -1,36 +1,16 @@
 """One evaluation: a model and labelled data that have been checked against each other."""
 
-import importlib.util
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 import torch
 
-from augtta.data.sources import Source, open_source
+from augtta.data.sources import Source
 from augtta.evaluation.loaded_model import LoadedModel, ModelRequest
 from augtta.evaluation.report import Report
 from augtta.evaluation.scoring import Advance, score
 from augtta.models.classes import match_classes
 from augtta.tta.policy import Policy
-
-# Public-domain and CC0 photos that scikit-image ships, model-labelled with ImageNet's WordNet ids.
-_DEMO_LABELS = {
-    "chelsea.png": "n02123045",  # tabby; Stefan van der Walt
-    "coffee.png": "n07920052",  # espresso; Rachel Michetti
-    "camera.png": "n04485082",  # tripod; Lav Varshney
-    "rocket.jpg": "n03773504",  # missile, the nearest class; SpaceX
-}
-
-
-def demo_source() -> Source:
-    """A few photos to try things on, with their labels."""
-    spec = importlib.util.find_spec("skimage")
-    if spec is None or spec.origin is None:
-        raise ValueError(
-            "Give a folder of class folders as DATA, or install augtta's extra `demo` for a few sample photos."
-        )
-    return open_source([Path(spec.origin).parent / "data" / name for name in _DEMO_LABELS], list(_DEMO_LABELS.values()))
 
 
 class Evaluation:

@@ -41,7 +41,8 @@ def changes(scores: PolicyScores, first: PolicyScores) -> tuple[np.ndarray, np.n
 
 def summary(scores: PolicyScores, results: Sequence[PolicyScores]) -> dict[str, Any]:
     """One setting's figures, with its changes against the first of all ``results``."""
-    c, right = scores.columns, scores.right
+    c = scores.columns
+    right = scores.right
     interval = stats.binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
     fixed, broken = (int(flags.sum()) for flags in changes(scores, results[0]))
     figures = {
@@ -77,8 +78,10 @@ def summary(scores: PolicyScores, results: Sequence[PolicyScores]) -> dict[str, 
 
 def verdict(figures: dict[str, Any], first: dict[str, Any], comparisons: int) -> str:
     """A sentence on whether a setting helped. Bonferroni's correction allows for the number of comparisons."""
-    change, counts = figures["top1"] - first["top1"], f"{figures['fixed']} fixed, {figures['broken']} broken"
-    outcome, chance = "no clear difference from", f"p = {figures['p_value']:.2g}"
+    change = figures["top1"] - first["top1"]
+    counts = f"{figures['fixed']} fixed, {figures['broken']} broken"
+    outcome = "no clear difference from"
+    chance = f"p = {figures['p_value']:.2g}"
     if figures["p_value"] < LEVEL / comparisons:
         outcome = "better than" if change > 0 else "worse than"
     elif figures["p_value"] < LEVEL:

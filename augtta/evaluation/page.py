@@ -20,7 +20,9 @@ from augtta.evaluation.report import TABLE, Report
 from augtta.evaluation.scoring import PolicyScores
 from augtta.pixels import to_unit
 
-_THUMBNAILS, _CLASSES, _SIDE = 24, 10, 160
+_THUMBNAILS = 24
+_CLASSES = 10
+_SIDE = 160
 
 
 def write_page(report: Report, path: Path) -> None:
@@ -60,7 +62,8 @@ def _finished(axes: Axes, lines: dict[str, Any]) -> str:
 
 
 def _cost_chart(report: Report) -> str:
-    axes, lines = _axes(), {}
+    axes = _axes()
+    lines = {}
     for own in report.summaries:
         reach = np.abs(np.array(own["top1_interval"]) - own["top1"])[:, None]
         marker = "D" if own["adaptive"] else "o"
@@ -71,7 +74,8 @@ def _cost_chart(report: Report) -> str:
 
 
 def _reliability_chart(report: Report) -> str:
-    axes, lines = _axes(), {}
+    axes = _axes()
+    lines = {}
     axes.axline((0, 0), slope=1, color="grey", linestyle="dashed", linewidth=1)
     for number, scores in enumerate(report.scored.results):
         if scores.stops_early:
@@ -90,14 +94,18 @@ def _reliability_chart(report: Report) -> str:
 
 
 def _comparison(report: Report, scores: PolicyScores) -> dict[str, Any]:
-    first, names, labels = report.scored.results[0], report.class_names, scores.columns["label"]
+    first = report.scored.results[0]
+    names = report.class_names
+    labels = scores.columns["label"]
     flags = metrics.changes(scores, first)
     images, fixed, broken = (np.bincount(labels[own], minlength=len(names)) for own in (slice(None), *flags))
     changed = sorted(np.flatnonzero(fixed + broken).tolist(), key=lambda own: broken[own] - fixed[own])
     classes = [(names[own], images[own], fixed[own], broken[own]) for own in changed]
 
     def card(row: int) -> dict[str, str]:
-        index, before, after = scores.columns["index"][row], first.columns["top"][row, 0], scores.columns["top"][row, 0]
+        index = scores.columns["index"][row]
+        before = first.columns["top"][row, 0]
+        after = scores.columns["top"][row, 0]
         picture = _thumbnail(report.source.images[index])
         return {"picture": picture, "file": report.source.name(index), "before": names[before], "after": names[after]}
 

@@ -47,7 +47,9 @@ class Tile:
 
 def read_tile(path: Path, mask: Path | None, boxes: Path | None) -> Tile:
     """An image with its mask of labels, and its boxes in YOLO's format."""
-    image, labels, corners = read_image(path), None, None
+    image = read_image(path)
+    labels = None
+    corners = None
     names: list[str] = []
     if mask is not None:
         with Image.open(mask) as file:
@@ -112,7 +114,8 @@ def sample_rows(pipeline: Pipeline, sources: Sequence[Tile], count: int) -> list
 
 def view_rows(policy: Policy, preprocessing: Preprocessing, sources: Sequence[Tile]) -> list[list[Tile]]:
     """For each source, itself and its test views."""
-    views, rows = [view for part in policy.views for view in views_of(part, preprocessing, spatial=False)], []
+    views = [view for part in policy.views for view in views_of(part, preprocessing, spatial=False)]
+    rows = []
     if any(view.draw >= 0 for view in views):
         raise ValueError("random:N is a pipeline's draws. To see those, give the pipeline in place of --tta.")
     _check_count(len(sources) * (len(views) + 1))
@@ -158,7 +161,8 @@ def draw_grid(rows: Sequence[Sequence[Tile]], title: str, path: Path) -> None:
 
 def _draw(tile: Tile, axis: Any) -> None:
     _, height, width = tile.image.shape
-    extent, colours = (0, width, height, 0), colormaps["tab20"]
+    extent = (0, width, height, 0)
+    colours = colormaps["tab20"]
     axis.imshow(to_unit(tile.image).clamp(0, 1).expand(3, -1, -1).permute(1, 2, 0).numpy(), extent=extent)
     axis.set_title(
         tile.caption if len(tile.caption) <= 22 or "\n" in tile.caption else f"…{tile.caption[-21:]}",

@@ -68,7 +68,8 @@ class Report:
             if "same_class_as_all_views" in own:
                 yield f"{own['tta']}: the same class as all views for {own['same_class_as_all_views']:.2f}% of images."
             if own["redone_in_float32"]:
-                count, precision = own["redone_in_float32"], self.about["precision"]
+                count = own["redone_in_float32"]
+                precision = self.about["precision"]
                 yield f"{own['tta']}: {count} images overflowed {precision} and were redone in float32."
         if any(scores.stops_early for scores in self.scored.results):
             yield "Early exit has no log loss or ECE, since an image that stops lacks the probabilities of all views."
@@ -103,8 +104,10 @@ class Report:
 
     def predictions(self) -> Iterator[list[Any]]:
         """The header and the rows of `write_predictions`."""
-        names, columns = [as_text(name) for name in self.class_names], self.scored.results[0].columns
-        labels, uncertainty = ["label"] * ("label" in columns), ["entropy", "mutual_information", "views_used"]
+        names = [as_text(name) for name in self.class_names]
+        columns = self.scored.results[0].columns
+        labels = ["label"] * ("label" in columns)
+        uncertainty = ["entropy", "mutual_information", "views_used"]
         places = ["", *(f"_{place}" for place in range(2, columns["top"].shape[1] + 1))]
         guesses = [f"{word}{place}{end}" for place in places for word, end in _GUESS]
         yield ["path", "tta", *(["label", "label_name"] if labels else []), *guesses[:3], *uncertainty, *guesses[3:]]

@@ -36,11 +36,13 @@ class Submission:
                     f"{sample} has several columns beside the ids, but {', '.join(map(repr, list(unmatched)[:3]))} "
                     "can be none of the model's classes. Name those with --classes, or keep just one column."
                 )
-            self._columns, self.content = dict(named_classes), "each class's probability"
+            self._columns = dict(named_classes)
+            self.content = "each class's probability"
         elif fractions and not values <= set(head.names):
             _check_probabilities(sample, fractions, head)
             output = next(iter(named_classes.values()), _positive_class(head))
-            self._columns, self.content = dict.fromkeys(headings, output), f"the probability of {head.names[output]}"
+            self._columns = dict.fromkeys(headings, output)
+            self.content = f"the probability of {head.names[output]}"
         else:
             self._columns = dict.fromkeys(headings)
             self.content = "the class's " + self._choose_names(sample, values, head)

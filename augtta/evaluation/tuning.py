@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Generator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -119,19 +119,18 @@ def _run_candidates(
     """The logits and the labels of those of the images ``indices`` that can be read and have finite outputs."""
     model = evaluation.model
     source = evaluation.source.take(indices)
-    seen: list[int] = []
 
-    def batches() -> Generator[Any]:
-        with contextlib.closing(model.loader(source, shard=False).raw_batches()) as raw:
-            for batch in raw:
-                seen.extend(batch.indices.tolist())
-                yield batch.images
-                advance(len(batch.indices))
-        if not seen:
+    def batches(raw: Iterator[Any]) -> Iterator[Any]:
+        batch = None
+        for batch in raw:
+            yield batch.images, batch.indices
+            advance(len(batch.indices))
+        if batch is None:
             raise ValueError("None of the images can be read.")
 
-    with contextlib.closing(batches()) as images:
-        found = model.tta.view_logits(images, views, copy=False)
+    with contextlib.closing(model.loader(source, shard=False).raw_batches()) as raw:
+        found = model.tta.view_logits(batches(raw), views, copy=False)
+    seen = np.concatenate(found.extras)
     finite = found.logits.clamp_min_(-1e4).isfinite().flatten(1).all(1).cpu().numpy()
     if not finite.all():
         if not (model.request.skip_bad and finite.any()):
@@ -149,7 +148,8 @@ def _greedy(found: ViewLogits, labels: Tensor, budget: float, reach: float) -> l
     costs = np.bincount(found.views, found.costs.mean(0).numpy()).tolist()
     chosen: list[int] = []
     total = torch.zeros_like(means[0])
-    lowest, sharpness = 0.0, 1.0
+    lowest = 0.0
+    sharpness = 1.0
     while True:
         room = budget * (reach if chosen else 1) - sum(costs[index] for index in chosen)
         trials = {

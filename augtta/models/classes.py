@@ -49,7 +49,8 @@ class Head:
 
 def imagenet_head(subset: str = "imagenet-1k") -> Head:
     """ImageNet's classes, by WordNet id and by each of their names."""
-    info, aliases = ImageNetInfo(subset), []
+    info = ImageNetInfo(subset)
+    aliases = []
     torchvision_names = ResNet50_Weights.DEFAULT.meta["categories"] if subset == "imagenet-1k" else []
     for index, wnid in enumerate(info.label_names()):
         lemmas = info.index_to_description(index, detailed=False)

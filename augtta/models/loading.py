@@ -8,7 +8,7 @@ import logging
 import math
 import os
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ import torchvision
 from huggingface_hub import hf_hub_download
 from torch import nn
 
+from augtta.checks import summary
 from augtta.documents import suggest
 from augtta.models.checkpoints.descriptions import ScriptDescription
 from augtta.models.checkpoints.weights import Weights, check_shapes, match_names, read_checkpoint
@@ -88,13 +89,8 @@ def assumption(model: nn.Module, checkpoint: object) -> str | None:
     """A sentence on `assumed_input`, if there is any."""
     if not (names := assumed_input(model)):
         return None
-    carried = Preprocessing.of(model)
-    values = ", ".join(f"{name} {_numbers(getattr(carried, name), '×' if name == 'size' else ' ')}" for name in names)
+    values = ", ".join(Preprocessing.of(model).describe(name) for name in names)
     return f"{checkpoint} does not record all of its model's input, so the published values are assumed: {values}."
-
-
-def _numbers(values: Collection[float], between: str) -> str:
-    return between.join(f"{value:g}" for value in values)
 
 
 def _advice(name: str, weights: Weights) -> str:
@@ -119,14 +115,10 @@ def _make(name: str, factory: Factory, **options: Any) -> nn.Module:
     try:
         model = factory(**options)
     except Exception as error:  # hubs, networks and users' own code fail in many ways
-        raise ValueError(f"Cannot load the model {name}: {_first_line(error)}") from error
+        raise ValueError(f"Cannot load the model {name}: {summary(error)}") from error
     if not isinstance(model, nn.Module):
         raise ValueError(f"{name} must return an nn.Module, but returned {type(model).__name__}.")
     return model
-
-
-def _first_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
 def _infer_shape(weights: Weights, model: nn.Module) -> dict[str, Any]:
@@ -140,7 +132,8 @@ def _infer_shape(weights: Weights, model: nn.Module) -> dict[str, Any]:
         saved[1] for saved, own in changed[:1] if len(own) == 4 == len(saved) and own[1] == 3 and saved[0] == own[0]
     ]
     sides: list[Any] = []
-    grid, own = getattr(getattr(model, "patch_embed", None), "grid_size", None), getattr(model, "pos_embed", None)
+    grid = getattr(getattr(model, "patch_embed", None), "grid_size", None)
+    own = getattr(model, "pos_embed", None)
     if grid and isinstance(own, nn.Parameter) and own.ndim == 3 and weights["pos_embed"].shape != own.shape:
         patches = weights["pos_embed"].numel() // own.shape[2] - own.shape[1] + math.prod(grid)
         sides = [math.isqrt(max(patches, 1)) * model.patch_embed.patch_size[0]]  # type: ignore[union-attr,index]

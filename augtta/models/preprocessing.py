@@ -46,7 +46,8 @@ class Preprocessing:
         height, width = as_size(embedded or card["input_size"][1:])
         if input_channels(model) not in (None, len(card.get("mean") or ())):
             card = card | {"mean": None, "std": None}
-        share, mode = card.get("crop_pct") or 0.875, card.get("crop_mode") or "center"
+        share = card.get("crop_pct") or 0.875
+        mode = card.get("crop_mode") or "center"
         return Preprocessing(
             (height, width),
             (math.floor(height / share), math.floor(width / share)) if mode in _CROP_MODES else None,
@@ -97,14 +98,16 @@ class Preprocessing:
             raise ValueError(f"resize {new.resize} is smaller than the crop {new.size}; it must be at least as large.")
         return new
 
+    def describe(self, name: str) -> str:
+        """``size``, ``mean`` or ``std``, with its values."""
+        values = [f"{value:g}" for value in getattr(self, name) or ()]
+        return f"size {'×'.join(values) or 'as given'}" if name == "size" else f"{name} {' '.join(values)}"
+
     def __str__(self) -> str:
-        size = "×".join(map(str, self.size)) if self.size else "as given"
-        resize = self.resize and (
-            "×".join(map(str, self.resize)) if self.squash or len(set(self.resize)) > 1 else self.resize[0]
-        )
-        mean, std = (" ".join(f"{value:g}" for value in values or ()) for values in (self.mean, self.std))
-        border = " with borders" if self.border else ""
-        return f"size {size}, resize {resize}{border}, {self.interpolation}, mean {mean}, std {std}"
+        exact = self.resize and (self.squash or self.resize[0] != self.resize[1])
+        resize = self.resize and ("×".join(map(str, self.resize)) if exact else self.resize[0])
+        resizing = f"resize {resize}" + (" with borders" if self.border else "")
+        return ", ".join([self.describe("size"), resizing, self.interpolation, *map(self.describe, ("mean", "std"))])
 
 
 def set_preprocessing(model: nn.Module, **values: Any) -> nn.Module:

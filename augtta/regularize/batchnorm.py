@@ -12,8 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
 from augtta.models.wrappers import Wrapper, unwrap
-from augtta.regularize.borrowing import evaluating, placement
-from augtta.regularize.copying import copy_model
+from augtta.regularize.borrowing import copy_model, evaluating, placement
 from augtta.regularize.sources import register_noise
 
 
@@ -23,7 +22,8 @@ def batchnorms(model: nn.Module) -> list[Any]:
 
 
 def _inputs(model: nn.Module, loader: Iterable[Any], batches: int | None) -> Iterator[Any]:
-    (device, dtype), seen = placement(model), 0
+    device, dtype = placement(model)
+    seen = 0
     labels: list[int] = []
     for batch in itertools.islice(loader, batches):
         labels += _class_labels(batch)
@@ -77,7 +77,8 @@ def recalibrate_batchnorm(model: nn.Module, loader: Iterable[Any], batches: int 
     buffers = [buffer for layer in batchnorms(model) for buffer in layer.buffers()]
     if not buffers:
         return
-    saved, seen = [buffer.clone() for buffer in buffers], 0
+    saved = [buffer.clone() for buffer in buffers]
+    seen = 0
     try:
         for x in _inputs(model, loader, batches):
             seen += len(x)
@@ -140,7 +141,8 @@ class _RowStatistics(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is not functional.batch_norm or id(args[1]) not in self._statistics:
             return func(*args, **kwargs)
-        x, (mean, variance) = args[0], self._statistics[id(args[1])]
+        x = args[0]
+        mean, variance = self._statistics[id(args[1])]
         gain = (variance + kwargs["eps"]).rsqrt() * (1 if kwargs["weight"] is None else kwargs["weight"])
         bias = (0 if kwargs["bias"] is None else kwargs["bias"]) - mean * gain
         gain, bias = (t.repeat_interleave(len(x) // len(t), 0)[(..., *[None] * (x.ndim - 2))] for t in (gain, bias))

@@ -1,6 +1,7 @@
-"""Using someone's model, and leaving it as it was."""
+"""Using or copying someone's model, and leaving it as it was."""
 
 import contextlib
+import copy
 import itertools
 import threading
 import weakref
@@ -63,3 +64,18 @@ def fingerprint(model: nn.Module) -> list[Any]:
     versions = [(id(own), 0 if own.is_inference() else own._version) for own in (*parameters, *model.buffers())]
     # A write through .data counts no version, so the head's values are looked at too.
     return [versions, [repr(float(own.detach().float().norm())) for own in parameters[-2:]]]
+
+
+def copy_model(model: nn.Module) -> nn.Module:
+    """A deep copy of the model inside any wrappers.
+
+    ``weight_norm``, ``spectral_norm`` and pruning keep a computed weight on the layer, which ``deepcopy`` refuses.
+    """
+    model = unwrap(model)
+    computed = {
+        id(value): value.detach().clone()
+        for module in model.modules()
+        for value in vars(module).values()
+        if isinstance(value, torch.Tensor) and not value.is_leaf
+    }
+    return copy.deepcopy(model, computed)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from augtta.devices import take_rows
-from augtta.regularize.draws import ACTIVE
+from augtta.regularize.seeding import ACTIVE
 from augtta.regularize.sources import register_noise
 
 
@@ -37,7 +37,9 @@ class DropConnect(nn.Module):
             raise ValueError(f"p must be at least 0 and below 1, and masks 1 or more, got {p} and {masks}.")
         if sampling != "mask" and not (sampling == "gaussian" and isinstance(layer, nn.Linear)):
             raise ValueError(f'sampling must be "mask", or for a linear layer "gaussian", got {sampling!r}.')
-        self.p, self.masks, self.sampling = p, masks, sampling
+        self.p = p
+        self.masks = masks
+        self.sampling = sampling
         self.weight, self.bias = layer.weight, layer.bias
         vars(self)["layer"] = layer  # no child, so that the weights keep their names
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from augtta.models.wrappers import Wrapper, unwrap
-from augtta.regularize.copying import copy_model
+from augtta.regularize.borrowing import copy_model
 
 
 class EMA(Wrapper):
@@ -28,7 +28,9 @@ class EMA(Wrapper):
             raise ValueError(f"decay must be at least 0 and below 1, got {decay}.")
         source = unwrap(model)
         super().__init__(copy_model(source).requires_grad_(False).to(device).eval())
-        self.decay, self.warmup, self.updates = decay, warmup, 0
+        self.decay = decay
+        self.warmup = warmup
+        self.updates = 0
         for tensor in (*self.module.parameters(), *self.module.buffers()):
             if tensor.is_floating_point() and tensor.itemsize < 4:
                 tensor.data = tensor.data.float()
@@ -63,9 +65,12 @@ class EMA(Wrapper):
         if torch.compiler.is_compiling():  # the decay changes in every step of the warm-up
             return torch.compiler.disable(self.update)(model)
         decay = min(self.decay, self.updates / (self.updates + 9)) if self.warmup else self.decay
-        sources, own, new = dict((self._source[0] if model is None else unwrap(model)).named_modules()), [], []
+        sources = dict((self._source[0] if model is None else unwrap(model)).named_modules())
+        own = []
+        new = []
         for owner, shadow, name, averaged in self._slots:
-            mine, theirs = getattr(shadow, name), getattr(sources.get(owner), name, None)
+            mine = getattr(shadow, name)
+            theirs = getattr(sources.get(owner), name, None)
             if theirs is None or mine.shape != theirs.shape:
                 raise ValueError(f"The model's {owner}.{name} has changed its shape or is gone. Make a new EMA.")
             if not averaged:

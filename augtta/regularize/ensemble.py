@@ -47,7 +47,8 @@ class Ensemble(Combination):
             for member, weight in zip(members, weights, strict=True)
             for model, share in members_of(member)
         ]
-        self.members, self.weights = nn.ModuleList(model for model, _ in pairs), tuple(share for _, share in pairs)
+        self.members = nn.ModuleList(model for model, _ in pairs)
+        self.weights = tuple(share for _, share in pairs)
         self._activations: dict[nn.Module, Activation] = {}
         _check_class_order(self.members)
 
@@ -64,7 +65,8 @@ class Ensemble(Combination):
 
         ``predictions`` are each member's (N,K) probabilities or logits for images that none of them was trained on.
         """
-        labels, predictions = torch.as_tensor(labels).cpu(), [torch.as_tensor(own) for own in predictions]
+        labels = torch.as_tensor(labels).cpu()
+        predictions = [torch.as_tensor(own) for own in predictions]
         if len(predictions) != len(members) or any(p.ndim != 2 or p.shape[:1] != labels.shape for p in predictions):
             raise ValueError(f"Expected (N,K) predictions from each of the {len(members)} members, and (N,) labels.")
         if labels.is_floating_point() or not 0 <= labels.min() <= labels.max() < predictions[0].shape[1]:

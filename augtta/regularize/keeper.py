@@ -22,7 +22,8 @@ from augtta.regularize.ensemble import Ensemble
 from augtta.regularize.soups import with_weights
 from augtta.regularize.watching import InputWatcher
 
-_MARK, _VERSION = "augtta_keeper", "1"
+_MARK = "augtta_keeper"
+_VERSION = "1"
 
 
 class CheckpointKeeper:
@@ -50,7 +51,10 @@ class CheckpointKeeper:
     ) -> None:
         if keep < 1 or mode not in ("max", "min"):
             raise ValueError(f'keep must be 1 or more, and mode "max" or "min", got {keep} and {mode!r}.')
-        self.folder, self.keep, self.mode, self._ours = Path(folder).expanduser(), keep, mode, resume
+        self.folder = Path(folder).expanduser()
+        self.keep = keep
+        self.mode = mode
+        self._ours = resume
         self._classes = None if classes is None else list(map(str, classes))
         self._start_watching()
 
@@ -89,14 +93,16 @@ class CheckpointKeeper:
         """Add the model's weights, then delete the worst checkpoints beyond ``keep``."""
         if world()[0]:
             return
-        step, order = operator.index(step), "latest" if score is None else self.mode
+        step = operator.index(step)
+        order = "latest" if score is None else self.mode
         notes = {
             _MARK: _VERSION,
             "step": str(step),
             "order": order,
             "score": repr(0.0 if score is None else float(score)),
         }
-        path, kept = self.folder / f"step-{step:08d}.safetensors", self._notes()
+        path = self.folder / f"step-{step:08d}.safetensors"
+        kept = self._notes()
         if (kept and not self._ours) or (path.exists() and path not in kept):
             raise FileExistsError(f"{self.folder} holds checkpoints already. Use a new folder, or pass resume=True.")
         if others := {own["order"] for own in kept.values()} - {order}:

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map
 
 from augtta.devices import take_rows
 from augtta.regularize.borrowing import Change, evaluating
-from augtta.regularize.draws import Draws
+from augtta.regularize.seeding import SeededNoise
 from augtta.regularize.sources import kind_of
 from augtta.switches import without_cudnn
 
@@ -37,7 +37,8 @@ class _Dropping(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict[str, Any] | None = None) -> Any:
         kwargs = kwargs or {}
         if func in _FUNCTIONS:  # these pass on all but the input by name
-            rate, kwargs = kwargs["p"], kwargs | {"training": True}
+            rate = kwargs["p"]
+            kwargs = kwargs | {"training": True}
         elif func in _OPERATORS:
             rate = args[1] if len(args) > 1 else kwargs["p"]
             args, kwargs = (args[0], rate, True), {}
@@ -95,7 +96,7 @@ class Noise:
         """The model's output in ``eval()`` mode but for its noise. Row i gets the draw ``numbers[i]``."""
 
         def run(rows: Tensor, own: np.ndarray) -> Any:
-            return _run(model, rows, self.changes, _Dropping(), Draws(seed, own, self.axes))
+            return _run(model, rows, self.changes, _Dropping(), SeededNoise(seed, own, self.axes))
 
         def joined(*parts: Any) -> Any:
             return take_rows(torch.cat(parts), order) if isinstance(parts[0], Tensor) else parts[0]
@@ -113,8 +114,8 @@ def noise_settings(model: nn.Module) -> list[Any]:
     return [(module, [own for own in vars(module).values() if type(own) in (int, float)]) for module in model.modules()]
 
 
-def _run(model: nn.Module, x: Tensor, changes: list[Change], dropping: _Dropping, draws: Draws) -> Any:
-    # Under inference_mode, composite functions would reach `Draws` whole. The copy also keeps the model off ``x``.
+def _run(model: nn.Module, x: Tensor, changes: list[Change], dropping: _Dropping, draws: SeededNoise) -> Any:
+    # Under inference_mode, composite functions would reach `SeededNoise` whole. The copy keeps the model off ``x``.
     with torch.inference_mode(False), torch.no_grad(), evaluating(model, changes), dropping, draws:
         return model(x.clone())
 
@@ -133,7 +134,9 @@ def _watch(
     model: nn.Module, example: Tensor, changes: list[Change]
 ) -> tuple[list[tuple[nn.Module, torch.Size]], set[nn.Module]]:
     """Each draw's module and shape, and the modules that call for dropout at a rate of 0."""
-    running, drawn, idle = [model], [], set()
+    running = [model]
+    drawn = []
+    idle = set()
 
     def leave(*_: Any) -> None:
         running.pop()
@@ -144,6 +147,6 @@ def _watch(
             if not isinstance(module, torch.jit.ScriptModule):
                 stack.enter_context(module.register_forward_pre_hook(lambda module, _: running.append(module)))
                 stack.enter_context(module.register_forward_hook(leave))
-        draws = Draws(0, np.arange(len(example)), on_draw=lambda shape: drawn.append((running[-1], shape)))
+        draws = SeededNoise(0, np.arange(len(example)), on_draw=lambda shape: drawn.append((running[-1], shape)))
         _run(model, example, changes, _Dropping(lambda: idle.add(running[-1])), draws)
     return drawn, idle

@@ -13,18 +13,19 @@ from torch.utils.hooks import RemovableHandle
 
 from augtta.models.wrappers import unwrap
 
-Weights = nn.Module | Iterable[Tensor]
+Penalised = nn.Module | Iterable[Tensor]
 """A model, for its weights without biases and norm layers, or just the given parameters."""
 
 _SPARED = re.compile("bias|token|pos_emb|position")
 _KNOWN_STEP_SIZES = (optim.SGD, optim.Adam, optim.NAdam, optim.Adamax, optim.RMSprop, optim.Adagrad)
 
 
-def _chosen(weights: Weights) -> Iterator[tuple[nn.Module | None, str, Tensor]]:
+def _chosen(weights: Penalised) -> Iterator[tuple[nn.Module | None, str, Tensor]]:
     if not isinstance(weights, nn.Module):
         yield from ((None, "weight", weight) for weight in ([weights] if isinstance(weights, Tensor) else weights))
         return
-    model, seen = unwrap(weights), set()
+    model = unwrap(weights)
+    seen = set()
     spared: Any = getattr(model, "no_weight_decay", tuple)()  # timm's own list
     for path, module in model.named_modules():
         for name, weight in module.named_parameters(recurse=False):
@@ -45,7 +46,7 @@ def _check(**values: float) -> None:
             raise ValueError(f"{name} must be a finite number, 0 or more, got {value}.")
 
 
-def penalty(weights: Weights, l1: float = 0.0, l2: float = 0.0) -> Tensor:
+def penalty(weights: Penalised, l1: float = 0.0, l2: float = 0.0) -> Tensor:
     """The loss term l1·Σ|w| + l2/2·Σw², in float32 or better. With both it is the elastic net.
 
     Under plain SGD, ``l2`` equals ``weight_decay``.
@@ -58,14 +59,14 @@ def penalty(weights: Weights, l1: float = 0.0, l2: float = 0.0) -> Tensor:
     return torch.stack([term.to(chosen[0].device) for term in terms]).sum() if terms else chosen[0].new_zeros(())
 
 
-def _trained(optimizer: Optimizer, weights: Weights) -> list[tuple[nn.Module | None, str, Tensor]]:
+def _trained(optimizer: Optimizer, weights: Penalised) -> list[tuple[nn.Module | None, str, Tensor]]:
     known = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
     if not (found := [entry for entry in _chosen(weights) if id(entry[2]) in known]):
         raise ValueError("The optimiser trains none of these weights.")
     return found
 
 
-def proximal_l1(optimizer: Optimizer, weights: Weights, strength: float) -> RemovableHandle:
+def proximal_l1(optimizer: Optimizer, weights: Penalised, strength: float) -> RemovableHandle:
     """After each step, shrink the weights towards zero and stop there: an L1 penalty that gives exact zeros.
 
     The shrinkage follows momentum and each weight's own step size, so the minimum is that of ``loss + strength·Σ|w|``.
@@ -112,7 +113,7 @@ def _step_size(optimizer: Optimizer, group: dict[str, Any], state: dict[str, Any
     return size
 
 
-def max_norm(optimizer: Optimizer, weights: Weights, limit: float) -> RemovableHandle:
+def max_norm(optimizer: Optimizer, weights: Penalised, limit: float) -> RemovableHandle:
     """Now and after each step, scale each unit's incoming weights down to a Euclidean norm of at most ``limit``."""
     if not limit > 0:
         raise ValueError(f"limit must be above 0, got {limit}.")

@@ -19,7 +19,7 @@ from augtta.models.checkpoints.weights import (
 )
 from augtta.models.wrappers import unwrap
 from augtta.regularize.batchnorm import batchnorms, recalibrate_batchnorm
-from augtta.regularize.copying import copy_model
+from augtta.regularize.borrowing import copy_model
 
 Checkpoint = str | os.PathLike[str] | Mapping[str, Tensor] | nn.Module
 Loader = Iterable[Any] | Literal[False] | None

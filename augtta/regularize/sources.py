@@ -15,7 +15,7 @@ M = TypeVar("M", bound=nn.Module)
 
 
 @dataclass(frozen=True)
-class Kind:
+class NoiseKind:
     """How a class of modules makes noise."""
 
     rate: str | None = None
@@ -24,7 +24,7 @@ class Kind:
     """The attributes that turn the noise on. If there are none, it is always on."""
 
 
-_KINDS: dict[type, Kind] = {}
+_KINDS: dict[type, NoiseKind] = {}
 # timm and transformers each have classes of their own for stochastic depth and DropBlock, all with this attribute.
 _PATH_RATE = "drop_prob"
 # Where timm, torchvision and transformers keep the rates that they hand to functions.
@@ -40,7 +40,7 @@ def register_noise(cls: type[M], rate: str | None = None, sampling: Mapping[str,
         sampling: the attributes that turn the noise on, in the module itself and not in its children. The default is
             ``{"training": True}``; ``{}`` says that the module is random in ``eval()`` mode too.
     """
-    _KINDS[cls] = Kind(rate) if sampling is None else Kind(rate, dict(sampling))
+    _KINDS[cls] = NoiseKind(rate) if sampling is None else NoiseKind(rate, dict(sampling))
     return cls
 
 
@@ -55,13 +55,13 @@ register_noise(nn.FractionalMaxPool2d, sampling={})
 register_noise(nn.FractionalMaxPool3d, sampling={})
 
 
-def kind_of(module: nn.Module) -> Kind | None:
+def kind_of(module: nn.Module) -> NoiseKind | None:
     """The registry's entry for the module, if it owns noise."""
     for cls in type(module).__mro__:
         if cls in _KINDS:
             return _KINDS[cls]
     if _PATH_RATE in vars(module):
-        return Kind(_PATH_RATE if "DropBlock" in type(module).__name__ else None)
+        return NoiseKind(_PATH_RATE if "DropBlock" in type(module).__name__ else None)
     return None
 
 

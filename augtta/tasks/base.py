@@ -1,12 +1,11 @@
 """What `TTA` asks of a task."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from augtta.batch import ImageBatch
@@ -14,7 +13,7 @@ from augtta.checks import is_count, require
 from augtta.flip_pairs import Pairs, check_pairs
 from augtta.models.outputs import ModelOutput
 from augtta.models.wrappers import unwrap
-from augtta.tta.batching import Job, Runner
+from augtta.tta.batching import Job
 from augtta.tta.members import Member
 from augtta.tta.merging import Merge
 from augtta.tta.policy import Policy
@@ -110,9 +109,12 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def job_length(
-        self, sizes: np.ndarray, schedules: Sequence[Schedule], runner: Runner, device: torch.device, kept_bytes: int
+        self, sizes: np.ndarray, schedules: Sequence[Schedule], limit: Callable[[int], int], kept_bytes: int
     ) -> int:
-        """How many of the images of these sizes the next job takes, if the latest kept so many bytes an image."""
+        """How many of the images of these sizes the next job takes.
+
+        ``limit`` says how many pictures of so many pixels go in a pass. The latest job had ``kept_bytes`` an image.
+        """
 
     @abc.abstractmethod
     def jobs(self, images: ImageBatch, schedules: Sequence[Schedule], predict: bool) -> Sequence[Job]:

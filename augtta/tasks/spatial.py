@@ -1,16 +1,15 @@
 """What spatial tasks share: jobs on images of one size, whose views are undone for all of the images at once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar
 
 import numpy as np
-import torch
 
 from augtta.batch import ImageBatch
 from augtta.plan import geometry
 from augtta.plan.shapes import restore_points
 from augtta.tasks.base import Task
-from augtta.tta.batching import Job, Runner
+from augtta.tta.batching import Job
 from augtta.tta.schedule import Schedule
 from augtta.tta.view_table import CORNER, IMAGE, RESIZED, SHAPE, SIZE, TURNS, ViewTable, distinct, turned
 
@@ -64,10 +63,10 @@ class SpatialTask(Task):
     default_views = "hflip"
 
     def job_length(
-        self, sizes: np.ndarray, schedules: Sequence[Schedule], runner: Runner, device: torch.device, kept_bytes: int
+        self, sizes: np.ndarray, schedules: Sequence[Schedule], limit: Callable[[int], int], kept_bytes: int
     ) -> int:
         pixels = int(sizes[0].prod())
-        most = max(min(runner.limit(pixels, device), _JOB_PIXELS // pixels), 1)
+        most = max(min(limit(pixels), _JOB_PIXELS // pixels), 1)
         return int((sizes[:most] == sizes[0]).all(1).cumprod().sum())
 
     def jobs(self, images: ImageBatch, schedules: Sequence[Schedule], predict: bool) -> Sequence[Job]:

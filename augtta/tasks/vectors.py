@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import Tensor
 from augtta.batch import ImageBatch
 from augtta.devices import from_host, move, take_rows
 from augtta.tasks.base import Task
-from augtta.tta.batching import Answer, Job, Runner
+from augtta.tta.batching import Answer, Job
 from augtta.tta.early_exit import AUTO, EarlyExit
 from augtta.tta.schedule import Schedule
 from augtta.tta.view_table import MEMBER, SHAPE, ViewTable, distinct
@@ -29,13 +29,13 @@ class VectorTask(Task):
     """Nothing is undone, so images of any sizes and all schedules go into one job."""
 
     def job_length(
-        self, sizes: np.ndarray, schedules: Sequence[Schedule], runner: Runner, device: torch.device, kept_bytes: int
+        self, sizes: np.ndarray, schedules: Sequence[Schedule], limit: Callable[[int], int], kept_bytes: int
     ) -> int:
         pictures = sum(schedule.weights.size for schedule in schedules)
         if kept_bytes:
             return max(min(_JOB_BYTES // kept_bytes, _JOB_PICTURES // pictures), 1)
         pixels = int(schedules[0].areas[0] or sizes[0].prod())
-        return max(min(runner.limit(pixels, device), _FIRST_JOB_PICTURES // pictures), 1)
+        return max(min(limit(pixels), _FIRST_JOB_PICTURES // pictures), 1)
 
     def jobs(self, images: ImageBatch, schedules: Sequence[Schedule], predict: bool) -> Sequence[Job]:
         return [VectorJob(images, schedules, self, predict)]

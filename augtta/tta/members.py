@@ -15,8 +15,8 @@ from augtta.models.preprocessing import Preprocessing
 from augtta.models.wrappers import unwrap
 from augtta.pipeline.plan import Output
 from augtta.regularize.borrowing import evaluating, placement
-from augtta.regularize.draws import Draws
 from augtta.regularize.noise import Noise, always_random, noise_settings
+from augtta.regularize.seeding import SeededNoise
 from augtta.tta import torchvision_detectors
 from augtta.tta.cutting import Cutter
 from augtta.tta.views import View, Views, views_of
@@ -121,7 +121,7 @@ class Member:
                     if self.noise is None or self.noise.settings != noise_settings(self.model):
                         self.noise = Noise.of(self.model, pictures)
                     return self.noise.sample(self.model, pictures, seed, samples)
-                with Draws(seed, samples) if self.random else contextlib.nullcontext():
+                with SeededNoise(seed, samples) if self.random else contextlib.nullcontext():
                     if not compile or self.random or torch.compiler.is_exporting():
                         return self.model(pictures)
                 if self._compiled is None:

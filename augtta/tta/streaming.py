@@ -1,8 +1,9 @@
 """From what loaders yield to jobs, and from finished jobs back to a result for each batch."""
 
+import functools
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,22 +13,39 @@ from torch.utils.data import DataLoader, Dataset
 from augtta.batch import ImageBatch, is_single
 from augtta.data.loader import ImageLoader
 from augtta.data.transfer import copied
-from augtta.models.outputs import ModelOutput
 from augtta.tasks.base import Task
 from augtta.tta.batching import Batcher, Job, Runner
+from augtta.tta.merging import Comparison, Estimate, Prediction
 from augtta.tta.schedule import Schedule
 
 Batch = tuple[Any, Sequence[Any] | None]
 """Images, and whatever came with them."""
 
 
-class BatchResults(NamedTuple):
-    """One batch's ``results`` for each schedule, the ``form`` of the model's output, and the cost of all pictures."""
+def run_jobs(
+    batches: Iterable[Batch], schedules: Sequence[Schedule], task: Task, runner: Runner, predict: bool
+) -> Iterator[tuple[Any, tuple[Any, bool]]]:
+    """Each finished job, with its batch's other items and whether it is that batch's last."""
+    batcher = Batcher(runner)
+    kept_bytes = 0
 
-    results: list[dict[Any, Any]]
-    form: ModelOutput
-    cost: float
-    rest: Sequence[Any] | None
+    def jobs() -> Iterator[tuple[Job, tuple[Any, bool]]]:
+        for given, rest in batches:
+            images = runner.admit(given, batcher.device)
+            limit = functools.partial(runner.limit, device=images.device)
+            start = 0
+            while start < len(images):
+                end = min(start + task.job_length(images.sizes[start:], schedules, limit, kept_bytes), len(images))
+                # For export, a part of a batch would be a view by strides, which would be built in.
+                whole = end - start == len(images) or torch.compiler.is_exporting()
+                part = images if whole else images.take(np.arange(start, end))
+                start += len(part)
+                made = task.jobs(part, schedules, predict)
+                yield from ((job, (rest, start == len(images) and job is made[-1])) for job in made)
+
+    for job, note in batcher.run(jobs()):
+        kept_bytes = job.kept_bytes // len(job.images)
+        yield job, note
 
 
 def run_batches(
@@ -35,41 +53,30 @@ def run_batches(
     schedules: Sequence[Schedule],
     task: Task,
     runner: Runner,
-    predict: bool = False,
-    finish: Callable[[Any], list[dict[Any, Any]]] = lambda job: job.results(),
-) -> Generator[BatchResults]:
-    """Run the schedules on each batch. What ``finish`` makes of the batch's jobs is joined along the images."""
-    batcher = Batcher(runner)
-    bytes_per_image = 0
-
-    def jobs() -> Iterator[tuple[Job, tuple[Any, bool]]]:
-        """Each with its batch's other items, and whether it is the last of that batch."""
-        for given, rest in batches:
-            images = runner.admit(given, batcher.device)
-            start = 0
-            while start < len(images):
-                count = task.job_length(images.sizes[start:], schedules, runner, images.device, bytes_per_image)
-                # For export, a part of a batch would be a view by strides, which would be built in.
-                whole = (start == 0 and count >= len(images)) or torch.compiler.is_exporting()
-                part = images if whole else images.take(np.arange(start, min(start + count, len(images))))
-                start += len(part)
-                made = task.jobs(part, schedules, predict)
-                yield from ((job, (rest, start == len(images) and job is made[-1])) for job in made)
-
-    results, cost = [], 0.0
-    for job, (rest, last) in batcher.run(jobs()):
-        bytes_per_image = job.kept_bytes // len(job.images)
-        results += finish(job)
-        cost += job.cost
+    predict: bool,
+    single: bool = False,
+) -> Iterator[tuple[Comparison, Sequence[Any] | None]]:
+    """Each batch's results, with its other items. ``single`` drops the batch axis."""
+    if any(schedule.policy.merge == "learned" and schedule.policy.weights is None for schedule in schedules):
+        raise ValueError('merge="learned" has no weights yet. Call fit(images, labels), or run augtta tune.')
+    parts, costs = [], []
+    for job, (rest, last) in run_jobs(batches, schedules, task, runner, predict):
+        parts += job.results()
+        costs.append(job.cost)
         if last:
-            joined = [_joined(results[number :: len(schedules)]) for number in range(len(schedules))]
-            done = BatchResults(joined, job.form, cost, rest)
-            results, cost = [], 0.0
-            yield done
+            joined = (_joined(parts[number :: len(schedules)], single) for number in range(len(schedules)))
+            results = [_prediction(values) if predict else job.form.rebuild(values) for values in joined]
+            comparison = Comparison(results, float(sum(costs)))
+            parts, costs = [], []
+            yield comparison, rest
 
 
-def _joined(results: Sequence[dict[Any, Any]]) -> dict[Any, Any]:
-    return {key: _join([result[key] for result in results]) for key in results[0]}
+def _prediction(fields: dict[str, Tensor]) -> Prediction | Estimate:
+    return Prediction(**fields) if "probs" in fields else Estimate(**fields)
+
+
+def _joined(parts: Sequence[dict[Any, Any]], single: bool) -> dict[Any, Any]:
+    return {key: first[0] if single else _join([part[key] for part in parts]) for key, first in parts[0].items()}
 
 
 def _join(parts: list[Any]) -> Any:

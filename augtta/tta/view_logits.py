@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,8 +33,8 @@ class ViewLogits:
     """(R,) each round's view, counted as the policy lists them."""
     shares: np.ndarray
     """(M,) each member's weight."""
-    labels: Tensor | None = None
-    """(B,) if they came with the images."""
+    extras: Sequence[Any] = ()
+    """What came next to each batch's images, such as its labels."""
 
     def select(self, views: Sequence[int]) -> "ViewLogits":
         """Those of a policy that has only these views, in this order."""

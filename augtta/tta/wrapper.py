@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -23,10 +23,9 @@ from augtta.tasks import TASKS
 from augtta.tta import early_exit
 from augtta.tta.batching import PRECISIONS, Runner
 from augtta.tta.members import Member
-from augtta.tta.merging import Comparison, Estimate, Prediction
 from augtta.tta.policy import Policy, is_policy_file
 from augtta.tta.schedule import Schedule
-from augtta.tta.streaming import Batch, BatchResults, batches_of, images_or_batches, run_batches
+from augtta.tta.streaming import Batch, batches_of, images_or_batches, run_batches, run_jobs
 from augtta.tta.view_logits import MAX_VALUES, ViewLogits
 from augtta.tta.views import Views
 
@@ -224,11 +223,8 @@ class TTA(nn.Module):
 
         A batch that comes with more, as ``(images, labels)`` does, gives ``(result, labels)``.
         """
-        self._adopt(self.policy)
-        schedule = replace(self._schedule, spread=early_exit.Spread())
-        for done in self._run(batches_of(batches), [schedule], predict):
-            result = _result(done.results[0], done, predict)
-            yield result if done.rest is None else (result, *done.rest)
+        for comparison, rest in self._run(batches_of(batches), [self.policy], predict):
+            yield comparison.results[0] if rest is None else (comparison.results[0], *rest)
 
     @torch.no_grad()
     def compare(
@@ -240,35 +236,43 @@ class TTA(nn.Module):
         that several have runs once. ``copy=False`` promises that the source never writes to a batch again.
         """
         require(("policies", policies, isinstance(policies, list | tuple) and policies, "a list of one or more"))
+        for comparison, rest in self._run(batches_of(batches, copy), policies, predict):
+            yield comparison if rest is None else (comparison, *rest)
+
+    def _run(self, batches: Iterable[Batch], policies: Sequence[Any], predict: bool) -> Iterator[Any]:
+        """Each run has schedules of its own, so early exit measures anew."""
         self._adopt(self.policy)
         schedules = [self._schedule_of(Policy.of(policy)) for policy in policies]
-        for done in self._run(batches_of(batches, copy), schedules, predict):
-            comparison = Comparison([_result(values, done, predict) for values in done.results], done.cost)
-            yield comparison if done.rest is None else (comparison, *done.rest)
+        return run_batches(batches, schedules, self._task, self._runner, predict)
 
     def view_logits(self, images: Any, views: Any = None, copy: bool = True) -> ViewLogits:
         """A classifier's logits under every one of its views, or of ``views``, for images or a loader of them."""
+        parts = []
         held = 0
-
-        def counted(part: ViewLogits) -> dict[str, Tensor]:
-            nonlocal held
+        for part in self._logits_in_parts(images_or_batches(images, copy), views or self.policy):
+            parts.append(part)
             held += part.logits.numel()
             if held > MAX_VALUES:
                 raise ValueError(f"A fit holds at most {MAX_VALUES:,} logits. A few thousand images are enough.")
-            return {"logits": part.logits, "costs": part.costs}
-
-        schedule = self._exact_schedule(views)
-        done = self._map_logits(counted, images_or_batches(images, copy), schedule)
-        if not done:
+        if not parts:
             raise ValueError("There are no images. Give some, or else a loader that yields them.")
-        labels = [_labels_of(batch.rest[0]) for batch in done if batch.rest]
-        return ViewLogits(
-            logits=torch.cat([batch.results[0]["logits"] for batch in done]),
-            costs=torch.cat([batch.results[0]["costs"] for batch in done]),
-            views=schedule.order,
-            shares=schedule.weights.sum(0),
-            labels=torch.cat(labels) if labels else None,
+        return replace(
+            parts[0],
+            logits=torch.cat([part.logits for part in parts]),
+            costs=torch.cat([part.costs for part in parts]),
+            extras=[extra for part in parts for extra in part.extras],
         )
+
+    @torch.no_grad()
+    def _logits_in_parts(self, batches: Iterable[Batch], views: Any) -> Iterator[ViewLogits]:
+        """For a few images at a time, so that they need not all be held."""
+        if "adaptive" not in self._task.options:
+            raise ValueError("Calibrating and fitting are for classification.")
+        self._adopt(self.policy)
+        schedule = self._schedule_of(Policy.of(views).changed("probs", adaptive=False))
+        for job, (rest, last) in run_jobs(batches, [schedule], self._task, self._runner, predict=False):
+            extras = rest[:1] if rest and last else ()
+            yield ViewLogits(job.logits(), job.costs(), schedule.order, schedule.weights.sum(0), extras)
 
     def calibrate(
         self, images: Any, disagreement: float = early_exit.DISAGREEMENT, confidence: float = early_exit.CONFIDENCE
@@ -280,12 +284,8 @@ class TTA(nn.Module):
         It holds for the policy as it is, so calibrate last.
         """
         early_exit.images_needed(disagreement, confidence)
-        done = self._map_logits(
-            lambda part: {"critical": part.critical_thresholds(self.policy)},
-            images_or_batches(images),
-            self._exact_schedule(None),
-        )
-        criticals = torch.cat([torch.empty(0), *(batch.results[0]["critical"] for batch in done)])
+        parts = self._logits_in_parts(images_or_batches(images), self.policy)
+        criticals = torch.cat([torch.empty(0), *(part.critical_thresholds(self.policy) for part in parts)])
         threshold = early_exit.safe_threshold(criticals, disagreement, confidence)
         self.policy = replace(self.policy, threshold=threshold)
         return threshold
@@ -293,33 +293,11 @@ class TTA(nn.Module):
     def fit(self, images: Any, labels: Any = None) -> Self:
         """Learn the views' weights and a temperature, from images and their labels or from a loader of both."""
         found = self.view_logits(images)
-        if (labels is None) == (found.labels is None):
+        if (labels is None) != bool(found.extras):
             raise ValueError("fit takes images and their labels, or else a loader that yields (images, labels).")
-        self.policy = found.fit(self.policy, torch.as_tensor(found.labels if labels is None else labels))
+        truth = torch.cat(list(map(_labels_of, found.extras))) if labels is None else torch.as_tensor(labels)
+        self.policy = found.fit(self.policy, truth)
         return self
-
-    def _exact_schedule(self, views: Any) -> Schedule:
-        """One that runs all of the views, whatever their policy says of merging and early exit."""
-        if "adaptive" not in self._task.options:
-            raise ValueError("Calibrating and fitting are for classification.")
-        self._adopt(self.policy)
-        return self._schedule_of(Policy.of(views or self.policy).changed("probs", adaptive=False))
-
-    @torch.no_grad()
-    def _map_logits(
-        self, function: Callable[[ViewLogits], dict[str, Tensor]], batches: Iterable[Batch], schedule: Schedule
-    ) -> list[BatchResults]:
-        """``function`` sees the logits of a few images at a time, so that they need not all be held."""
-
-        def finish(job: Any) -> list[dict[str, Tensor]]:
-            return [function(ViewLogits(job.logits(), job.costs(), schedule.order, schedule.weights.sum(0)))]
-
-        return list(run_batches(batches, [schedule], self._task, self._runner, finish=finish))
-
-    def _run(self, batches: Iterable[Batch], schedules: Sequence[Schedule], predict: bool) -> Iterator[BatchResults]:
-        if any(schedule.policy.merge == "learned" and schedule.policy.weights is None for schedule in schedules):
-            raise ValueError('merge="learned" has no weights yet. Call fit(images, labels), or run augtta tune.')
-        return run_batches(batches, schedules, self._task, self._runner, predict)
 
     @torch.no_grad()
     def _call(self, images: Any, predict: bool) -> Any:
@@ -335,9 +313,9 @@ class TTA(nn.Module):
         if self.policy.threshold == early_exit.AUTO and (seen := fingerprint(self.model)) != self._weights_seen:
             self._weights_seen = seen
             self._schedule = replace(self._schedule, spread=early_exit.Spread())
-        (done,) = self._run([(images, None)], [self._schedule], predict)
-        values = {key: value[0] for key, value in done.results[0].items()} if is_single(images) else done.results[0]
-        return _result(values, done, predict)
+        runs = run_batches([(images, None)], [self._schedule], self._task, self._runner, predict, is_single(images))
+        ((comparison, _),) = runs
+        return comparison.results[0]
 
     def _check_export(self, images: Any) -> None:
         random = self._schedule.noisy or any(view.draw >= 0 for view in self._schedule.views[0])
@@ -348,13 +326,6 @@ class TTA(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self._title}, {self.preprocessing}"
-
-
-def _result(values: Mapping[Any, Any], done: BatchResults, predict: bool) -> Any:
-    """Merged values, as a prediction or in the form of the model's own output."""
-    if not predict:
-        return done.form.rebuild(values)
-    return Prediction(**values) if "probs" in values else Estimate(**values)
 
 
 def _labels_of(item: Any) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 import torchvision
 
 import augtta
-from augtta.evaluation.evaluating import demo_source
+from augtta.evaluation.demo import demo_source
 from augtta.models.loading import head_of
 from augtta.models.preprocessing import Preprocessing
 

@@ -13,10 +13,10 @@ from augtta.devices import from_host
 
 aten = torch.ops.aten
 
-ACTIVE: contextvars.ContextVar["Draws | None"] = contextvars.ContextVar("draws", default=None)
+ACTIVE: contextvars.ContextVar["SeededNoise | None"] = contextvars.ContextVar("draws", default=None)
 
 
-class Draws(TorchDispatchMode):
+class SeededNoise(TorchDispatchMode):
     """Within this context, row i of the batch gets the noise that ``seed`` and ``numbers[i]`` stand for.
 
     So a number names one sampled network, whatever else is in the batch. It works below PyTorch's composite
@@ -38,7 +38,8 @@ class Draws(TorchDispatchMode):
         # The CPU's generator takes only the low 32 bits of a seed.
         start = int(np.random.SeedSequence(seed).generate_state(1)[0])
         self._seeds = ((start + distinct * 0x9E3779B1) % 2**32).tolist()
-        self._axes, self._on_draw = iter(axes), on_draw
+        self._axes = iter(axes)
+        self._on_draw = on_draw
         self._devices: dict[torch.device, tuple[list[torch.Generator], Tensor]] = {}
         self._tokens: list[contextvars.Token] = []
 
@@ -63,14 +64,17 @@ class Draws(TorchDispatchMode):
 
     def groups(self, x: Tensor) -> tuple[int, list[tuple[np.ndarray, torch.Generator]]]:
         """The batch's axis in ``x``, and the rows along it that share a network, each with its generator."""
-        axis, generators = self._axis(x.shape), self._on(x.device)[0]
+        axis = self._axis(x.shape)
+        generators = self._on(x.device)[0]
         which = np.zeros(len(x)) if axis is None else self._which.repeat(x.shape[axis] // len(self._which))
         return axis or 0, [(np.flatnonzero(which == own), generators[own]) for own in range(int(which.max()) + 1)]
 
     def fill(self, out: Tensor, draw: Callable[[Tensor, torch.Generator], object]) -> Tensor:
         """Fill ``out`` with noise. ``draw`` fills one row's float32 share of it."""
-        axis, (generators, which) = self._axis(out.shape), self._on(out.device)
-        rows, batched = out.movedim(axis, 0) if axis else out, axis is not None
+        axis = self._axis(out.shape)
+        generators, which = self._on(out.device)
+        rows = out.movedim(axis, 0) if axis else out
+        batched = axis is not None
         shape = (len(generators), rows.numel() // len(which)) if batched else (1, rows.numel())
         noise = torch.empty(shape, dtype=torch.float32, device=out.device)
         for own, generator in zip(noise, generators, strict=False):
@@ -97,28 +101,30 @@ def _takes_generator(func: Any) -> bool:
     return any(argument.name == "generator" for argument in func._schema.arguments)
 
 
-def _uniform(draws: Draws, out: Tensor, low: float = 0, high: float = 1) -> Tensor:
+def _uniform(draws: SeededNoise, out: Tensor, low: float = 0, high: float = 1) -> Tensor:
     return draws.fill(out, lambda row, generator: row.uniform_(low, high, generator=generator))
 
 
-def _normal(draws: Draws, out: Tensor, mean: float = 0, std: float = 1) -> Tensor:
+def _normal(draws: SeededNoise, out: Tensor, mean: float = 0, std: float = 1) -> Tensor:
     return draws.fill(out, lambda row, generator: row.normal_(mean, std, generator=generator))
 
 
-def _bernoulli(draws: Draws, out: Tensor, p: float | Tensor = 0.5) -> Tensor:
+def _bernoulli(draws: SeededNoise, out: Tensor, p: float | Tensor = 0.5) -> Tensor:
     if isinstance(p, Tensor):
         return out.copy_(_uniform(draws, torch.empty_like(out, dtype=torch.float32)) < p)
     return draws.fill(out, lambda row, generator: row.bernoulli_(p, generator=generator))
 
 
-def _dropout(draws: Draws, x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
+def _dropout(draws: SeededNoise, x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     if train is False:
         return aten.native_dropout(x, p, train)
     kept = _bernoulli(draws, torch.empty_like(x, dtype=torch.bool), 1 - p)
     return (x * kept).mul_(1 / (1 - p) if p < 1 else 0), kept
 
 
-def _rrelu(draws: Draws, x: Tensor, noise: Tensor, low: float = 1 / 8, high: float = 1 / 3, on: bool = False) -> Tensor:
+def _rrelu(
+    draws: SeededNoise, x: Tensor, noise: Tensor, low: float = 1 / 8, high: float = 1 / 3, on: bool = False
+) -> Tensor:
     return torch.where(x > 0, x, x * (_uniform(draws, torch.empty_like(x), low, high) if on else (low + high) / 2))
 
 
