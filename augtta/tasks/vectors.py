@@ -100,19 +100,24 @@ class VectorJob(Job):
         entries = self._task.entries(answer.output, answer.member)
         self.form = entries.form()
         self.cost += self._costs[answer.pictures].sum()
-        index = from_host(answer.pictures, self.images.device)
+        index = self._index(answer.pictures)
         for key, given in entries.tensors(answer.total, answer.rows).items():
             value = self._task.read(given, answer.member) if key == entries.main else given.float()
             name = "value" if key == entries.main else ("other", key)
             if name not in self._kept:
-                self._kept[name] = value.new_empty((len(self.table.rows), *value.shape[1:]), device=index.device)
+                self._kept[name] = value.new_empty((len(self.table.rows), *value.shape[1:]), device=self.images.device)
                 self.kept_bytes += self._kept[name].numel() * value.itemsize
             if self._kept[name].shape[1:] != value.shape[1:]:
                 raise ValueError(
                     f"Outputs of the shapes {tuple(self._kept[name].shape[1:])} and {tuple(value.shape[1:])} cannot "
                     "be merged. All views and members must give the same outputs."
                 )
-            self._kept[name][index] = move(value, index.device)
+            self._kept[name][index] = move(value, self.images.device)
+
+    def _index(self, pictures: np.ndarray) -> slice | Tensor:
+        """For pictures in rising order. Without gaps, they need no upload and no gathering."""
+        first, last = pictures[[0, -1]].tolist()
+        return slice(first, last + 1) if last - first < len(pictures) else from_host(pictures, self.images.device)
 
     def logits(self) -> Tensor:
         """(B,R,M,K) for the first schedule, which must have run all of its rounds."""
@@ -132,11 +137,12 @@ class VectorJob(Job):
         used = np.flatnonzero(weights)
         owners = self.table.images[used]
         merge = self._task.merge_of(schedule.policy)
-        terms = merge.terms(take_rows(self._kept["value"], used), self._predict)
+        index = self._index(used)
+        terms = merge.terms(self._kept["value"][index], self._predict)
         means = {name: _sums(value, weights[used], owners, count) for name, value in terms.items()}
         if not self._predict:
             others = {
-                name[1]: _sums(take_rows(value, used), weights[used], owners, count)
+                name[1]: _sums(value[index], weights[used], owners, count)
                 for name, value in self._kept.items()
                 if name != "value"
             }
