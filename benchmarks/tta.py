@@ -90,11 +90,13 @@ def rows(options: argparse.Namespace) -> Iterator[list[Any]]:
     small = nn.Sequential(
         nn.Conv2d(3, 32, 3, 2), nn.ReLU(), nn.Conv2d(32, 64, 3, 2), nn.AdaptiveAvgPool2d(1), nn.Flatten()
     )
-    for name, net, shape in [
-        ("segmentation, d4, 1 of 256×256", segmenter, (1, 3, 256, 256)),
-        ("segmentation, d4, 4 of 512×512", segmenter, (4, 3, 512, 512)),
-        ("a small classifier, d4, 1 of 32×32", small, (1, 3, 32, 32)),
-        ("a small classifier, d4, 4,096 of 32×32", small, (4096, 3, 32, 32)),
+    for name, net, views, shape in [
+        ("segmentation, d4, 1 of 256×256", segmenter, "d4", (1, 3, 256, 256)),
+        ("segmentation, d4, 4 of 512×512", segmenter, "d4", (4, 3, 512, 512)),
+        ("a small classifier, d4, 1 of 32×32", small, "d4", (1, 3, 32, 32)),
+        ("a small classifier, d4, 4,096 of 32×32", small, "d4", (4096, 3, 32, 32)),
+        ("a small classifier, 10crop, 1 of 32×32", small, "10crop", (1, 3, 32, 32)),
+        ("a small classifier, 10crop, 4,096 of 32×32", small, "10crop", (4096, 3, 32, 32)),
     ]:
         x, maps = torch.randn(shape, device=device), net is segmenter
         net.to(device, memory_format=torch.channels_last).eval()
@@ -103,12 +105,15 @@ def rows(options: argparse.Namespace) -> Iterator[list[Any]]:
             if maps
             else ttach.ClassificationTTAWrapper
         )
-        tta = augtta.TTA(net, "d4", task="segmentation" if maps else "classification", normalized=True)
+        sizes: dict[str, Any] = {} if views == "d4" else {"size": 28, "resize": 32}
+        theirs = ttach.aliases.d4_transform() if views == "d4" else ttach.aliases.ten_crop_transform(28, 28)
+        tta = augtta.TTA(net, views, task="segmentation" if maps else "classification", normalized=True, **sizes)
         parts = x.split(len(x) if gpu else 1 if maps else 256)  # on a CPU, what fits the cache is fastest
+        ready = [part[..., :28, :28] for part in parts] if sizes else parts
         field = {
             "ours": functools.partial(tta, x),
-            "ttach": each(wrapper(ChannelsLast(net), ttach.aliases.d4_transform()), parts),
-            "bare": each(net, [last(part) for part in parts] * 8),
+            "ttach": each(wrapper(ChannelsLast(net), theirs), parts),
+            "bare": each(net, [last(part) for part in ready] * len(theirs)),
         }
         yield row(name, len(x), race(field), "ours")
 

@@ -41,7 +41,7 @@ def changes(scores: PolicyScores, first: PolicyScores) -> tuple[np.ndarray, np.n
 
 def summary(scores: PolicyScores, results: Sequence[PolicyScores]) -> dict[str, Any]:
     """One setting's figures, with its changes against the first of all ``results``."""
-    c = scores.columns
+    columns = scores.columns
     right = scores.right
     interval = stats.binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
     fixed, broken = (int(flags.sum()) for flags in changes(scores, results[0]))
@@ -51,26 +51,26 @@ def summary(scores: PolicyScores, results: Sequence[PolicyScores]) -> dict[str, 
         "adaptive": scores.adaptive,
         "top1": 100 * float(right.mean()),
         "top1_interval": [100 * float(interval.low), 100 * float(interval.high)],
-        "top5": 100 * float(np.mean(c["rank"] < 5)),
+        "top5": 100 * float(np.mean(columns["rank"] < 5)),
         "log_loss": None if scores.stops_early else float(log_losses(scores).mean()),
         "calibration_error": None if scores.stops_early else calibration_error(scores),
         "fixed": fixed,
         "broken": broken,
         "p_value": float(stats.binomtest(fixed, fixed + broken).pvalue) if fixed + broken else 1.0,  # McNemar's, exact
-        "views_per_image": float(c["views_used"].mean()),
-        "cost": float(c["cost"].mean(dtype=float)),
+        "views_per_image": float(columns["views_used"].mean()),
+        "cost": float(columns["cost"].mean(dtype=float)),
         "images_per_second": len(right) / scores.seconds,
-        "redone_in_float32": int(c["redone"].sum()),
+        "redone_in_float32": int(columns["redone"].sum()),
     }
-    exact = next((own for own in results if own.policy == replace(scores.policy, threshold=None)), scores)
+    exact = next((other for other in results if other.policy == replace(scores.policy, threshold=None)), scores)
     if exact.policy != scores.policy:
-        figures["same_class_as_all_views"] = 100 * float(np.mean(c["top"][:, 0] == exact.columns["top"][:, 0]))
-    if "members" in c:
-        members = c["members"].T
-        differing = np.array([(members != own).mean(1) for own in members]).sum(1) / (len(members) - 1)
+        figures["same_class_as_all_views"] = 100 * float(np.mean(columns["top"][:, 0] == exact.columns["top"][:, 0]))
+    if "members" in columns:
+        members = columns["members"].T
+        differing = np.array([(members != classes).mean(1) for classes in members]).sum(1) / (len(members) - 1)
         figures["members"] = [
-            {"top1": 100 * float(np.mean(own == c["label"])), "disagreement": 100 * float(share)}
-            for own, share in zip(members, differing, strict=True)
+            {"top1": 100 * float(np.mean(classes == columns["label"])), "disagreement": 100 * float(share)}
+            for classes, share in zip(members, differing, strict=True)
         ]
         figures["disagreement"] = 100 * float(differing.mean())
     return figures

@@ -64,10 +64,10 @@ def _finished(axes: Axes, lines: dict[str, Any]) -> str:
 def _cost_chart(report: Report) -> str:
     axes = _axes()
     lines = {}
-    for own in report.summaries:
-        reach = np.abs(np.array(own["top1_interval"]) - own["top1"])[:, None]
-        marker = "D" if own["adaptive"] else "o"
-        lines[own["tta"]] = axes.errorbar(own["cost"], own["top1"], reach, fmt=marker, elinewidth=0.8)
+    for figures in report.summaries:
+        reach = np.abs(np.array(figures["top1_interval"]) - figures["top1"])[:, None]
+        marker = "D" if figures["adaptive"] else "o"
+        lines[figures["tta"]] = axes.errorbar(figures["cost"], figures["top1"], reach, fmt=marker, elinewidth=0.8)
     axes.set(xscale="log", xlabel="cost (passes an image)", ylabel="top-1 (%), with its 95% interval")
     axes.xaxis.set(major_locator=ticker.LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter="")
     return _finished(axes, lines)
@@ -98,9 +98,9 @@ def _comparison(report: Report, scores: PolicyScores) -> dict[str, Any]:
     names = report.class_names
     labels = scores.columns["label"]
     flags = metrics.changes(scores, first)
-    images, fixed, broken = (np.bincount(labels[own], minlength=len(names)) for own in (slice(None), *flags))
-    changed = sorted(np.flatnonzero(fixed + broken).tolist(), key=lambda own: broken[own] - fixed[own])
-    classes = [(names[own], images[own], fixed[own], broken[own]) for own in changed]
+    images, fixed, broken = (np.bincount(labels[rows], minlength=len(names)) for rows in (slice(None), *flags))
+    changed = sorted(np.flatnonzero(fixed + broken).tolist(), key=lambda index: broken[index] - fixed[index])
+    classes = [(names[index], images[index], fixed[index], broken[index]) for index in changed]
 
     def card(row: int) -> dict[str, str]:
         index = scores.columns["index"][row]
@@ -111,8 +111,8 @@ def _comparison(report: Report, scores: PolicyScores) -> dict[str, Any]:
 
     galleries = [
         (title, len(rows), [card(row) for row in rows[:: -(-len(rows) // _THUMBNAILS)]])
-        for title, own in zip(("Fixed", "Broken"), flags, strict=True)
-        if len(rows := np.flatnonzero(own))
+        for title, flagged in zip(("Fixed", "Broken"), flags, strict=True)
+        if len(rows := np.flatnonzero(flagged))
     ]
     extremes = classes[:_CLASSES] + classes[_CLASSES:][-_CLASSES:]
     return {"name": scores.tta, "classes": classes, "extremes": extremes, "galleries": galleries}

@@ -55,29 +55,33 @@ class Report:
 
     def rows(self) -> Iterator[list[str]]:
         """The cells of the table of settings."""
-        for own in self.summaries:
-            unsaid = own["adaptive"] and "+adaptive" not in own["tta"]
-            cells = ("–" if own[figure] is None else form.format(own[figure]) for figure, form in TABLE.values())
-            yield [own["tta"] + "+adaptive" * unsaid, *cells]
+        for figures in self.summaries:
+            unsaid = figures["adaptive"] and "+adaptive" not in figures["tta"]
+            cells = (
+                "–" if figures[figure] is None else form.format(figures[figure]) for figure, form in TABLE.values()
+            )
+            yield [figures["tta"] + ("+adaptive" if unsaid else ""), *cells]
 
     def findings(self) -> Iterator[str]:
         """What the table does not say, in sentences."""
         first, *others = self.summaries
-        yield from [self.verdict] if self.verdict else (metrics.verdict(own, first, len(others)) for own in others)
-        for own in self.summaries:
-            if "same_class_as_all_views" in own:
-                yield f"{own['tta']}: the same class as all views for {own['same_class_as_all_views']:.2f}% of images."
-            if own["redone_in_float32"]:
-                count = own["redone_in_float32"]
+        yield from (
+            [self.verdict] if self.verdict else (metrics.verdict(figures, first, len(others)) for figures in others)
+        )
+        for figures in self.summaries:
+            if (same := figures.get("same_class_as_all_views")) is not None:
+                yield f"{figures['tta']}: the same class as all views for {same:.2f}% of images."
+            if figures["redone_in_float32"]:
+                count = figures["redone_in_float32"]
                 precision = self.about["precision"]
-                yield f"{own['tta']}: {count} images overflowed {precision} and were redone in float32."
+                yield f"{figures['tta']}: {count} images overflowed {precision} and were redone in float32."
         if any(scores.stops_early for scores in self.scored.results):
             yield "Early exit has no log loss or ECE, since an image that stops lacks the probabilities of all views."
         if "members" in first:
             yield f"Under {first['tta']}, two members disagree on {first['disagreement']:.1f}% of images."
-            for member, own in zip(self.model.members, first["members"], strict=True):
-                differing = f"differs from another member on {own['disagreement']:.1f}%"
-                yield f"{member.name}: top-1 {own['top1']:.1f}, {differing}."
+            for member, figures in zip(self.model.members, first["members"], strict=True):
+                differing = f"differs from another member on {figures['disagreement']:.1f}%"
+                yield f"{member.name}: top-1 {figures['top1']:.1f}, {differing}."
 
     def caveats(self) -> Iterator[str]:
         """What was assumed, and which images are missing."""
@@ -106,13 +110,15 @@ class Report:
         """The header and the rows of `write_predictions`."""
         names = [as_text(name) for name in self.class_names]
         columns = self.scored.results[0].columns
-        labels = ["label"] * ("label" in columns)
+        labels = ["label"] if "label" in columns else []
         uncertainty = ["entropy", "mutual_information", "views_used"]
         places = ["", *(f"_{place}" for place in range(2, columns["top"].shape[1] + 1))]
         guesses = [f"{word}{place}{end}" for place in places for word, end in _GUESS]
         yield ["path", "tta", *(["label", "label_name"] if labels else []), *guesses[:3], *uncertainty, *guesses[3:]]
         for start, (top, probs, *rest) in self._rows("top", "top_probs", *uncertainty, *labels):
-            cells = [cell for own, prob in zip(top, probs, strict=True) for cell in (own, names[own], f"{prob:.6g}")]
+            cells = [
+                cell for index, prob in zip(top, probs, strict=True) for cell in (index, names[index], f"{prob:.6g}")
+            ]
             truth = [rest[3], names[rest[3]]] if labels else []
             figures = ("" if math.isnan(value) else f"{value:.6g}" for value in rest[:3])
             yield [*start, *truth, *cells[:3], *figures, *cells[3:]]
@@ -122,7 +128,8 @@ class Report:
 
         def rows() -> Iterator[list[str]]:
             yield ["path", "tta", *(f"{index} {name}" for index, name in enumerate(self.class_names))]
-            yield from ([*start, *(f"{value:.7g}" for value in own.tolist())] for start, (own,) in self._rows("probs"))
+            for start, (probs,) in self._rows("probs"):
+                yield [*start, *(f"{value:.7g}" for value in probs.tolist())]
 
         self._write_csv(path, rows())
 

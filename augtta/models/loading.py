@@ -122,26 +122,21 @@ def _make(name: str, factory: Factory, **options: Any) -> nn.Module:
 
 
 def _infer_shape(weights: Weights, model: nn.Module) -> dict[str, Any]:
-    changed = [
-        (weights[key].shape, value.shape)
-        for key, value in model.named_parameters()
-        if weights[key].shape != value.shape
-    ]
-    classes = [saved[0] for saved, own in changed if saved and saved[1:] == own[1:]]
-    channels = [
-        saved[1] for saved, own in changed[:1] if len(own) == 4 == len(saved) and own[1] == 3 and saved[0] == own[0]
-    ]
-    sides: list[Any] = []
-    grid = getattr(getattr(model, "patch_embed", None), "grid_size", None)
-    own = getattr(model, "pos_embed", None)
-    if grid and isinstance(own, nn.Parameter) and own.ndim == 3 and weights["pos_embed"].shape != own.shape:
-        patches = weights["pos_embed"].numel() // own.shape[2] - own.shape[1] + math.prod(grid)
-        sides = [math.isqrt(max(patches, 1)) * model.patch_embed.patch_size[0]]  # type: ignore[union-attr,index]
-    return {
-        name: found[-1]
-        for name, found in (("num_classes", classes), ("in_chans", channels), ("img_size", sides))
-        if found
-    }
+    """The arguments of a `Factory` with which the model would fit the weights, as far as their shapes tell."""
+    shapes = [(weights[key].shape, value.shape) for key, value in model.named_parameters()]
+    changed = [(saved, built) for saved, built in shapes if saved != built]
+    classes = [saved[0] for saved, built in changed if saved and saved[1:] == built[1:]]
+    found = {"num_classes": classes[-1]} if classes else {}
+    for saved, built in changed[:1]:
+        if len(built) == len(saved) == 4 and built[1] == 3 and saved[0] == built[0]:
+            found["in_chans"] = saved[1]
+    embedding: Any = getattr(model, "patch_embed", None)
+    grid = getattr(embedding, "grid_size", None)
+    places = getattr(model, "pos_embed", None)
+    if grid and isinstance(places, nn.Parameter) and places.ndim == 3 and weights["pos_embed"].shape != places.shape:
+        patches = weights["pos_embed"].numel() // places.shape[2] - places.shape[1] + math.prod(grid)
+        found["img_size"] = math.isqrt(max(patches, 1)) * embedding.patch_size[0]
+    return found
 
 
 def _factory(name: str) -> Factory:
@@ -151,7 +146,7 @@ def _factory(name: str) -> Factory:
     if library in ("hf-hub", "hf_hub", "timm") and rest:
         return _factory(rest)
     if rest:
-        return _own(*name.rsplit(":", 1))
+        return _users_function(*name.rsplit(":", 1))
     if name.startswith("timm/") and timm.is_model(name.removeprefix("timm/")):
         return _timm(name.removeprefix("timm/"))
     if "/" in name:
@@ -204,7 +199,7 @@ def _torchvision(name: str) -> Factory:
     return make
 
 
-def _own(module: str, function: str) -> Factory:
+def _users_function(module: str, function: str) -> Factory:
     def make(pretrained: bool, **shape: int) -> nn.Module:
         file = Path(module) if module.endswith(".py") else None
         folder = str(file.parent.resolve() if file else Path.cwd())

@@ -66,8 +66,8 @@ class EMA(Wrapper):
             return torch.compiler.disable(self.update)(model)
         decay = min(self.decay, self.updates / (self.updates + 9)) if self.warmup else self.decay
         sources = dict((self._source[0] if model is None else unwrap(model)).named_modules())
-        own = []
-        new = []
+        averages = []
+        latest = []
         for owner, shadow, name, averaged in self._slots:
             mine = getattr(shadow, name)
             theirs = getattr(sources.get(owner), name, None)
@@ -76,12 +76,12 @@ class EMA(Wrapper):
             if not averaged:
                 mine.copy_(theirs)
             elif mine.dtype == theirs.dtype and mine.device == theirs.device:
-                own.append(mine)
-                new.append(theirs)
+                averages.append(mine)
+                latest.append(theirs)
             else:  # one at a time, so that there is never a second float32 copy of the whole model
                 mine.lerp_(theirs.to(mine), 1 - decay)
-        if own:
-            get_ema_multi_avg_fn(decay)(own, new, None)
+        if averages:
+            get_ema_multi_avg_fn(decay)(averages, latest, None)
         self._follow_preprocessing()
         self.updates += 1
 

@@ -30,12 +30,8 @@ def _chosen(weights: Penalised) -> Iterator[tuple[nn.Module | None, str, Tensor]
     for path, module in model.named_modules():
         for name, weight in module.named_parameters(recurse=False):
             ordinary = weight.ndim > 1 and not _SPARED.search(name) and "Norm" not in type(module).__name__
-            if (
-                ordinary
-                and weight.requires_grad
-                and id(weight) not in seen
-                and f"{path}.{name}".lstrip(".") not in spared
-            ):
+            listed = f"{path}.{name}".lstrip(".") in spared
+            if ordinary and weight.requires_grad and id(weight) not in seen and not listed:
                 seen.add(id(weight))
                 yield module, name, weight
 

@@ -34,7 +34,7 @@ class SeededNoise(TorchDispatchMode):
         on_draw: Callable[[torch.Size], object] = lambda shape: None,
     ) -> None:
         super().__init__()
-        distinct, self._which = np.unique(numbers, return_inverse=True)
+        distinct, self._networks = np.unique(numbers, return_inverse=True)
         # The CPU's generator takes only the low 32 bits of a seed.
         start = int(np.random.SeedSequence(seed).generate_state(1)[0])
         self._seeds = ((start + distinct * 0x9E3779B1) % 2**32).tolist()
@@ -54,19 +54,19 @@ class SeededNoise(TorchDispatchMode):
     def _on(self, device: torch.device) -> tuple[list[torch.Generator], Tensor]:
         if device not in self._devices:
             generators = [torch.Generator(device).manual_seed(seed) for seed in self._seeds]
-            self._devices[device] = generators, from_host(self._which, device)
+            self._devices[device] = generators, from_host(self._networks, device)
         return self._devices[device]
 
     def _axis(self, shape: torch.Size) -> int | None:
         self._on_draw(shape)
         axis = next(self._axes, 0)
-        return axis if axis is not None and axis < len(shape) and shape[axis] % len(self._which) == 0 else None
+        return axis if axis is not None and axis < len(shape) and shape[axis] % len(self._networks) == 0 else None
 
     def groups(self, x: Tensor) -> tuple[int, list[tuple[np.ndarray, torch.Generator]]]:
         """The batch's axis in ``x``, and the rows along it that share a network, each with its generator."""
         axis = self._axis(x.shape)
         generators = self._on(x.device)[0]
-        which = np.zeros(len(x)) if axis is None else self._which.repeat(x.shape[axis] // len(self._which))
+        which = np.zeros(len(x)) if axis is None else self._networks.repeat(x.shape[axis] // len(self._networks))
         return axis or 0, [(np.flatnonzero(which == own), generators[own]) for own in range(int(which.max()) + 1)]
 
     def fill(self, out: Tensor, draw: Callable[[Tensor, torch.Generator], object]) -> Tensor:

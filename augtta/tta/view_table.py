@@ -99,7 +99,7 @@ def picture_rows(views: Sequence[View], sizes: np.ndarray, normalized: bool) -> 
     rows[..., BORDER] = [_packed(view.border, normalized) for view in views]
     frames: dict[tuple, tuple[np.ndarray, np.ndarray]] = {}
     for index, view in enumerate(views):
-        key = view.size, view.resize, view.squash, view.border, view.own, view.zoom, view.share, view.draw < 0
+        key = view.size, view.resize, view.squash, view.border, view.published, view.zoom, view.share, view.draw < 0
         if key not in frames:
             frames[key] = _frame(view, sizes, normalized)
         rows[:, index, RESIZED], rows[:, index, SIZE] = frames[key]
@@ -137,7 +137,7 @@ def _frame(view: View, sizes: np.ndarray, normalized: bool) -> tuple[np.ndarray,
     """The sizes of the resized images, and of their crops."""
     if view.draw >= 0:
         return np.array(view.size), np.array(view.size)
-    done = (sizes == view.size).all(1, keepdims=True) & normalized & view.own
+    done = (sizes == view.size).all(1, keepdims=True) & normalized & view.published
     resized = np.where(done, sizes, np.rint(_resized(view, sizes) * view.zoom).clip(1).astype(np.int64))
     return resized, np.ceil(resized * view.share).astype(np.int64) if view.size is None else np.array(view.size)
 

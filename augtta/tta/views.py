@@ -50,7 +50,7 @@ class View:
     """Down and across."""
     mirror: bool = False
     turns: int = 0
-    own: bool = False
+    published: bool = False
     """Whether it is the model's own test transform, but for its orientation."""
     zoom: float = 1.0
     """A factor on the resized image's sides."""
@@ -134,7 +134,7 @@ def _size(p: Preprocessing) -> Size:
 def _cropped(p: Preprocessing, scale: float, crop: str | None) -> View:
     border = (p.mean or (0.0,)) if p.border else None
     if scale == 1 and crop in (None, "center"):
-        return View(p.size, p.resize, p.squash, own=True, border=border)
+        return View(p.size, p.resize, p.squash, published=True, border=border)
     resize = _times(p.resize or _size(p), scale)
     if crop == "whole":
         return View(None, resize, p.squash)

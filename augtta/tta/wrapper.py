@@ -267,7 +267,7 @@ class TTA(nn.Module):
     def _logits_in_parts(self, batches: Iterable[Batch], views: Any) -> Iterator[ViewLogits]:
         """For a few images at a time, so that they need not all be held."""
         if "adaptive" not in self._task.options:
-            raise ValueError("Calibrating and fitting are for classification.")
+            raise ValueError("calibrate, fit and view_logits are for classification.")
         self._adopt(self.policy)
         schedule = self._schedule_of(Policy.of(views).changed("probs", adaptive=False))
         for job, (rest, last) in run_jobs(batches, [schedule], self._task, self._runner, predict=False):

@@ -158,3 +158,22 @@ def test_ten_crops_are_torchvisions_where_the_margin_is_odd():
     image, model = torch.rand(3, 32, 45), Calling()
     TTA(model, "10crop", **PLAIN)(image)
     assert same_pictures(model.seen, F.ten_crop(image, [28]))
+
+
+@pytest.mark.parametrize("mode", ["center", "border"])
+@pytest.mark.parametrize("interpolation", ["nearest", "bilinear", "bicubic"])
+def test_views_that_share_a_resize_are_those_that_are_cut_one_by_one(interpolation, mode):
+    images, seen = [noise(3, 70, 93), noise(3, 101, 64)], []
+    for batch_size in (1, 64):
+        model = Calling()
+        model.pretrained_cfg = {"input_size": (3, 28, 28), "crop_mode": mode, "mean": (0.2,) * 3, "std": (0.5,) * 3}
+        TTA(model, ["d4", "10crop"], interpolation=interpolation, batch_size=batch_size)(images)
+        seen.append(torch.cat(model.seen))
+    torch.testing.assert_close(*seen, atol=1e-4, rtol=0)
+
+
+def test_what_is_kept_for_some_sizes_serves_no_others():
+    tta = TTA(Calling(), "5crop", task="regression", **PLAIN)
+    for size in [(40, 50), (50, 40), (40, 50), (80, 100)]:
+        image = torch.rand(3, *size)
+        torch.testing.assert_close(tta(image), torch.stack(F.five_crop(resized(image, 32), [28])).mean((0, 2, 3)))
