@@ -2,6 +2,7 @@
 
 import csv
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -11,8 +12,8 @@ import torch
 
 import augtta
 from augtta.cli import main
-from augtta.evaluation.models import head_of
-from augtta.preprocessing import Preprocessing
+from augtta.models.loading import head_of
+from augtta.models.preprocessing import Preprocessing
 from tests.released import setups
 
 FILES = Path(__file__).parent / "released" / "0.2.0"
@@ -150,3 +151,8 @@ def test_result_files_keep_their_keys_columns_and_meaning(tmp_path, monkeypatch)
         main(["eval", "val", *setups.OPTIONS, "--tta", "center,hflip", *files])
     for name in files[1::2]:
         assert_holds(read_result(tmp_path / name), read_result(FILES / name))
+
+
+@pytest.mark.parametrize("name", ["augtta.preprocessing\nPreprocessing", "augtta.evaluation.classes\nHead"])
+def test_a_model_that_was_pickled_whole_finds_what_it_carries(name):
+    assert pickle.loads(f"c{name}\n.".encode()).__module__.startswith("augtta.models")

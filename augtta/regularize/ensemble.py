@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from augtta.activations import Activation, as_logits, noise_like
-from augtta.outputs import Outputs
-from augtta.preprocessing import Preprocessing
+from augtta.models.activations import Activation, as_logits, noise_like
+from augtta.models.outputs import ModelOutput
+from augtta.models.preprocessing import Preprocessing
+from augtta.models.wrappers import Combination, members_of, unwrap
 from augtta.regularize.borrowing import evaluating
-from augtta.wrappers import Combination, members_of, unwrap
 
 
 def _check_class_order(members: Iterable[nn.Module]) -> None:
@@ -47,7 +47,8 @@ class Ensemble(Combination):
             for member, weight in zip(members, weights, strict=True)
             for model, share in members_of(member)
         ]
-        self.members, self.weights = nn.ModuleList(model for model, _ in pairs), tuple(share for _, share in pairs)
+        self.members = nn.ModuleList(model for model, _ in pairs)
+        self.weights = tuple(share for _, share in pairs)
         self._activations: dict[nn.Module, Activation] = {}
         _check_class_order(self.members)
 
@@ -64,7 +65,8 @@ class Ensemble(Combination):
 
         ``predictions`` are each member's (N,K) probabilities or logits for images that none of them was trained on.
         """
-        labels, predictions = torch.as_tensor(labels).cpu(), [torch.as_tensor(own) for own in predictions]
+        labels = torch.as_tensor(labels).cpu()
+        predictions = [torch.as_tensor(own) for own in predictions]
         if len(predictions) != len(members) or any(p.ndim != 2 or p.shape[:1] != labels.shape for p in predictions):
             raise ValueError(f"Expected (N,K) predictions from each of the {len(members)} members, and (N,) labels.")
         if labels.is_floating_point() or not 0 <= labels.min() <= labels.max() < predictions[0].shape[1]:
@@ -101,8 +103,8 @@ class Ensemble(Combination):
     def _logits(self, member: nn.Module, x: Tensor) -> Tensor:
         def probe() -> Tensor:
             with evaluating(member), torch.no_grad():
-                return Outputs.of(member(noise_like(x))).scores
+                return ModelOutput.of(member(noise_like(x))).scores
 
-        outputs = Outputs.of(member(x))
+        outputs = ModelOutput.of(member(x))
         outputs.check_main(unwrap(member))
         return self._activations.setdefault(member, Activation()).logits(outputs.scores, probe)

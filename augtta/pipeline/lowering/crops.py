@@ -8,6 +8,7 @@ from kornia.constants import Resample
 from torch import nn
 
 from augtta import ops
+from augtta.models.preprocessing import as_size
 from augtta.ops.counterparts import CappedResize, ResizedCrop, corners, crop_boxes
 from augtta.ops.draw import Draw
 from augtta.ops.geometry import MatrixOp
@@ -16,7 +17,6 @@ from augtta.pipeline.lowering.reading import PAD_EDGES, filter_of, generator, nu
 from augtta.pipeline.lowering.registry import declare, kept, lowering
 from augtta.plan import stages
 from augtta.plan.symbolic import require
-from augtta.preprocessing import as_size
 
 _CROP_SHARE = 0.875
 """Of the short side, that a test transform's centre crop takes."""
