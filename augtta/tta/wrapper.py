@@ -207,10 +207,10 @@ class TTA(nn.Module):
         One image gives a result without the batch axis. Maps have each image's own size, in a list if those differ.
         If the model returns a tuple or a dict, so does this, with the other outputs averaged.
         """
+        if torch.compiler.is_dynamo_compiling():  # the plans are NumPy's; compile=True compiles the model
+            return torch.compiler.disable(self.forward)(images)
         if torch.compiler.is_exporting():
             self._check_export(images)
-        elif torch.compiler.is_compiling():  # the plans are NumPy's; compile=True compiles the model
-            return torch.compiler.disable(self.forward)(images)
         return self._call(images, predict=False)
 
     def predict(self, images: Any) -> Any:

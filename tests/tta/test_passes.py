@@ -192,3 +192,8 @@ for change in (
 
 def test_float32_is_never_tf32_and_the_callers_switches_come_back():
     assert run_python("-c", PRECISION_SCRIPT).split() == ["True"] * 5  # they cannot all be reset within a process
+
+
+def test_inside_a_compiled_function():
+    tta, images = TTA(small_net(), adaptive=0.8, **PLAIN), noise(2, 3, 40, 50)
+    torch.testing.assert_close(torch.compile(lambda x: tta(x) * 2, backend="eager")(images), tta(images) * 2)
