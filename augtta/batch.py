@@ -1,7 +1,9 @@
 """A batch of images whose sizes may differ."""
 
+import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from augtta.devices import host_buffer, move, pinned_copy
+from augtta.jit import kernel
 from augtta.pixels import FULL_SCALE, as_tensor, to_unit, view_of
 
 # The columns of ImageBatch.layout. Offsets and strides count elements.
@@ -23,10 +26,12 @@ MAX_ELEMENTS = 2**31 - 1
 MAX_SIDE = 2**20
 """Coordinates are float32, which there still tells eighths of a pixel apart."""
 
+_REQUIRES_GRAD = operator.attrgetter("requires_grad")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ImageBatch:
-    """Images with one channel count, dtype and device, each of its own size.
+    """Images with one channel count and device, each of its own size.
 
     The pixels stay where they are, in any strides: a table says where each image lies in `buffers`. Indexing
     gives (C,H,W) views. Build one with `ImageBatch.of`.
@@ -37,6 +42,8 @@ class ImageBatch:
     channels: int
     stacked: bool = False
     """Whether the one buffer is the whole batch, as (B,C,H,W)."""
+    mixed: bool = field(default=False, kw_only=True)
+    """Whether the buffers differ in dtype. The batch then counts as float32, and converts an image when asked for it."""
 
     @staticmethod
     def of(images: Any, maps: bool = False) -> "ImageBatch":
@@ -52,7 +59,7 @@ class ImageBatch:
         if isinstance(images, Tensor) and images.ndim == 4:
             batch = ImageBatch.stack(images)
         elif isinstance(images, list | tuple):
-            batch = ImageBatch.gather(_harmonise([as_tensor(image) for image in images]))
+            batch = ImageBatch.gather([image if type(image) is Tensor else as_tensor(image) for image in images], True)
         else:
             batch = ImageBatch.gather([as_tensor(images)])
         check_batch(batch, maps)
@@ -64,32 +71,31 @@ class ImageBatch:
         if type(images) not in (Tensor, torch.nn.Parameter) and not torch.compiler.is_exporting():
             images = images.as_subclass(Tensor)
         count, channels, height, width = images.shape
-        step, *strides = images.stride()
-        layout = np.empty((count, COLUMNS), np.int64)
-        layout[:] = 0, 0, height, width, *strides
-        layout[:, OFFSET] = np.arange(count) * step
-        return ImageBatch((images,), layout, channels, stacked=True)
+        layout = _stacked_layout(int(count), int(height), int(width), *map(int, images.stride()))
+        return ImageBatch((images,), layout.copy(), channels, True)
 
     @staticmethod
-    def gather(images: Sequence[Tensor]) -> "ImageBatch":
-        """View (C,H,W) tensors of one dtype as a batch."""
+    def gather(images: Sequence[Tensor], grey_as_rgb: bool = False) -> "ImageBatch":
+        """View (C,H,W) tensors as a batch. ``grey_as_rgb`` lets grey images stand among RGB ones."""
         if not images:
             raise ValueError("The batch is empty; pass at least one image.")
         images = [image if type(image) is Tensor else image.as_subclass(Tensor) for image in images]
-        rows, first = [], images[0]
-        for index, image in enumerate(images):
-            shape = image.shape
-            if len(shape) != 3:
-                raise ValueError(
-                    f"An image must be (C,H,W) and a batch (B,C,H,W), but image {index} is {tuple(shape)}."
-                )
-            if shape[0] != first.shape[0] or image.device != first.device:
-                raise ValueError(
-                    f"Images must share their channel count and device, but image 0 is {tuple(first.shape)} on "
-                    f"{first.device} and image {index} is {tuple(shape)} on {image.device}. Tensors are (C,H,W)."
-                )
-            rows.append((index, 0, shape[1], shape[2], *image.stride()))
-        return ImageBatch(tuple(images), np.array(rows, np.int64), first.shape[0])
+        shapes = [image.shape for image in images]
+        channels = {shape[0] if len(shape) == 3 else -1 for shape in shapes}
+        expanding = grey_as_rgb and channels == {1, 3}
+        if -1 in channels or (len(channels) > 1 and not expanding) or len({image.device for image in images}) > 1:
+            _refuse_unlike(images, expanding)
+        if expanding:
+            images = [image.expand(3, -1, -1) if len(image) == 1 else image for image in images]
+        mixed = len({image.dtype for image in images}) > 1
+        if mixed:
+            images = [image if _check_dtype(image).dtype in FULL_SCALE else image.float() for image in images]
+        numbers: list[int] = []
+        for index, (_, height, width) in enumerate(shapes):
+            numbers += (index, 0, height, width)
+            numbers += images[index].stride()
+        layout = np.array(numbers, np.int64).reshape(-1, COLUMNS)
+        return ImageBatch(tuple(images), layout, max(channels), mixed=mixed)
 
     @staticmethod
     def join(batches: Sequence["ImageBatch"]) -> "ImageBatch":
@@ -97,7 +103,8 @@ class ImageBatch:
         layout = np.concatenate([batch.layout for batch in batches])
         firsts = np.cumsum([0, *(len(batch.buffers) for batch in batches[:-1])])
         layout[:, BUFFER] += np.repeat(firsts, [len(batch) for batch in batches])
-        return ImageBatch(tuple(buffer for batch in batches for buffer in batch.buffers), layout, batches[0].channels)
+        buffers = tuple(buffer for batch in batches for buffer in batch.buffers)
+        return ImageBatch(buffers, layout, batches[0].channels, mixed=any(batch.mixed for batch in batches))
 
     @staticmethod
     def empty(
@@ -105,18 +112,21 @@ class ImageBatch:
     ) -> "ImageBatch":
         """Unset images of (B,2) sizes, end to end in the flat buffer that ``allocate(elements)`` returns."""
         if all_equal(sizes):
-            count, (height, width) = len(sizes), sizes[0].tolist()
-            area = height * width
-            _check_span(channels * area, (channels, height, width))
-            strides = (1, width * channels, channels) if channels_last else (area, width, 1)
-            buffer = allocate(count * channels * area)
-            return ImageBatch.stack(buffer.as_strided((count, channels, height, width), (channels * area, *strides)))
+            count = len(sizes)
+            height, width = sizes[0].tolist()
+            step = channels * height * width
+            _check_span(step, (channels, height, width))
+            strides = (step, 1, width * channels, channels) if channels_last else (step, height * width, width, 1)
+            buffer = allocate(count * step).as_strided((count, channels, height, width), strides)
+            return ImageBatch((buffer,), _stacked_layout(count, height, width, *strides).copy(), channels, True)
         areas = sizes[:, 0] * sizes[:, 1]
         _check_span(channels * areas.max(), (channels, *sizes[areas.argmax()].tolist()))
         ends = np.cumsum(areas * channels)
         layout = np.zeros((len(sizes), COLUMNS), np.int64)
-        layout[1:, OFFSET], layout[:, HEIGHT : WIDTH + 1] = ends[:-1], sizes
-        layout[:, CHANNEL_STRIDE], layout[:, PIXEL_STRIDE] = (1, channels) if channels_last else (areas, 1)
+        layout[1:, OFFSET] = ends[:-1]
+        layout[:, HEIGHT : WIDTH + 1] = sizes
+        layout[:, CHANNEL_STRIDE] = 1 if channels_last else areas
+        layout[:, PIXEL_STRIDE] = channels if channels_last else 1
         layout[:, ROW_STRIDE] = sizes[:, 1] * layout[:, PIXEL_STRIDE]
         return ImageBatch((allocate(int(ends[-1])),), layout, channels)
 
@@ -127,7 +137,7 @@ class ImageBatch:
 
     @property
     def dtype(self) -> torch.dtype:
-        return self.buffers[0].dtype
+        return torch.float32 if self.mixed else self.buffers[0].dtype
 
     @property
     def device(self) -> torch.device:
@@ -135,7 +145,7 @@ class ImageBatch:
 
     @property
     def requires_grad(self) -> bool:
-        return any(buffer.requires_grad for buffer in self.buffers)
+        return any(map(_REQUIRES_GRAD, self.buffers))
 
     @property
     def uniform(self) -> bool:
@@ -148,6 +158,7 @@ class ImageBatch:
         first = self.buffers[0]
         return (
             len(self.buffers) == 1
+            and not self.mixed
             and first.is_contiguous()
             and first.numel() <= self.sizes.prod(1).sum() * self.channels
         )
@@ -156,6 +167,10 @@ class ImageBatch:
         return len(self.layout)
 
     def __getitem__(self, index: int) -> Tensor:
+        return to_unit(self.stored(index)) if self.mixed else self.stored(index)
+
+    def stored(self, index: int) -> Tensor:
+        """A view of one image, in the dtype of its buffer."""
         if self.stacked:
             return self.buffers[0][index]
         number, offset, height, width, *strides = self.layout[index].tolist()
@@ -176,15 +191,15 @@ class ImageBatch:
         """The images at ``rows``, which may repeat, without a copy."""
         layout = self.layout[rows]
         if not 0 < 2 * len(layout) < len(self.buffers):
-            return ImageBatch(self.buffers, layout, self.channels)
+            return ImageBatch(self.buffers, layout, self.channels, mixed=self.mixed)
         used, layout[:, BUFFER] = np.unique(layout[:, BUFFER], return_inverse=True)  # each buffer costs a lookup later
-        return ImageBatch(tuple(self.buffers[index] for index in used), layout, self.channels)
+        return ImageBatch(tuple(self.buffers[index] for index in used), layout, self.channels, mixed=self.mixed)
 
     def expand(self, channels: int) -> "ImageBatch":
         """Grey images repeated over ``channels``, without a copy."""
         layout = self.layout.copy()
         layout[:, CHANNEL_STRIDE] = 0
-        return ImageBatch(self.buffers, layout, channels)
+        return ImageBatch(self.buffers, layout, channels, mixed=self.mixed)
 
     def pieces(self) -> Iterator[tuple[np.ndarray, "ImageBatch"]] | None:
         """None, unless the batch is too large to be in memory at once: then its rows and their images, by turns."""
@@ -196,15 +211,35 @@ class ImageBatch:
         An offset from one allocation into another would not do: ROCm cuts it to 32 bits, and buffers need not lie a
         whole number of elements apart.
         """
+        if len(self.buffers) == 1:
+            return _offset_by(self.layout, self.buffers[0].data_ptr(), self.buffers[0].itemsize)
         starts = np.array([buffer.data_ptr() for buffer in self.buffers])
         table = self.layout.copy()
-        table[:, ADDRESS] = starts[table[:, BUFFER]] + table[:, OFFSET] * self.dtype.itemsize
+        table[:, ADDRESS] = starts[table[:, BUFFER]]
+        if self.mixed:
+            itemsizes = np.array([buffer.itemsize for buffer in self.buffers])
+            table[:, ADDRESS] += self.layout[:, OFFSET] * itemsizes[table[:, BUFFER]]
+        else:
+            table[:, ADDRESS] += self.layout[:, OFFSET] * self.dtype.itemsize
         return table
 
     def pack(self, allocate: Callable[[int], Tensor] | None = None) -> "ImageBatch":
-        """A copy in one buffer, which crosses to another process or device in one transfer."""
-        interleaved = bool(self.layout[0, CHANNEL_STRIDE] < self.layout[0, PIXEL_STRIDE])
-        packed = ImageBatch.empty(self.sizes, self.channels, allocate or self.buffers[0].new_empty, interleaved)
+        """A copy in one buffer, which crosses to another process or device in one transfer.
+
+        Each image keeps the order of its axes in memory, since changing that is many times slower than a copy.
+        """
+        strides = np.array(
+            [dense_strides((self.channels, *row[:2]), row[2:]) for row in self.layout[:, HEIGHT:].tolist()]
+        )
+        allocate = allocate or functools.partial(self.buffers[0].new_empty, dtype=self.dtype)
+        packed = ImageBatch.empty(self.sizes, self.channels, allocate)
+        packed.layout[:, CHANNEL_STRIDE:] = strides
+        if packed.stacked:
+            stack = packed.buffers[0]
+            if all_equal(strides):
+                packed = ImageBatch.stack(stack.as_strided(stack.shape, (stack.stride(0), *strides[0].tolist())))
+            else:
+                packed = ImageBatch((stack.view(-1),), packed.layout, self.channels)
         for index, image in enumerate(self):
             copy_pixels(packed[index], image)
         return packed
@@ -224,7 +259,7 @@ class ImageBatch:
 
     def float(self) -> "ImageBatch":
         """The batch in float32, with white at 1."""
-        return self if self.dtype == torch.float32 else self._map(to_unit)
+        return self if self.dtype == torch.float32 and not self.mixed else self._map(to_unit)
 
     def _map(self, function: Callable[[Tensor], Tensor]) -> "ImageBatch":
         if self.stacked:
@@ -233,6 +268,32 @@ class ImageBatch:
             return replace(self, buffers=(function(self.buffers[0]),))
         whole = self.pack()
         return replace(whole, buffers=(function(whole.buffers[0]),))
+
+
+@functools.lru_cache(16)
+def _stacked_layout(count: int, height: int, width: int, step: int, *strides: int) -> np.ndarray:
+    layout = np.empty((count, COLUMNS), np.int64)
+    layout[:] = 0, 0, height, width, *strides
+    layout[:, OFFSET] = np.arange(count) * step
+    return layout
+
+
+@kernel
+def _offset_by(layout: np.ndarray, start: int, itemsize: int) -> np.ndarray:
+    table = layout.copy()
+    for row in range(len(table)):
+        table[row, ADDRESS] = start + layout[row, OFFSET] * itemsize
+    return table
+
+
+def dense_strides(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int, int]:
+    """Strides without gaps for a (C,H,W) image, which stays interleaved or planar, and transposed or not."""
+    channels, height, width = shape
+    step = channels if 0 < strides[0] < min(strides[1:]) else 1
+    channel_stride = 1 if step > 1 else height * width
+    if 0 < strides[1] < strides[2] and min(height, width) > 1:
+        return channel_stride, step, height * step
+    return channel_stride, width * step, step
 
 
 def all_equal(sizes: np.ndarray) -> bool:
@@ -253,12 +314,17 @@ def is_single(images: Any) -> bool:
     return isinstance(images, Image.Image) or (isinstance(images, Tensor | np.ndarray) and images.ndim < 4)
 
 
-def _harmonise(images: list[Tensor]) -> list[Tensor]:
-    if len({image.dtype for image in images}) > 1:
-        images = [to_unit(_check_dtype(image)) for image in images]
-    if {image.shape[0] for image in images if image.ndim == 3} == {1, 3}:
-        images = [image.expand(3, -1, -1) if image.ndim == 3 else image for image in images]
-    return images
+def _refuse_unlike(images: Sequence[Tensor], expanding: bool) -> None:
+    first = images[0]
+    for index, image in enumerate(images):
+        shape = tuple(image.shape)
+        if len(shape) != 3:
+            raise ValueError(f"An image must be (C,H,W) and a batch (B,C,H,W), but image {index} is {shape}.")
+        if (shape[0] != len(first) and not expanding) or image.device != first.device:
+            raise ValueError(
+                f"Images must share their channel count and device, but image 0 is {tuple(first.shape)} on "
+                f"{first.device} and image {index} is {shape} on {image.device}. Tensors are (C,H,W)."
+            )
 
 
 def _check_dtype(pixels: Tensor) -> Tensor:
@@ -274,6 +340,11 @@ def check_batch(batch: ImageBatch, maps: bool) -> None:
     if not len(rows):
         raise ValueError("The batch is empty; pass at least one image.")
     channels = batch.channels
+    if len(rows) > 16:  # most batches are far from every limit
+        _, _, height, width, *strides = rows.max(0).tolist()
+        span = channels * strides[0] + height * strides[1] + width * strides[2]
+        if 0 < channels <= 16 and batch.sizes.all() and max(height, width) <= MAX_SIDE and span <= MAX_ELEMENTS:
+            return
     for _, _, height, width, channel_stride, row_stride, pixel_stride in rows.tolist():
         if not (channels and height and width):
             raise ValueError(f"An image has no pixels: its shape is {(channels, height, width)}.")

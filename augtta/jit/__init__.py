@@ -8,9 +8,8 @@ from typing import Any
 import numba
 
 _PACKAGE = Path(__file__).parent.parent
-SOURCES = sorted(
-    path for part in ("jit/*.py", "plan/*.py", "executors/cpu/*.py", "batch.py") for path in _PACKAGE.glob(part)
-)
+_PARTS = ("jit/*.py", "primitives/*.py", "plan/*.py", "executors/cpu/*.py", "executors/cuda/record.py", "batch.py")
+SOURCES = sorted(path for part in _PARTS for path in _PACKAGE.glob(part))
 """The files whose functions and constants are compiled into kernels."""
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in SOURCES)).hexdigest()[:8]
 

@@ -119,15 +119,19 @@ _define(maximum, _choice(">"))
 
 def _unary(result: Any, emit: Callable[[Any, Any], Any]) -> Any:
     def typer(typing: Any, value: Any) -> Any:
-        return result(value), lambda context, builder, signature, args: emit(builder, args[0])
+        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return emit(builder, _spread(context, builder, args[0], value, _common(value) or _FLOATS))
+
+        return result(value), lower
 
     return intrinsic(typer)
 
 
+spread = _unary(_FLOATS, lambda builder, v: v)  # a scalar in every lane, as float32
 floor = _unary(_FLOATS, lambda builder, v: _call(builder, "llvm.floor.v16f32", v.type, v))
 sqrt = _unary(_FLOATS, lambda builder, v: _call(builder, "llvm.sqrt.v16f32", v.type, v))
 absolute = _unary(_FLOATS, lambda builder, v: _call(builder, "llvm.fabs.v16f32", v.type, v))
-to_ints = _unary(_INTS, lambda builder, v: builder.fptosi(v, _INT_VECTOR))
+to_ints = _unary(_INTS, lambda builder, v: v if v.type == _INT_VECTOR else builder.fptosi(v, _INT_VECTOR))
 to_floats = _unary(_FLOATS, lambda builder, v: builder.sitofp(v, _FLOAT_VECTOR))
 as_ints = _unary(_INTS, lambda builder, v: builder.bitcast(v, _INT_VECTOR))
 as_floats = _unary(_FLOATS, lambda builder, v: builder.bitcast(v, _FLOAT_VECTOR))
@@ -148,18 +152,13 @@ def lanes(typing: Any) -> Any:
 
 
 @intrinsic
-def spread(typing: Any, value: Any) -> Any:
-    """A scalar in every lane, as float32."""
-    return _FLOATS(value), lambda context, builder, signature, args: _spread(context, builder, args[0], value, _FLOATS)
-
-
-@intrinsic
 def where(typing: Any, flags: Any, a: Any, b: Any) -> Any:
-    """``a`` in the flagged lanes and ``b`` in the others."""
+    """``a`` in the flagged lanes and ``b`` in the others. One flag may stand for all lanes."""
     kind = _common(a, b) or _FLOATS
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first, second = _spread(context, builder, args[1], a, kind), _spread(context, builder, args[2], b, kind)
+        first = _spread(context, builder, args[1], a, kind)
+        second = _spread(context, builder, args[2], b, kind)
         return builder.select(args[0], first, second)
 
     return kind(flags, a, b), emit
@@ -191,8 +190,13 @@ def advance(typing: Any, start: Any, count: Any) -> Any:
     return start(start, types.intp), lambda context, builder, signature, args: builder.gep(args[0], [args[1]])
 
 
-def _place(builder: Any, start: Any, index: Any, lane: Any) -> Any:
-    return builder.bitcast(builder.gep(start, [index]), ir.VectorType(lane, LANES).as_pointer())
+def _place(builder: Any, start: Any, index: Any, lane: Any, count: int = LANES) -> Any:
+    return builder.bitcast(builder.gep(start, [index]), ir.VectorType(lane, count).as_pointer())
+
+
+def _shuffle(builder: Any, first: Any, second: Any, picks: Any) -> Any:
+    picks = list(picks)
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_I32, len(picks)), picks))
 
 
 def _first(builder: Any, count: Any) -> Any:
@@ -200,7 +204,11 @@ def _first(builder: Any, count: Any) -> Any:
 
 
 def _widen(builder: Any, value: Any) -> Any:
-    return builder.uitofp(value, _FLOAT_VECTOR) if value.type.element == ir.IntType(8) else value
+    return (
+        builder.uitofp(value, ir.VectorType(ir.FloatType(), value.type.count))
+        if value.type.element in (ir.IntType(8), ir.IntType(16))
+        else value
+    )
 
 
 def _suffix(lane: Any) -> str:
@@ -213,7 +221,7 @@ def _loaded(start: Any) -> _VectorType:
 
 @intrinsic
 def load(typing: Any, start: Any, index: Any) -> Any:
-    """Sixteen elements from ``start[index]`` on. Bytes become floats."""
+    """Sixteen elements from ``start[index]`` on. Pixels of 8 and 16 bits become floats."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _widen(
@@ -221,6 +229,29 @@ def load(typing: Any, start: Any, index: Any) -> Any:
         )
 
     return _loaded(start)(start, types.intp), emit
+
+
+@intrinsic
+def load_half(typing: Any, start: Any, index: Any) -> Any:
+    """As `load`, for eight elements. The other lanes are undefined, and cost nothing."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        place = _place(builder, args[0], args[1], context.get_data_type(start.dtype), LANES // 2)
+        half = _widen(builder, builder.load(place, align=1))
+        return _shuffle(builder, half, half.type(ir.Undefined), range(LANES))
+
+    return _FLOATS(start, types.intp), emit
+
+
+@intrinsic
+def store_half(typing: Any, start: Any, index: Any, value: Any) -> Any:
+    """As `store`, for the first eight lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        half = _shuffle(builder, args[2], args[2], range(LANES // 2))
+        builder.store(half, _place(builder, args[0], args[1], ir.FloatType(), LANES // 2), align=1)
+
+    return types.void(start, types.intp, value), emit
 
 
 @intrinsic
@@ -271,7 +302,7 @@ def prefetch(typing: Any, start: Any, index: Any) -> Any:
 
 @intrinsic
 def gather(typing: Any, start: Any, indices: Any) -> Any:
-    """``start[indices]``, lane by lane. Bytes become floats."""
+    """``start[indices]``, lane by lane. Pixels of 8 and 16 bits become floats."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lane = context.get_data_type(start.dtype)
@@ -284,20 +315,45 @@ def gather(typing: Any, start: Any, indices: Any) -> Any:
     return _loaded(start)(start, indices), emit
 
 
-@intrinsic
-def transpose(typing: Any, source: Any, source_pitch: Any, target: Any, target_pitch: Any) -> Any:
-    """Copy a 16×16 tile of floats, rows to columns. A pitch is the distance between rows, in elements."""
+def _zip(builder: Any, rows: list[Any], span: int) -> list[Any]:
+    """Transpose each square of ``span`` rows and lanes. Each round rotates the bits of (row, lane) by one."""
+    half = span // 2
+    masks = [
+        [lane // span * span + first + lane % span // 2 + lane % 2 * LANES for lane in range(LANES)]
+        for first in (0, half)
+    ]
+    for _ in range(half.bit_length()):
+        rows = [_shuffle(builder, rows[row], rows[row + half], mask) for row in range(half) for mask in masks]
+    return rows
 
+
+def _transposition(columns: int) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        def row(start: Any, pitch: Any, index: int) -> Any:
-            return _place(builder, start, builder.mul(pitch, pitch.type(index)), ir.FloatType())
+        source, source_pitch, target, target_pitch = args
 
-        rows = [builder.load(row(args[0], args[1], index), align=1) for index in range(LANES)]
-        half = LANES // 2
-        zips = [_constant(first + lane // 2 + lane % 2 * LANES for lane in range(LANES)) for first in (0, half)]
-        for _ in range(4):  # each round rotates the bits of (row, column) by one
-            rows = [builder.shuffle_vector(rows[i], rows[i + half], mask) for i in range(half) for mask in zips]
-        for index, value in enumerate(rows):
-            builder.store(value, row(args[2], args[3], index), align=1)
+        def place(start: Any, pitch: Any, row: int, column: int, count: int) -> Any:
+            index = builder.add(builder.mul(pitch, pitch.type(row)), pitch.type(column))
+            return _place(builder, start, index, ir.FloatType(), count)
 
-    return types.void(source, types.intp, target, types.intp), emit
+        # Before AVX-512, a shuffle is cheap only within four lanes, so the loads bring those together.
+        span = columns if "+avx512f" in context.codegen().magic_tuple()[2] else 4
+        for left in range(0, columns, span):
+            rows = [builder.load(place(source, source_pitch, row, left, span), align=1) for row in range(LANES)]
+            while len(rows) > span:
+                joined = range(2 * rows[0].type.count)
+                firsts = [row for row in range(len(rows)) if row // span % 2 == 0]
+                rows = [_shuffle(builder, rows[row], rows[row + span], joined) for row in firsts]
+            for row, value in enumerate(_zip(builder, rows, span), left):
+                builder.store(value, place(target, target_pitch, row, 0, LANES), align=1)
+
+    def typer(typing: Any, source: Any, source_pitch: Any, target: Any, target_pitch: Any) -> Any:
+        return types.void(source, types.intp, target, types.intp), emit
+
+    return intrinsic(typer)
+
+
+transpose = _transposition(LANES)
+"""``transpose(source, pitch, target, pitch)`` copies a 16×16 tile of floats, rows to columns. A pitch is the distance
+between rows, in elements."""
+transpose_four = _transposition(4)
+"""The same for the first four columns of the sixteen rows."""

@@ -13,6 +13,7 @@ from augtta.jit.simd import (
     load_first,
     maximum,
     minimum,
+    spread,
     store,
     store_first,
     to_floats,
@@ -41,7 +42,7 @@ def write(start: Pointer, index: int, end: int, value: Vector) -> None:
 @inline
 def clamp(value: Vector, low: float, high: float) -> Vector:
     """Limit each lane. NaN becomes ``low``, so the result is always safe as an index."""
-    return minimum(maximum(value, low), high)
+    return minimum(maximum(spread(value), low), high)
 
 
 @inline
@@ -57,11 +58,11 @@ def log2(value: Vector) -> Vector:
 @inline
 def power(base: Vector, exponent: float) -> Vector:
     """``base ** exponent`` for lanes that are not negative."""
-    x = clamp(log2(maximum(base, 1e-37)) * exponent, -126.0, 126.0)
+    x = clamp(log2(maximum(spread(base), 1e-37)) * exponent, -126.0, 126.0)
     whole = floor(x + 0.5)
     t = (x - whole) * 0.6931471805599453
     series = 1 + t * (1 + t * (1 / 2 + t * (1 / 6 + t * (1 / 24 + t * (1 / 120 + t * (1 / 720))))))
-    return where(base > 0, series * as_floats((to_ints(whole) + 127) << 23), 1.0 if exponent == 0 else 0.0)
+    return where(base > 0, series * as_floats((to_ints(whole) + 127) << 23), where(exponent == 0, 1.0, 0.0))
 
 
 @inline

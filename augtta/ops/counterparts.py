@@ -9,12 +9,12 @@ import torch
 from kornia.enhance import normalize_min_max
 from torch import Tensor, nn
 
-from augtta.executors.reference.colour import is_flat
 from augtta.ops.draw import Draw, Params
 from augtta.ops.erasing import try_boxes
 from augtta.ops.geometry import MatrixOp
 from augtta.plan import stages
 from augtta.plan.sizes import with_short_side
+from augtta.primitives.colour import is_flat
 
 __all__ = ["AutoContrast", "CappedResize", "DropBoxes", "ResizedCrop"]
 

@@ -27,12 +27,15 @@ from augtta.plan.stages import (
     TERMS,
     TOP,
 )
+from augtta.primitives import filters
+from augtta.primitives.edges import EDGES
+from augtta.primitives.maps import MAPS
 
 # Filters. All but SHARP_CUBIC drop the taps outside the source's frame and renormalise, as Pillow does.
 NEAREST = 0
-LINEAR = 1
-CUBIC = 2  # a = -0.5, Pillow's
-SHARP_CUBIC = 3  # a = -0.75, PyTorch's; the source's edge mode applies to each tap, not to the point
+LINEAR = filters.linear.number
+CUBIC = filters.cubic.number
+SHARP_CUBIC = filters.sharp_cubic.number  # the source's edge mode applies to each tap, not to the point
 
 TIE = 2.0**-21
 """NEAREST adds this share of the frame to a point, so that rounding cannot decide a tie."""
@@ -42,6 +45,9 @@ WARPED = 0
 STRAIGHT = 1  # x depends on x alone and y on y
 TURNED = 2  # x depends on y alone and y on x
 WHOLE = 3  # straight, and each output pixel is one source pixel or fill, whatever the filter
+
+_LAST_MAP = max(MAPS)
+_LAST_EDGE = max(EDGES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +113,9 @@ def _compose(
     deepest = 1
     for sample in range(count):
         own = advance(pointer(stages), sample * stages.shape[1] * COLUMNS)  # array views would count references
-        own[KIND], own[BOTTOM], own[RIGHT] = MATRIX, source_sizes[0, sample], source_sizes[1, sample]
+        own[KIND] = MATRIX
+        own[BOTTOM] = source_sizes[0, sample]
+        own[RIGHT] = source_sizes[1, sample]
         own[TERMS] = own[TERMS + 4] = own[TERMS + 8] = 1
         depth = _join(own, advance(pointer(moves), sample * COLUMNS), len(moves), count * COLUMNS)
         _measure(own, depth, sizes[1, sample] / 2, sizes[0, sample] / 2, antialias)
@@ -121,10 +129,13 @@ def _join(source: Pointer, moves: Pointer, count: int, pitch: int) -> int:
     depth = 1
     so_far = INSIDE  # INSIDE while only whole pixels have moved, RESIZE once they were also scaled
     for index in range(count):
-        move, top = advance(moves, index * pitch), advance(source, (depth - 1) * COLUMNS)
+        move = advance(moves, index * pitch)
+        top = advance(source, (depth - 1) * COLUMNS)
         if move[KIND] == SKIP:
             continue
         edge = int(move[EDGE])
+        if not (MATRIX <= move[KIND] <= _LAST_MAP and INSIDE <= edge <= _LAST_EDGE):
+            raise ValueError("A stage has a kind of map or of edge mode that augtta.primitives does not define.")
         if edge != INSIDE and (so_far == INSIDE or so_far == edge == RESIZE):
             # The op's frame is a rectangle of the source, so the source can take over its edge.
             _narrow(source, move)
@@ -146,7 +157,8 @@ def _join(source: Pointer, moves: Pointer, count: int, pitch: int) -> int:
 def _narrow(source: Pointer, move: Pointer) -> None:
     for axis in range(2):
         a, b, c = source[TERMS + 3 * axis], source[TERMS + 3 * axis + 1], source[TERMS + 3 * axis + 2]
-        first, last = a * move[LEFT] + b * move[TOP] + c, a * move[RIGHT] + b * move[BOTTOM] + c
+        first = a * move[LEFT] + b * move[TOP] + c
+        last = a * move[RIGHT] + b * move[BOTTOM] + c
         low = min(max(source[LEFT + axis], math.floor(min(first, last) + 1e-6)), source[RIGHT + axis] - 1)
         source[RIGHT + axis] = max(min(source[RIGHT + axis], math.ceil(max(first, last) - 1e-6)), low + 1)
         source[LEFT + axis] = low
@@ -181,7 +193,8 @@ def _measure(stages: Pointer, depth: int, x: float, y: float, antialias: bool) -
 
 @inline
 def _form(stages: Pointer, depth: int) -> int:
-    turned, whole = False, True
+    turned = False
+    whole = True
     for index in range(depth):
         m = advance(stages, index * COLUMNS + TERMS)
         if stages[index * COLUMNS + KIND] != MATRIX or m[6] != 0 or m[7] != 0:

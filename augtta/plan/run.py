@@ -1,5 +1,6 @@
 """One fused run: the unit of work of an executor."""
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,6 +35,16 @@ class Run:
 
     def tones(self, channels: int) -> np.ndarray:
         """(C,3) float32: each channel's FILL, GAIN and BIAS."""
-        tones = np.empty((channels, 3), np.float32)
-        tones[:, FILL], tones[:, GAIN], tones[:, BIAS] = self.geometry.fill, self.gain, self.bias
-        return tones
+        return tones(channels, self.geometry.fill, self.gain, self.bias)
+
+
+def tones(
+    channels: int, fill: tuple[float, ...], gain: tuple[float, ...] = (1.0,), bias: tuple[float, ...] = (0.0,)
+) -> np.ndarray:
+    """See `Run.tones`."""
+    return _tones(channels, tuple(fill), tuple(gain), tuple(bias)).copy()
+
+
+@functools.lru_cache(64)
+def _tones(channels: int, *columns: tuple[float, ...]) -> np.ndarray:
+    return np.stack([np.broadcast_to(column, channels) for column in columns], 1).astype(np.float32)

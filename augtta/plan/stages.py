@@ -8,28 +8,28 @@ numbers, and the functions here make one row for each sample. Sizes are (B,2) he
 import numpy as np
 from numpy.typing import ArrayLike
 
+from augtta.primitives import edges, maps
+from augtta.primitives.maps import SPLIT
+
 KIND, EDGE, LEFT, TOP, RIGHT, BOTTOM, SCALE_X, SCALE_Y, TERMS = range(9)
 COLUMNS = TERMS + 9
 # SCALE_X and SCALE_Y say how many of the frame's pixels one final pixel spans, and are at least 1.
 
-# Kinds, and their terms
+# Kinds. Their terms are the parameters of their functions.
 SKIP = 0
-MATRIX = 1  # 3×3, row by row
-LENS = 2  # centre x, y; focal length x, y; k1, k2, p1, p2, k3
-BULGE = 3  # origin x, y; unit x, y; centre x, y in those units; exponent
-FIELD = 4  # start // SPLIT, start % SPLIT in the field buffer; width, height; scale x, y
-
-SPLIT = 2**20
-"""A large integer travels as two terms, which float32 holds exactly."""
+MATRIX = maps.matrix.number
+LENS = maps.lens.number
+BULGE = maps.bulge.number
+FIELD = maps.displace.number
 
 # Edge modes
 INSIDE = 0  # never leaves the frame; in an op's stage, also moves whole pixels only
 RESIZE = 1  # an op's stage that scales its frame onto its output; composing replaces it
-BORDER = 2
-FILL = 3
-REFLECT = 4  # about the outer pixels' centres: c b | a b c
-MIRROR = 5  # about the frame: b a | a b c
-WRAP = 6
+BORDER = edges.border.number
+FILL = edges.fill.number
+REFLECT = edges.reflect.number
+MIRROR = edges.mirror.number
+WRAP = edges.wrap.number
 
 
 def stage(kind: int, edge: int, sizes: np.ndarray, *terms: ArrayLike) -> np.ndarray:

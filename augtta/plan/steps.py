@@ -11,44 +11,30 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from augtta.jit import kernel
+from augtta.primitives import colour
+from augtta.primitives.colour import GREY, LEVEL_SLACK, PER_NEED
 
 KIND, CLAMP, TERMS = range(3)  # CLAMP: whether the result is limited to [0, 1]
-COLUMNS = TERMS + 12
+COLUMNS = TERMS + colour.MAX_TERMS
 
-# Kinds, and their terms
+# Kinds. Their terms are the parameters of their functions.
 SKIP = 0
-MATRIX = 1  # 3×4, row by row
-HUE = 2  # turns
-CHROMA = 3  # factor on HSV's saturation; what is added to it, unless the pixel is grey, and to the value
-GAMMA = 4  # exponent, gain
-SOLARIZE = 5  # threshold
-POSTERIZE = 6  # the 8-bit levels in one band
-NOISE = 7  # mean, spread, two seeds below 2**24; 1 for uniform in ±spread, 0 for Gaussian
-ERASE = 8  # left, top, right, bottom; r, g, b
-CONTRAST = 9  # factor on the distance from the mean grey
-STRETCH = 10  # each channel's range becomes [0, 1]; 1 to leave a flat channel as it is, 0 to make it black
-EQUALIZE = 11
-SHARPEN = 12  # factor on the distance from a 3×3 smoothing
-BLUR_X = 13  # sigma, taps, a stage's edge mode
-BLUR_Y = 14
+MATRIX = colour.matrix.number
+HUE = colour.hue.number
+CHROMA = colour.chroma.number
+GAMMA = colour.gamma.number
+SOLARIZE = colour.solarize.number
+POSTERIZE = colour.posterize.number
+NOISE = colour.noise.number
+ERASE = colour.erase.number
+CONTRAST = colour.contrast.number
+STRETCH = colour.stretch.number
+EQUALIZE = colour.equalize.number
+SHARPEN = colour.sharpen.number
+BLUR_X = colour.blur_x.number
+BLUR_Y = colour.blur_y.number
 
-# What each kind needs of the image as the earlier steps left it
-NEED_PIXEL = frozenset([MATRIX, HUE, CHROMA, GAMMA, SOLARIZE, POSTERIZE, NOISE, ERASE])
-NEED_STATISTICS = frozenset([CONTRAST, STRETCH, EQUALIZE])
-NEED_NEIGHBOURS = frozenset([SHARPEN, BLUR_X, BLUR_Y])
-NEED_WHOLE_IMAGE = NEED_STATISTICS | NEED_NEIGHBOURS
-_WITHIN_PASS, _STARTING_PASS = tuple(NEED_PIXEL), tuple(NEED_WHOLE_IMAGE)  # Numba reads tuples, and no sets
-
-GREY = (0.299, 0.587, 0.114)
-LEVEL_SLACK = 1e-3
-"""Added to 255·value before it is cut to an 8-bit level, so that a whole level stays whole."""
-STRETCH_SLACK = 1e-6
-FLAT_RANGE = 1e-5
-"""STRETCH takes a channel with at most this range for flat. That is rounding, and less than one level of 16 bits."""
-GREY_SLACK = 1e-5
-"""CHROMA takes a pixel whose channels are this close for grey, since its hue is only rounding."""
-HASH = (0x7FEB352D, 0x846CA68B)
-"""Multipliers of the 32-bit hash behind NOISE (Wellons's lowbias32), which all executors share."""
+GREY_SLACK = colour.GREY_SLACK
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,22 +104,23 @@ def _schedule(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     given, count, _ = rows.shape
     steps = np.zeros((count, given, COLUMNS), np.float32)
     cuts = np.zeros((count, given + 2), np.int64)
-    most_steps, most_passes = 0, 1
+    most_steps = 0
+    most_passes = 1
     for sample in range(count):
-        used, passes = 0, 1
+        used = 0
+        passes = 1
         for index in range(given):
             kind = int(rows[index, sample, KIND])
             if kind == SKIP:
                 continue
-            if kind in _STARTING_PASS:
+            if kind >= PER_NEED:  # it needs more than its pixel
                 cuts[sample, passes] = used
                 passes += 1
-            elif kind not in _WITHIN_PASS:
-                raise ValueError("A colour step is of a kind that augtta.plan.steps does not list.")
             for column in range(COLUMNS):
                 steps[sample, used, column] = rows[index, sample, column]
             used += 1
         for index in range(passes, given + 2):
             cuts[sample, index] = used
-        most_steps, most_passes = max(most_steps, used), max(most_passes, passes)
+        most_steps = max(most_steps, used)
+        most_passes = max(most_passes, passes)
     return steps[:, :most_steps].copy(), cuts[:, : most_passes + 1].copy()

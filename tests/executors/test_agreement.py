@@ -10,6 +10,7 @@ from augtta.batch import ImageBatch
 from augtta.executors import execute
 from augtta.plan import geometry, stages, steps
 from augtta.plan.run import Run
+from augtta.primitives.colour import PER_NEED, STEPS
 
 EDGES = [stages.BORDER, stages.FILL, stages.REFLECT, stages.MIRROR]
 
@@ -105,8 +106,8 @@ def random_steps(rng, count, kind):
     rows = steps.step(
         kind,
         count,
-        *terms.get(min(kind, steps.BLUR_X), lambda: [uniform(0, 2)])(),
-        clamp=rng.random() < 0.7 or kind < 9,
+        *terms.get(steps.BLUR_X if kind == steps.BLUR_Y else kind, lambda: [uniform(0, 2)])(),
+        clamp=rng.random() < 0.7 or kind < PER_NEED,
     )
     rows[1:, steps.KIND] *= rng.random(count - 1) < 0.7
     return rows
@@ -129,7 +130,7 @@ def test_geometry(seed, backend, device):
     check(images, run, backend)
 
 
-@pytest.mark.parametrize("kind", range(1, steps.BLUR_Y + 1))
+@pytest.mark.parametrize("kind", STEPS, ids=lambda kind: STEPS[kind].function.__name__)
 @pytest.mark.parametrize("channels", [1, 3, 5])
 def test_each_step(kind, channels, backend, device):
     rng = np.random.default_rng([kind, channels])
@@ -231,6 +232,17 @@ def test_floats_at_any_address(backend, device):
     assert torch.equal(out.cpu(), values.flip(3))
 
 
-def test_an_unknown_kind_of_step_is_refused():
+@pytest.mark.parametrize("backend", ["torch", "numba", "triton"])
+@pytest.mark.parametrize("kind", [-1, PER_NEED - 1, steps.CONTRAST - 1, 9 * PER_NEED])
+def test_an_unknown_kind_of_step_is_refused(kind, backend, device):
+    images = ImageBatch.of(torch.zeros(2, 3, 4, 4, device=device))
+    run = Run(geometry.compose(images.sizes, [], images.sizes), steps.schedule([steps.step(kind, 2)]))
+    with pytest.raises(ValueError, match="kind of colour step"):
+        execute(images, run, backend)
+
+
+@pytest.mark.parametrize(("kind", "edge"), [(stages.FIELD + 1, stages.FILL), (stages.MATRIX, stages.WRAP + 1)])
+def test_an_unknown_kind_of_stage_is_refused(kind, edge):
+    sizes = np.array([[4, 4]])
     with pytest.raises(ValueError, match="kind"):
-        steps.schedule([steps.step(max(steps.NEED_PIXEL | steps.NEED_WHOLE_IMAGE) + 1, 2)])
+        geometry.compose(sizes, [stages.stage(kind, edge, sizes)], sizes)

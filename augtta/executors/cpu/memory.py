@@ -7,7 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_SMALLEST, _LARGEST = 2**20, 2**28
+from augtta.devices import CPU
+
+_SMALLEST = 2**20
+_LARGEST = 2**28
 _spare: collections.deque[np.ndarray] = collections.deque(maxlen=3)
 
 
@@ -19,13 +22,13 @@ def allocate(count: int, dtype: torch.dtype) -> Tensor:
     """
     size = count * dtype.itemsize
     if size < _SMALLEST:
-        return torch.empty(count, dtype=dtype, device="cpu")
+        return torch.empty(count, dtype=dtype, device=CPU)
     block = _take(size + 64)
     start = -block.ctypes.data % 64
     lease = block[start : start + size]
     if size <= _LARGEST:
         weakref.finalize(lease, _spare.append, block)  # the tensor's storage holds the only reference
-    return torch.empty(0, dtype=dtype, device="cpu").set_(torch.from_numpy(lease).untyped_storage())
+    return torch.empty(0, dtype=dtype, device=CPU).set_(torch.from_numpy(lease).untyped_storage())
 
 
 def _take(size: int) -> np.ndarray:

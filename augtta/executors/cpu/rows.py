@@ -1,10 +1,50 @@
-"""Filtering down the source's rows, where memory is contiguous."""
+"""An image as it lies in memory, and filtering down its rows, which are contiguous."""
 
 from typing import NamedTuple
 
-from augtta.jit import inline
-from augtta.jit.simd import LANES, Pointer, advance, load, prefetch, spread, store
+import numpy as np
+
+from augtta.batch import ADDRESS, CHANNEL_STRIDE, HEIGHT, PIXEL_STRIDE, ROW_STRIDE, WIDTH
+from augtta.jit import inline, kernel
+from augtta.jit.simd import LANES, Pointer, advance, at_address, load, prefetch, spread, store
 from augtta.jit.vectors import read
+
+
+class Stored(NamedTuple):
+    """A source image. Its rows in memory are its columns if it is transposed, as a photo that EXIF turned is."""
+
+    start: Pointer
+    axis: int
+    """The axis along which those rows run: 0 for x, and 1 for y."""
+    pixel_stride: int
+    row_stride: int
+    channel_stride: int
+    together: int
+    """How many channels one row holds: all if they are interleaved, or else 1."""
+    span: int
+    """The elements from the first to the last."""
+
+
+@inline
+def locate(pixels: np.ndarray, table: np.ndarray, sample: int, channels: int) -> Stored:
+    """One image of a batch's table. ``pixels`` gives its type."""
+    step_x = table[sample, PIXEL_STRIDE]
+    step_y = table[sample, ROW_STRIDE]
+    channel_stride = table[sample, CHANNEL_STRIDE]
+    reach = channel_stride * (channels - 1)
+    together = channels if reach < max(min(step_x, step_y), 1) else 1
+    span = (table[sample, HEIGHT] - 1) * step_y + (table[sample, WIDTH] - 1) * step_x + reach + 1
+    start = at_address(pixels, table[sample, ADDRESS])
+    return Stored(start, int(step_y < step_x), min(step_x, step_y), max(step_x, step_y), channel_stride, together, span)
+
+
+@kernel
+def has_gaps(layout: np.ndarray, widest: int) -> bool:
+    """Whether some image's pixels lie more than ``widest`` elements apart. The kernels would read the gaps too."""
+    for sample in range(len(layout)):  # noqa: SIM110 (Numba has no generators)
+        if min(layout[sample, PIXEL_STRIDE], layout[sample, ROW_STRIDE]) > widest:
+            return True
+    return False
 
 
 class Axis(NamedTuple):
@@ -19,44 +59,44 @@ class Axis(NamedTuple):
 
 
 @inline
-def make_axis(
-    places: Pointer, weights: Pointer, first_place: int, first_weight: int, taps: int, pitch: int, outputs: int
-) -> Axis:
-    """An axis whose tables start this many pitches into the two buffers."""
-    own = advance(weights, first_weight * pitch)
-    return Axis(advance(places, first_place * pitch), own, advance(own, taps * pitch), taps, pitch, outputs)
+def make_axis(places: Pointer, weights: Pointer, first: int, taps: int, pitch: int, outputs: int) -> Axis:
+    """An axis whose tables take ``taps + 1`` pitches of the two buffers, from the ``first`` on."""
+    own = advance(weights, first * pitch)
+    return Axis(advance(places, first * pitch), own, advance(own, taps * pitch), taps, pitch, outputs)
 
 
 @inline
 def starting_at(axis: Axis, at: int) -> Axis:
     """The axis from output ``at`` on."""
-    return Axis(
-        advance(axis.places, at),
-        advance(axis.weights, at),
-        advance(axis.shown, at),
-        axis.taps,
-        axis.pitch,
-        axis.outputs - at,
-    )
+    places, weights, shown, taps, pitch, outputs = axis
+    return Axis(advance(places, at), advance(weights, at), advance(shown, at), taps, pitch, outputs - at)
 
 
 @inline
 def sum_rows(image: Pointer, length: int, axis: Axis, row: Pointer) -> None:
-    """One output row as a weighted sum of source rows, four vectors at a time while they last."""
+    """One output row as a weighted sum of source rows, four vectors at a time while they last.
+
+    At least one whole vector is written.
+    """
     places, weights, _, taps, pitch, outputs = axis
-    blocked, ahead = length - length % (4 * LANES), places[min(LANES, outputs - 1)] - places[0]
+    blocked = length - length % (4 * LANES)
+    ahead = places[min(LANES, outputs - 1)] - places[0]
     for at in range(0, blocked, 4 * LANES):
         a = b = c = d = spread(0)
         for tap in range(taps):
-            line, weight = advance(image, places[tap * pitch] + at), weights[tap * pitch]
+            line = advance(image, places[tap * pitch] + at)
+            weight = weights[tap * pitch]
             prefetch(line, ahead)
-            a, b = a + load(line, 0) * weight, b + load(line, LANES) * weight
-            c, d = c + load(line, 2 * LANES) * weight, d + load(line, 3 * LANES) * weight
+            a += load(line, 0) * weight
+            b += load(line, LANES) * weight
+            c += load(line, 2 * LANES) * weight
+            d += load(line, 3 * LANES) * weight
         store(row, at, a)
         store(row, at + LANES, b)
         store(row, at + 2 * LANES, c)
         store(row, at + 3 * LANES, d)
-    for at in range(blocked, length, LANES):
+    for left in range(blocked, length, LANES):
+        at = max(min(left, length - LANES), 0)  # the last vector overlaps, since only AVX-512 loads part of one fast
         a = spread(0)
         for tap in range(taps):
             a += read(advance(image, places[tap * pitch]), at, length) * weights[tap * pitch]

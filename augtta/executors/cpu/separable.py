@@ -7,8 +7,8 @@ strip's memory ahead, since the processor does not foresee sixteen interleaved s
 
 import numpy as np
 
-from augtta.batch import ADDRESS, CHANNEL_STRIDE, HEIGHT, OFFSET, PIXEL_STRIDE, ROW_STRIDE, WIDTH
-from augtta.executors.cpu.rows import Axis, make_axis, starting_at, sum_rows
+from augtta.batch import HEIGHT, OFFSET, WIDTH
+from augtta.executors.cpu.rows import Axis, Stored, locate, make_axis, starting_at, sum_rows
 from augtta.executors.cpu.scratch import floats, ints, keep, round_up
 from augtta.executors.cpu.taps import centres, count_taps, find_taps, finish, read_tone, walk
 from augtta.jit import inline, kernel
@@ -43,71 +43,62 @@ def resample_separable(
     field: np.ndarray,
     clip: bool,
     tones: np.ndarray,
-    out: np.ndarray,
+    out: int,
     out_table: np.ndarray,
 ) -> None:
-    """Write the samples that are not WARPED to ``out``, as planar float32."""
+    """Write the samples that are not WARPED to the address ``out``, as planar float32."""
     for sample in range(len(table)):
         if forms[sample] == WARPED:
             continue
-        turned, source, kind = (
-            forms[sample] == TURNED,
-            pointer(stages[sample]),
-            NEAREST if forms[sample] == WHOLE else filter,
-        )
-        height, width, layout = out_table[sample, HEIGHT], out_table[sample, WIDTH], table[sample]
-        taps_x, taps_y, pitch = count_taps(source, 0, kind), count_taps(source, 1, kind), round_up(max(height, width))
-        places, weights = ints((taps_x + taps_y) * pitch), floats((taps_x + taps_y + 2) * pitch)
-        across = make_axis(pointer(places), pointer(weights), 0, 0, taps_x, pitch, height if turned else width)
+        source = pointer(stages[sample])
+        image = locate(pixels, table, sample, len(tones))
+        kind = NEAREST if forms[sample] == WHOLE else filter
+        turned = (forms[sample] == TURNED) != image.axis  # whether the rows in memory become the output's columns
+        height = out_table[sample, HEIGHT]
+        width = out_table[sample, WIDTH]
+        taps_across = count_taps(source, image.axis, kind)
+        taps_down = count_taps(source, 1 - image.axis, kind)
+        pitch = round_up(max(height, width))
+        places = ints((taps_across + taps_down + 2) * pitch)
+        weights = floats((taps_across + taps_down + 2) * pitch)
+        across = make_axis(pointer(places), pointer(weights), 0, taps_across, pitch, height if turned else width)
         down = make_axis(
-            pointer(places), pointer(weights), taps_x, taps_x + 1, taps_y, pitch, width if turned else height
+            pointer(places), pointer(weights), taps_across + 1, taps_down, pitch, width if turned else height
         )
         for at in range(0, pitch, LANES):  # walking the diagonal gives both axes
             x, y, cover_x, cover_y = walk(source, stages.shape[1], kind, centres(at), centres(at), pointer(field))
-            own = starting_at(across, at)
-            store(
-                own.shown,
-                0,
-                find_taps(source, 0, kind, taps_x, x, cover_x, layout[PIXEL_STRIDE], own.places, own.weights, pitch),
-            )
-            own = starting_at(down, at)
-            store(
-                own.shown,
-                0,
-                find_taps(source, 1, kind, taps_y, y, cover_y, layout[ROW_STRIDE], own.places, own.weights, pitch),
-            )
+            if image.axis:
+                x, y = y, x
+                cover_x, cover_y = cover_y, cover_x
+            shown = find_taps(source, image.axis, kind, x, cover_x, image.pixel_stride, starting_at(across, at))
+            store(across.shown, at, shown)
+            shown = find_taps(source, 1 - image.axis, kind, y, cover_y, image.row_stride, starting_at(down, at))
+            store(down.shown, at, shown)
 
-        image, planes = at_address(pixels, layout[ADDRESS]), advance(pointer(out), out_table[sample, OFFSET])
-        if kind == NEAREST and not turned and layout[PIXEL_STRIDE] == 1:
-            _pick(image, layout[CHANNEL_STRIDE], across, down, white, clip, tones, planes)
+        planes = advance(at_address(tones, out), out_table[sample, OFFSET])
+        if kind == NEAREST and not turned and image.pixel_stride == 1:
+            _pick(image, across, down, white, clip, tones, planes)
         else:
-            _filter(
-                image, layout[CHANNEL_STRIDE], layout[PIXEL_STRIDE], across, down, turned, white, clip, tones, planes
-            )
+            _filter(image, across, down, turned, white, clip, tones, planes)
         keep(places, weights)
 
 
 @inline
 def _pick(
-    image: Pointer,
-    channel_stride: int,
-    across: Axis,
-    down: Axis,
-    white: float,
-    clip: bool,
-    tones: np.ndarray,
-    planes: Pointer,
+    image: Stored, across: Axis, down: Axis, white: float, clip: bool, tones: np.ndarray, planes: Pointer
 ) -> None:
     """One tap a pixel on planar pixels: rows are copied, forwards or backwards, wherever they can be."""
     width = across.outputs
     for channel in range(len(tones)):
-        tone = read_tone(pointer(tones[channel]))
+        tone = read_tone(pointer(tones), channel)
         for row in range(down.outputs):
-            line = advance(image, channel * channel_stride + down.places[row])
-            target, row_shown = advance(planes, (channel * down.outputs + row) * width), down.shown[row]
+            line = advance(image.start, channel * image.channel_stride + down.places[row])
+            target = advance(planes, (channel * down.outputs + row) * width)
+            row_shown = down.shown[row]
             ahead = down.places[min(row + 1 + 1024 // width, down.outputs - 1)] - down.places[row]
             for left in range(0, width, LANES):
-                places, first = load(across.places, left), across.places[left]
+                places = load(across.places, left)
+                first = across.places[left]
                 prefetch(line, first + ahead)  # the processor does not foresee a flip
                 if not any_of(places != lanes() + first):
                     value = load(line, first)
@@ -121,50 +112,33 @@ def _pick(
 
 @inline
 def _filter(
-    image: Pointer,
-    channel_stride: int,
-    pixel_stride: int,
-    across: Axis,
-    down: Axis,
-    turned: bool,
-    white: float,
-    clip: bool,
-    tones: np.ndarray,
-    planes: Pointer,
+    image: Stored, across: Axis, down: Axis, turned: bool, white: float, clip: bool, tones: np.ndarray, planes: Pointer
 ) -> None:
-    channels, width = len(tones), down.outputs if turned else across.outputs
-    together = (
-        channels if channel_stride * (channels - 1) < max(pixel_stride, 1) else 1
-    )  # interleaved ones share a pass
+    width = down.outputs if turned else across.outputs
     first, last = _extent(across)
-    length = last - first + (together - 1) * channel_stride + 1
+    length = last - first + (image.together - 1) * image.channel_stride + 1
     row_pitch = round_up(length) | LANES  # an odd number of cache lines, so that the rows do not collide
     strips = floats(2 * LANES * row_pitch + 2 * LANES * LANES)
-    rows, columns = pointer(strips), advance(pointer(strips), LANES * row_pitch)
+    rows = pointer(strips)
+    columns = advance(rows, LANES * row_pitch)
     tile = advance(columns, LANES * row_pitch)
     flipped = advance(tile, LANES * LANES)
 
-    for group in range(0, channels, together):
+    for group in range(0, len(tones), image.together):
+        start = advance(image.start, group * image.channel_stride + first)
         for top in range(0, down.outputs, LANES):
             count = min(LANES, down.outputs - top)
             for row in range(count):
-                sum_rows(
-                    advance(image, group * channel_stride + first),
-                    length,
-                    starting_at(down, top + row),
-                    advance(rows, row * row_pitch),
-                )
+                sum_rows(start, length, starting_at(down, top + row), advance(rows, row * row_pitch))
             for at in range(count * row_pitch, LANES * row_pitch, LANES):  # leftovers could be denormal, which is slow
                 store(rows, at, spread(0))
             for at in range(0, length, LANES):
                 transpose(advance(rows, at), row_pitch, advance(columns, at * LANES), LANES)
 
-            for channel in range(group, group + together):
-                strip = advance(columns, ((channel - group) * channel_stride - first) * LANES)
-                plane, tone = (
-                    advance(planes, channel * across.outputs * down.outputs),
-                    read_tone(pointer(tones[channel])),
-                )
+            for channel in range(group, group + image.together):
+                strip = advance(columns, ((channel - group) * image.channel_stride - first) * LANES)
+                plane = advance(planes, channel * across.outputs * down.outputs)
+                tone = read_tone(pointer(tones), channel)
                 for left in range(0, across.outputs, LANES):
                     _across(strip, starting_at(across, left), tile)
                     if turned:
@@ -187,7 +161,8 @@ def _extent(axis: Axis) -> tuple[int, int]:
     first = last = axis.places[0]
     for tap in range(axis.taps):
         for at in range(tap * axis.pitch, tap * axis.pitch + axis.outputs):
-            first, last = min(first, axis.places[at]), max(last, axis.places[at])
+            first = min(first, axis.places[at])
+            last = max(last, axis.places[at])
     return first, last
 
 

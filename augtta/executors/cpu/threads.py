@@ -24,6 +24,9 @@ if hasattr(os, "register_at_fork"):
 
 def share(work: Callable[[T], None], items: Sequence[T]) -> None:
     """Do all items, on as many threads as ``torch.set_num_threads`` and the cores allow, this one included."""
+    if len(items) == 1:
+        work(items[0])
+        return
     remaining = iter(items)
 
     def drain() -> None:

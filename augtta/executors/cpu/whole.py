@@ -1,22 +1,21 @@
-"""The colour steps that need a whole plane: its statistics, or each pixel's neighbours."""
+"""What a colour step may need of a whole plane: its statistics, its equalising table, or each pixel's neighbours."""
 
 import math
 
 import numpy as np
 
+from augtta.executors.cpu.inputs import SUMMARY, Group, plane
+from augtta.executors.cpu.maths import bind, confine
+from augtta.executors.cpu.rows import Axis, sum_rows
 from augtta.executors.cpu.scratch import floats, ints, keep, round_up
-from augtta.executors.cpu.taps import centres, confine
+from augtta.executors.cpu.taps import centres
 from augtta.jit import inline
 from augtta.jit.simd import (
     LANES,
     Pointer,
-    Vector,
     advance,
-    floor,
-    gather,
     lanes,
     largest,
-    load,
     maximum,
     minimum,
     pointer,
@@ -27,82 +26,78 @@ from augtta.jit.simd import (
     total,
     where,
 )
-from augtta.jit.vectors import clamp, read, write
-from augtta.plan import steps
+from augtta.jit.vectors import read, write
 from augtta.plan.steps import KIND, TERMS
+from augtta.primitives import colour
+from augtta.primitives.tracing import trace
 
 _SUMMED = 4096
 """How many values are summed in float32 before they join the float64 total."""
 
-
-@inline
-def level(value: Vector) -> Vector:
-    """The 8-bit level."""
-    return floor(clamp(value * 255 + steps.LEVEL_SLACK, 0.0, 255.0))
+_level = bind(trace(colour.level))
 
 
 @inline
-def mean_grey(planes: Pointer, count: int, area: int) -> float:
-    """The mean grey of a group of ``count`` planes."""
+def prepare(step: Pointer, group: Group) -> None:
+    """Fill the group's summaries or its filtered planes with what the step needs."""
+    need = int(step[KIND]) // colour.PER_NEED
+    if need == colour.MEAN:
+        group.summaries[0] = _mean_grey(group)
+        return
+    for channel in range(group.last + 1):
+        values = plane(group, channel)
+        summary = advance(group.summaries, channel * SUMMARY)
+        filtered = advance(group.filtered, channel * group.area)
+        if need == colour.RANGE:
+            _find_range(values, group.area, summary)
+        elif need == colour.EQUALIZING_TABLE:
+            _equalize(values, group.area, summary)
+        elif need == colour.SMOOTHING:
+            _smooth(values, group.height, group.width, filtered)
+        elif need in (colour.BLUR_X, colour.BLUR_Y):
+            _blur(values, group.height, group.width, need == colour.BLUR_X, advance(step, TERMS), filtered)
+
+
+@inline
+def _mean_grey(group: Group) -> float:
     result = 0.0
     for channel in range(3):
-        plane = advance(planes, min(channel, count - 1) * area)
-        for start in range(0, area, _SUMMED):
+        for start in range(0, group.area, _SUMMED):
             sums = spread(0)
-            for at in range(start, min(start + _SUMMED, area), LANES):
-                sums += read(plane, at, area)
-            result += total(sums) * steps.GREY[channel]
-    return result / area
+            for at in range(start, min(start + _SUMMED, group.area), LANES):
+                sums += read(plane(group, channel), at, group.area)
+            result += total(sums) * colour.GREY[channel]
+    return result / group.area
 
 
 @inline
-def apply(step: Pointer, plane: Pointer, height: int, width: int) -> None:
-    """Run one such step, without its clamp."""
-    t = advance(step, TERMS)
-    if step[KIND] == steps.STRETCH:
-        _stretch(plane, height * width, t[0] != 0)
-    elif step[KIND] == steps.EQUALIZE:
-        _equalize(plane, height * width)
-    elif step[KIND] == steps.SHARPEN:
-        _sharpen(plane, height, width, t[0])
-    elif step[KIND] in (steps.BLUR_X, steps.BLUR_Y):
-        _blur(plane, height, width, step[KIND] == steps.BLUR_X, t[0], int(t[1]), t[2])
-
-
-@inline
-def _stretch(plane: Pointer, area: int, keep_flat: bool) -> None:
-    lows = highs = spread(plane[0])
+def _find_range(values: Pointer, area: int, summary: Pointer) -> None:
+    lows = highs = spread(values[0])
     for at in range(0, area, LANES):
-        value = where(lanes() < area - at, read(plane, at, area), plane[0])
-        lows, highs = minimum(lows, value), maximum(highs, value)
-    low, high = smallest(lows), largest(highs)
-    flat = high - low <= steps.FLAT_RANGE * max(-low, high, 1.0)
-    if not (flat and keep_flat):
-        gain = 0.0 if flat else 1 / (high - low + steps.STRETCH_SLACK)
-        for at in range(0, area, LANES):
-            write(plane, at, area, (read(plane, at, area) - low) * gain)
+        value = where(lanes() < area - at, read(values, at, area), values[0])
+        lows = minimum(lows, value)
+        highs = maximum(highs, value)
+    summary[0] = smallest(lows)
+    summary[1] = largest(highs)
 
 
 @inline
-def _equalize(plane: Pointer, area: int) -> None:
-    counts, table, held = np.zeros((4, 256), np.int32), floats(256), ints(round_up(area))
-    levels = pointer(held)
+def _equalize(values: Pointer, area: int, table: Pointer) -> None:
+    counts = np.zeros((4, 256), np.int32)  # four histograms, so that a flat area does not wait on one counter
+    levels = ints(round_up(area))
     for at in range(0, area, LANES):
-        store(levels, at, to_ints(level(read(plane, at, area))))
-    for at in range(area):  # four histograms, so that a flat area does not wait on one counter
-        pointer(counts)[(at & 3) * 256 + levels[at]] += 1
-    brightest = 0
+        store(pointer(levels), at, to_ints(_level(read(values, at, area))))
+    for at in range(area):
+        pointer(counts)[(at & 3) * 256 + pointer(levels)[at]] += 1
+    brightest = darker = 0
     for value in range(256):
         counts[0, value] += counts[1, value] + counts[2, value] + counts[3, value]
         brightest = counts[0, value] or brightest
-    share, darker = (area - brightest) // 255, 0
-    if share:
-        for value in range(256):
-            table[value] = min((darker + share // 2) // share, 255) / 255
-            darker += counts[0, value]
-        for at in range(0, area, LANES):
-            write(plane, at, area, gather(pointer(table), load(levels, at)))
-    keep(table, held)
+    share = (area - brightest) // 255
+    for value in range(256):
+        table[value] = min((darker + share // 2) // share, 255) / 255 if share else -1
+        darker += counts[0, value]
+    keep(levels)
 
 
 @inline
@@ -112,83 +107,65 @@ def _copy(source: Pointer, target: Pointer, count: int) -> None:
 
 
 @inline
-def _sharpen(plane: Pointer, height: int, width: int, factor: float) -> None:
-    pitch = round_up(width) + LANES
-    held = np.zeros(3 * pitch, np.float32)  # the last three rows as they were
+def _smooth(values: Pointer, height: int, width: int, out: Pointer) -> None:
+    """Rows run on into each other, and the outer pixels are put right afterwards."""
+    end = (height - 1) * width - 1
+    for at in range(width + 1, end, LANES):
+        sums = read(values, at, end) * 4
+        for row in range(-1, 2):
+            for column in range(-1, 2):
+                sums += read(advance(values, row * width + column), at, end)
+        store(out, at, sums * (1 / 13))
     for row in range(height):
-        _copy(advance(plane, row * width), advance(pointer(held), row % 3 * pitch), width)
-        if row >= 2:
-            for left in range(1, width - 1, LANES):
-                centre = load(pointer(held), (row - 1) % 3 * pitch + left)
-                sums = centre * 4
-                for line in range(3):
-                    for shift in range(-1, 2):
-                        sums += load(pointer(held), line * pitch + left + shift)
-                write(
-                    advance(plane, (row - 1) * width),
-                    left,
-                    width - 1,
-                    centre + (centre - sums * (1 / 13)) * (factor - 1),
-                )
-    keep(held)
+        for column in range(0, width, max(width - 1, 1) if 0 < row < height - 1 else 1):
+            out[row * width + column] = values[row * width + column]
 
 
 @inline
-def _blur(plane: Pointer, height: int, width: int, across: bool, sigma: float, taps: int, edge: float) -> None:
-    before, length = (taps - 1) // 2, width if across else height
-    weights, sums = floats(taps), 0.0
-    for tap in range(taps):
-        weight = math.exp(-((tap - before) ** 2) / (2.0 * sigma * sigma))
-        weights[tap], sums = weight if weight > 1e-9 else 0.0, sums + weight
-    first = 0
-    while weights[first] == 0:  # a narrow Gaussian in a wide window has few taps that count
-        first += 1
-    last = min(taps, 2 * before - first + 1 + (first == 0))
-    for tap in range(taps):
+def _gaussian(sigma: float, taps: int) -> tuple[np.ndarray, int]:
+    """The weights that count, of which a narrow Gaussian in a wide window has few, and the first one's offset."""
+    before = (taps - 1) // 2
+    reach = int(min(sigma * math.sqrt(2 * math.log(1e9)), taps))
+    first = -min(before, reach)
+    weights = floats(taps)[: min(taps - 1 - before, reach) - first + 1]
+    sums = 0.0
+    for tap in range(len(weights)):
+        weights[tap] = math.exp(-((first + tap) ** 2) / (2.0 * sigma * sigma))
+        sums += weights[tap]
+    for tap in range(len(weights)):
         weights[tap] /= sums
+    return weights, first
 
-    # The plane, or one row, is copied with its borders. Then each tap is a plain shift.
-    padded = length + taps - 1
-    places, shown = ints(round_up(padded)), floats(round_up(padded))
+
+@inline
+def _blur(values: Pointer, height: int, width: int, across: bool, terms: Pointer, out: Pointer) -> None:
+    weights, first = _gaussian(terms[0], int(terms[1]))
+    taps = len(weights)
+    length = width if across else height
+
+    # Where each place of the padded axis reads, and whether it is fill.
+    padded = round_up(length + taps - 1)
+    places = ints(padded)
+    shown = floats(padded)
     for at in range(0, padded, LANES):
-        place, cover = confine(edge, 0.0, float(length), 1.0, centres(at - before), True)
+        place, cover = confine(terms[2], terms, centres(at + first), spread(1), 0.0, float(length), 1.0, True)
         store(pointer(places), at, to_ints(place))
         store(pointer(shown), at, cover)
-    pitch = round_up(width + taps) + 4 * LANES
-    held = np.zeros(pitch if across else padded * pitch, np.float32)
-    copy = pointer(held)
-    if not across:
-        for row in range(padded):
-            if shown[row]:
-                _copy(advance(plane, places[row] * width), advance(copy, row * pitch), width)
+
+    # Across, a row is copied with its borders and the taps are shifts of the copy. Down, they are the plane's rows.
+    line = floats(padded)
+    starts = ints(taps)
+    shares = floats(taps)
+    axis = Axis(pointer(starts), pointer(shares), pointer(shares), taps, 1, 1)
     for row in range(height):
-        line = advance(plane, row * width)
+        source = advance(values, row * width) if across else values
         if across:
-            _copy(line, advance(copy, before), width)
+            _copy(source, advance(pointer(line), -first), width)
             for border in range(taps - 1):
-                at = border if border < before else border + width
-                copy[at] = line[places[at]] * shown[at]
-        _filter(
-            advance(copy, 0 if across else row * pitch),
-            1 if across else pitch,
-            pointer(weights),
-            first,
-            last,
-            line,
-            width,
-        )
-    keep(weights, held)
-
-
-@inline
-def _filter(source: Pointer, step: int, weights: Pointer, first: int, last: int, line: Pointer, width: int) -> None:
-    for left in range(0, width, 4 * LANES):
-        a = b = c = d = spread(0)
-        for tap in range(first, last):
-            at, weight = advance(source, left + tap * step), weights[tap]
-            a, b = a + load(at, 0) * weight, b + load(at, LANES) * weight
-            c, d = c + load(at, 2 * LANES) * weight, d + load(at, 3 * LANES) * weight
-        write(line, left, width, a)
-        write(line, left + LANES, width, b)
-        write(line, left + 2 * LANES, width, c)
-        write(line, left + 3 * LANES, width, d)
+                at = border if border < -first else border + width
+                line[at] = source[places[at]] * shown[at]
+        for tap in range(taps):
+            starts[tap] = tap if across else places[row + tap] * width
+            shares[tap] = weights[tap] if across else weights[tap] * shown[row + tap]
+        sum_rows(pointer(line) if across else source, width, axis, advance(out, row * width))
+    keep(line, starts, shares)

@@ -24,7 +24,8 @@ def convert(planes: np.ndarray, table: np.ndarray, channels: int, channels_last:
 def _interleave(planes: np.ndarray, table: np.ndarray, channels: int, out: np.ndarray) -> None:
     for sample in range(len(table)):
         area = table[sample, HEIGHT] * table[sample, WIDTH]
-        source, target = advance(pointer(planes), table[sample, OFFSET]), advance(pointer(out), table[sample, OFFSET])
+        source = advance(pointer(planes), table[sample, OFFSET])
+        target = advance(pointer(out), table[sample, OFFSET])
         if channels == 3:  # a constant lets the compiler vectorise the usual case
             _interleave_image(source, target, area, 3)
         else:

@@ -1,10 +1,9 @@
 """The executor for CUDA, in Triton: one launch for a run, and a few more for each further pass of colour steps."""
 
-import contextlib
+import functools
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import torch
 import triton
 from torch import Tensor
@@ -12,16 +11,23 @@ from torch import Tensor
 from augtta.batch import ImageBatch
 from augtta.devices import move
 from augtta.executors.cuda import kernels
+from augtta.executors.cuda.colour import dispatchers
 from augtta.executors.cuda.record import upload
 from augtta.executors.reference.colour import equalizing_tables
 from augtta.pixels import FULL_SCALE
-from augtta.plan import steps
 from augtta.plan.run import Run
+from augtta.primitives import colour
 
 COMPILE_ERRORS = (triton.TritonError,)
 
 _BLOCK = 512
 _MEASURED_BLOCK = 4096
+
+# Sets of needs, as bits
+_MEAN = 1 << colour.MEAN
+_EQUALIZING = 1 << colour.EQUALIZING_TABLE
+_MEASURED = 1 << colour.RANGE | _EQUALIZING
+_NEIGHBOURS = 1 << colour.SMOOTHING | 1 << colour.BLUR_X | 1 << colour.BLUR_Y
 
 
 def _replace_read_only_cache() -> tempfile.TemporaryDirectory[str] | None:
@@ -43,33 +49,41 @@ def execute(images: ImageBatch, run: Run) -> ImageBatch:
     device = images.device
     if device.type != "cuda" and not triton.knobs.runtime.interpret:
         raise ValueError(f'backend="triton" runs on CUDA, but the images are on {device}.')
-    with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+    if images.mixed:
+        images = ImageBatch.gather(list(images))
+    if device.type != "cuda" or device.index == torch.cuda.current_device():
+        return _launch(images, run, device)
+    with torch.cuda.device(device):
         return _launch(images, run, device)
 
 
 def _launch(images: ImageBatch, run: Run, device: torch.device) -> ImageBatch:
-    geometry, count, channels = run.geometry, len(images), images.channels
+    geometry = run.geometry
+    count = len(images.layout)
+    channels = images.channels
     result = ImageBatch.empty(
         geometry.sizes, channels, lambda size: torch.empty(size, dtype=run.dtype, device=device), run.channels_last
     )
-    out, records = result.buffers[0], upload(images.table(), result.layout, run, channels, device)
-    area = int((geometry.sizes[:, 0] * geometry.sizes[:, 1]).max())
-    blocks, groups = -(-area // _BLOCK), -(-channels // 3)
+    out = result.buffers[0]
+    place, area, needs = upload(images.table(), result.layout, run, channels, device)
+    if possible := _needs_of(run.possible_steps):  # as if they began the second pass, so that their kernels compile now
+        needs = [possible | sum(needs[:1]), *needs[1:]]
+    blocks = -(-area // _BLOCK)
+    groups = -(-channels // 3)
     grid = (count * blocks, groups)
-    plan = (records.words, records.start, records.length, records.depth, records.passes)
+    within_pass, starting_pass = dispatchers(len(colour.STEPS))
 
-    openers = _openers(run)
-    onward = spare = sums = summaries = records.words  # stand-ins until a pass needs them
-    if openers:
-        onward, spare = _workspace(images, out, run, openers)
+    onward = spare = sums = summaries = words = place[0]  # stand-ins until a pass needs them
+    if needs:
+        onward, spare = _workspace(images, out, run, needs)
         sums = torch.zeros((groups, count, blocks), dtype=torch.float32, device=device)
     kernels.resample[grid](
         images.buffers[0],
-        records.words if geometry.field is None else move(geometry.field, device),
+        words if geometry.field is None else move(geometry.field, device),
         out,
         onward,
         sums,
-        *plan,
+        *place,
         blocks,
         channels,
         geometry.filter,
@@ -77,19 +91,21 @@ def _launch(images: ImageBatch, run: Run, device: torch.device) -> ImageBatch:
         run.clip,
         geometry.curved,
         bool(run.colour or run.possible_steps),
+        within_pass,
         run.channels_last,
         _BLOCK,
     )
-    for index, kinds in enumerate(openers, 1):
-        previous, onward, spare = onward, spare, onward
-        if kinds & {steps.STRETCH, steps.EQUALIZE}:
+    for index, need in enumerate(needs, 1):
+        previous = onward
+        onward, spare = spare, onward
+        if need & _MEASURED:
             summaries = sums.new_full((count, channels, kernels.SUMMARY.value), -torch.inf)
             counts = sums.new_zeros((count, channels, 256), dtype=torch.int32)
             pieces = -(-area // _MEASURED_BLOCK)
             kernels.measure[count * pieces, channels](
-                previous, counts, summaries, index, *plan, pieces, channels, _MEASURED_BLOCK
+                previous, counts, summaries, index, *place, pieces, channels, _MEASURED_BLOCK
             )
-            if steps.EQUALIZE in kinds:
+            if need & _EQUALIZING:
                 summaries[..., 2:] = equalizing_tables(counts)
         kernels.resume[grid](
             previous,
@@ -99,40 +115,31 @@ def _launch(images: ImageBatch, run: Run, device: torch.device) -> ImageBatch:
             out,
             onward,
             sums,
-            *plan,
+            *place,
             blocks,
             channels,
+            starting_pass,
+            within_pass,
             run.channels_last,
             _BLOCK,
         )
     return result
 
 
-def _openers(run: Run) -> list[set[int]]:
-    """For each pass after the first, the kinds of step that start it in some sample.
-
-    The kinds that another draw could bring count as starting the second pass, so that their kernels compile now.
-    """
-    openers: list[set[int]] = []
-    if run.colour:
-        cuts = run.colour.cuts
-        for index in range(1, cuts.shape[1] - 1):
-            rows = np.flatnonzero(cuts[:, index] < cuts[:, index + 1])
-            openers.append(set(run.colour.steps[rows, cuts[rows, index], steps.KIND].tolist()))
-    if possible := run.possible_steps & steps.NEED_WHOLE_IMAGE:
-        openers = openers or [set()]
-        openers[0] |= possible
-    return openers
+@functools.lru_cache(64)
+def _needs_of(kinds: frozenset[int]) -> int:
+    """A bit for each thing that these kinds of step need of the whole image."""
+    return sum(1 << need for need in {int(kind) // colour.PER_NEED for kind in kinds} - {colour.PIXEL})
 
 
-def _workspace(images: ImageBatch, out: Tensor, run: Run, openers: list[set[int]]) -> tuple[Tensor, Tensor]:
+def _workspace(images: ImageBatch, out: Tensor, run: Run, needs: list[int]) -> tuple[Tensor, Tensor]:
     """The two planar buffers between which passes alternate: the same one, unless a step reads neighbours."""
-    kinds = set().union(*openers)
-    if kinds & steps.NEED_NEIGHBOURS:
+    every_need = functools.reduce(int.__or__, needs)
+    if every_need & _NEIGHBOURS:
         first = out.new_empty(out.numel(), dtype=torch.float32)
-        return first, torch.empty_like(first) if len(openers) > 1 else first
+        return first, torch.empty_like(first) if len(needs) > 1 else first
     if out.dtype == torch.float32 and not run.channels_last:
         return out, out
-    coarse = kinds == {steps.CONTRAST} and out.dtype == torch.bfloat16 and images.dtype == torch.uint8
+    coarse = every_need == _MEAN and out.dtype == torch.bfloat16 and images.dtype == torch.uint8
     first = out.new_empty(out.numel(), dtype=torch.float16 if coarse else torch.float32)
     return first, first

@@ -7,8 +7,23 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
-from augtta.executors.cuda.colour import level, open_pass, run_steps
-from augtta.executors.cuda.names import BIAS, EQUALIZE, GAIN, GREY_B, GREY_G, GREY_R, STEP_KIND, STRETCH, TONE_FILL
+from augtta.executors.cuda.colour import run_step
+from augtta.executors.cuda.inputs import SUMMARY, Pixels, Resumed, own_channel, read
+from augtta.executors.cuda.maths import clamp, inline, level
+from augtta.executors.cuda.names import (
+    BIAS,
+    EQUALIZING_TABLE,
+    GAIN,
+    GREY_B,
+    GREY_G,
+    GREY_R,
+    PER_NEED,
+    RANGE,
+    STEP_COLUMNS,
+    STEP_KIND,
+    STEP_TERMS,
+    TONE_FILL,
+)
 from augtta.executors.cuda.record import (
     CHANNEL_STRIDE,
     CUTS,
@@ -16,19 +31,17 @@ from augtta.executors.cuda.record import (
     PIXEL_STRIDE,
     ROW_STRIDE,
     SOURCE,
-    STEP_COLUMNS,
     TARGET,
     WIDTH,
     field,
     locate,
 )
-from augtta.executors.cuda.sampling import clamp, sample, walk
+from augtta.executors.cuda.sampling import sample, walk
 
-SUMMARY = tl.constexpr(258)
 _VARYING = ["start", "length", "depth", "passes", "blocks", "channels"]
 
 
-@triton.jit
+@inline
 def _deliver(
     out: tensor,
     onward: tensor,
@@ -45,12 +58,14 @@ def _deliver(
     channels_last: tl.constexpr,
 ) -> None:
     """Store a sample's last pass in ``out``; any other in ``onward``, planar, with the block's sum of grey."""
-    live, group, target = p < area, tl.program_id(1) * 3, tl.load(fields + TARGET)
+    live = p < area
+    target = tl.load(fields + TARGET)
     if not final:
         grey = tl.sum(tl.where(live, GREY_R * r + GREY_G * g + GREY_B * b, 0.0))
         tl.store(sums + tl.program_id(1) * tl.num_programs(0) + tl.program_id(0), grey)  # no atomics: repeatable
     for index in tl.static_range(3):
-        value, channel = r if index == 0 else (g if index == 1 else b), group + index
+        value = r if index == 0 else (g if index == 1 else b)
+        channel = tl.program_id(1) * 3 + index
         if channel < channels:
             if final:
                 value = value * tl.load(tones + 3 * channel + GAIN) + tl.load(tones + 3 * channel + BIAS)
@@ -59,7 +74,15 @@ def _deliver(
                 tl.store(onward + target + (channel * area + p), value, live)
 
 
-@triton.jit
+@inline
+def _pixels(fields: tensor, p: tensor, channels: int) -> Pixels:
+    width = field(fields, WIDTH)
+    row = p // width
+    group = tl.program_id(1) * 3
+    return Pixels(p - row * width, row, field(fields, HEIGHT), width, group, tl.minimum(channels - 1 - group, 2))
+
+
+@inline
 def _unit(value: tensor, shown: tensor, tone: tensor, white: tl.constexpr, clip: tl.constexpr) -> tensor:
     if white != 1:
         # Division keeps an untouched pixel exactly what dividing the input by white gives.
@@ -89,37 +112,42 @@ def resample(
     clip: tl.constexpr,
     curved: tl.constexpr,
     coloured: tl.constexpr,
+    within_pass: tl.constexpr,
     channels_last: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
     """Resample once, and run the first pass of colour steps. ``pixels`` gives only the type of the source."""
     fields, stages, steps = locate(words, start, length, depth, passes, tl.program_id(0) // blocks)
-    width = field(fields, WIDTH)
-    area, first = field(fields, HEIGHT) * width, tl.program_id(0) % blocks * block
+    area = field(fields, HEIGHT) * field(fields, WIDTH)
+    first = tl.program_id(0) % blocks * block
     if first < area:
         p = first + tl.arange(0, block)
-        y = p // width
-        x = p - y * width
-        u, v, cover = walk(stages, depth, x.to(tl.float32) + 0.5, y.to(tl.float32) + 0.5, shifts, kind, curved)
+        own = _pixels(fields, p, channels)
+        x = own.column.to(tl.float32) + 0.5
+        y = own.row.to(tl.float32) + 0.5
+        x, y, cover = walk(stages, depth, x, y, shifts, kind, curved)
 
-        group, stride = tl.program_id(1) * 3, field(fields, CHANNEL_STRIDE)
-        second, third = tl.minimum(channels - 1 - group, 1), tl.minimum(channels - 1 - group, 2)
-        image = tl.load(fields + SOURCE).to(pixels.dtype) + group * stride
-        row_stride, pixel_stride, cover = (
+        stride = field(fields, CHANNEL_STRIDE)
+        r, g, b, shown = sample(
+            tl.load(fields + SOURCE).to(pixels.dtype) + own.first_channel * stride,
+            tl.minimum(own.last, 1) * stride,
+            own.last * stride,
             field(fields, ROW_STRIDE),
             field(fields, PIXEL_STRIDE),
+            stages,
+            x,
+            y,
             tl.where(p < area, cover, 0.0),
+            kind,
         )
-        r, g, b, shown = sample(
-            image, second * stride, third * stride, row_stride, pixel_stride, stages, u, v, cover, kind
-        )
-        r = _unit(r, shown, words + 3 * group, white, clip)
-        g = _unit(g, shown, words + 3 * (group + second), white, clip)
-        b = _unit(b, shown, words + 3 * (group + third), white, clip)
+        r = _unit(r, shown, words + 3 * own_channel(own, 0), white, clip)
+        g = _unit(g, shown, words + 3 * own_channel(own, 1), white, clip)
+        b = _unit(b, shown, words + 3 * own_channel(own, 2), white, clip)
 
         last = field(fields, CUTS + 1)
         if coloured:
-            r, g, b = run_steps(steps, 0, last, r, g, b, 0.0, x, y, group * area + p, second * area, third * area)
+            for step in range(last):
+                r, g, b = run_step(within_pass, steps + step * STEP_COLUMNS, own, r, g, b)
         final = last == field(fields, CUTS + passes)
         _deliver(out, onward, sums, words, fields, final, r, g, b, p, area, channels, channels_last)
 
@@ -140,29 +168,38 @@ def resume(
     passes: int,
     blocks: int,
     channels: int,
+    starting_pass: tl.constexpr,
+    within_pass: tl.constexpr,
     channels_last: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
     """Run pass ``index`` of the samples that have one."""
     number = tl.program_id(0) // blocks
     fields, _, steps = locate(words, start, length, depth, passes, number)
-    height, width = field(fields, HEIGHT), field(fields, WIDTH)
-    area, first = height * width, tl.program_id(0) % blocks * block
-    begin, end = field(fields, CUTS + index), field(fields, CUTS + index + 1)
+    area = field(fields, HEIGHT) * field(fields, WIDTH)
+    first = tl.program_id(0) % blocks * block
+    begin = field(fields, CUTS + index)
+    end = field(fields, CUTS + index + 1)
     if (first < area) & (begin < end):
         p = first + tl.arange(0, block)
-        y = p // width
-        x = p - y * width
-        group, step = tl.program_id(1) * 3, steps + begin * STEP_COLUMNS
-        image, summary = previous + tl.load(fields + TARGET), summaries + number.to(tl.int64) * channels * SUMMARY
-        second, third = tl.minimum(group + 1, channels - 1), tl.minimum(group + 2, channels - 1)
-        r = open_pass(step, image + group * area, p < area, x, y, height, width, summary + group * SUMMARY)
-        g = open_pass(step, image + second * area, p < area, x, y, height, width, summary + second * SUMMARY)
-        b = open_pass(step, image + third * area, p < area, x, y, height, width, summary + third * SUMMARY)
-        mean = tl.load(totals + tl.program_id(1) * (tl.num_programs(0) // blocks) + number) / area.to(tl.float32)
-        r, g, b = run_steps(
-            steps, begin, end, r, g, b, mean, x, y, group * area + p, (second - group) * area, (third - group) * area
+        own = _pixels(fields, p, channels)
+        opener = steps + begin * STEP_COLUMNS
+        whole = Resumed(
+            own.column,
+            own.row,
+            own.height,
+            own.width,
+            own.first_channel,
+            own.last,
+            previous + tl.load(fields + TARGET),
+            summaries + number.to(tl.int64) * channels * SUMMARY,
+            tl.load(totals + tl.program_id(1) * (tl.num_programs(0) // blocks) + number) / area.to(tl.float32),
+            opener + STEP_TERMS,
         )
+        r, g, b = read(whole, 0, 0, True), read(whole, 1, 0, True), read(whole, 2, 0, True)
+        r, g, b = run_step(starting_pass, opener, whole, r, g, b)
+        for step in range(begin + 1, end):
+            r, g, b = run_step(within_pass, steps + step * STEP_COLUMNS, own, r, g, b)
         final = end == field(fields, CUTS + passes)
         _deliver(out, onward, sums, words, fields, final, r, g, b, p, area, channels, channels_last)
 
@@ -185,18 +222,19 @@ def measure(
     """Find the range or the histogram of each channel (axis 1), where pass ``index`` starts by needing it."""
     number = tl.program_id(0) // blocks
     fields, _, steps = locate(words, start, length, depth, passes, number)
-    area, first = field(fields, HEIGHT) * field(fields, WIDTH), tl.program_id(0) % blocks * block
+    area = field(fields, HEIGHT) * field(fields, WIDTH)
+    first = tl.program_id(0) % blocks * block
     begin = field(fields, CUTS + index)
     if (first < area) & (begin < field(fields, CUTS + index + 1)):
-        kind = tl.load(steps + begin * STEP_COLUMNS + STEP_KIND)
+        need = tl.load(steps + begin * STEP_COLUMNS + STEP_KIND).to(tl.int32) // PER_NEED
         p = first + tl.arange(0, block)
         at = previous + tl.load(fields + TARGET) + tl.program_id(1) * area + tl.minimum(p, area - 1)
         row = number.to(tl.int64) * channels + tl.program_id(1)
-        if kind == STRETCH:
+        if need == RANGE:
             values = tl.load(at)
             tl.atomic_max(summaries + row * SUMMARY, -tl.min(values))
             tl.atomic_max(summaries + row * SUMMARY + 1, tl.max(values))
-        elif kind == EQUALIZE:
+        elif need == EQUALIZING_TABLE:
             found = tl.histogram(tl.where(p < area, level(tl.load(at)).to(tl.int32), 0), 256)
             bins = tl.arange(0, 256)
             found -= tl.where(bins == 0, tl.maximum(first + block - area, 0), 0)

@@ -13,16 +13,21 @@ from augtta.plan import geometry
 from augtta.plan.coordinates import columns, confine, pull
 from augtta.plan.run import FILL, Run
 from augtta.plan.stages import LEFT, RIGHT, SCALE_X
+from augtta.primitives.filters import FILTERS
 
 
 def resample(images: ImageBatch, run: Run, rows: np.ndarray) -> Tensor:
     """(B,C,H,W) float32 for the run's samples ``rows``, which share one output size."""
-    device, kind = images.device, run.geometry.filter
-    stages, (height, width) = run.geometry.stages[rows], run.geometry.sizes[rows[0]].tolist()
+    device = images.device
+    kind = run.geometry.filter
+    stages = run.geometry.stages[rows]
+    height, width = run.geometry.sizes[rows[0]].tolist()
     field = None if run.geometry.field is None else move(run.geometry.field, device)
 
     index = torch.arange(height * width, device=device).expand(len(rows), -1)
-    x, y, cover = (index % width).float() + 0.5, (index // width).float() + 0.5, torch.ones((), device=device)
+    x = (index % width).float() + 0.5
+    y = (index // width).float() + 0.5
+    cover = torch.ones((), device=device)
     for depth in reversed(range(stages.shape[1])):
         x, y = pull(stages[:, depth], x, y, field)
         if depth or kind != geometry.SHARP_CUBIC:
@@ -32,7 +37,8 @@ def resample(images: ImageBatch, run: Run, rows: np.ndarray) -> Tensor:
 
     pixels, starts = _flatten(images)
     widths = from_host(images.sizes[:, 1:], device)
-    across, down = _taps(stages[:, 0], 0, x, kind), _taps(stages[:, 0], 1, y, kind)
+    across = _taps(stages[:, 0], 0, x, kind)
+    down = _taps(stages[:, 0], 1, y, kind)
     value = torch.zeros((), device=device)
     for row, row_weight in down:
         for column, weight in across:
@@ -55,7 +61,9 @@ def _flatten(images: ImageBatch) -> tuple[Tensor, Tensor]:
 def _taps(source: np.ndarray, axis: int, point: Tensor, kind: int) -> list[tuple[Tensor, Tensor]]:
     """The pixel indices and weights along one axis."""
     column = columns(source, point)
-    low, high, scale = column[LEFT + axis], column[RIGHT + axis], column[SCALE_X + axis]
+    low = column[LEFT + axis]
+    high = column[RIGHT + axis]
+    scale = column[SCALE_X + axis]
 
     def index(place: Tensor) -> Tensor:
         return place.nan_to_num().clamp(low, high - 1).long()
@@ -65,17 +73,10 @@ def _taps(source: np.ndarray, axis: int, point: Tensor, kind: int) -> list[tuple
     support = 1 if kind == geometry.LINEAR else 2
     first = torch.floor(point - support * scale + 0.5) + 0.5
     centres = [first + tap for tap in range(math.ceil(2 * support * source[:, SCALE_X + axis].max()))]
-    weights = [_weight((centre - point).abs() / scale, kind) for centre in centres]
+    weights = [FILTERS[kind].function((centre - point).abs() / scale) for centre in centres]
     if kind == geometry.SHARP_CUBIC:
         confined = [confine(source, axis, centre, hard=True) for centre in centres]
         return [(index(centre), weight * shown) for (centre, shown), weight in zip(confined, weights, strict=True)]
     weights = [weight * ((centre > low) & (centre < high)) for centre, weight in zip(centres, weights, strict=True)]
     total = torch.stack(weights).sum(0).clamp_min(1e-12)
     return [(index(centre), weight / total) for centre, weight in zip(centres, weights, strict=True)]
-
-
-def _weight(distance: Tensor, kind: int) -> Tensor:
-    if kind == geometry.LINEAR:
-        return (1 - distance).clamp_min(0)
-    a, d = -0.5 if kind == geometry.CUBIC else -0.75, distance.clamp_max(2)
-    return torch.where(d < 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (d - 1) * (d - 2) * (d - 2))

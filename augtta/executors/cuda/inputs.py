@@ -1,0 +1,128 @@
+"""What colour steps read: each of `augtta.primitives.colour.INPUTS`, for a block of pixels."""
+
+from typing import NamedTuple
+
+import triton.language as tl
+from triton.language import tensor
+
+from augtta.executors.cuda.maths import confine, inline
+
+SUMMARY = tl.constexpr(258)
+"""A channel's negated minimum, its maximum, and its equalising table."""
+
+
+class Pixels(NamedTuple):
+    """A block of pixels in a group of up to three channels. Where there are fewer, the last stands for the rest."""
+
+    column: tensor
+    row: tensor
+    height: tensor
+    width: tensor
+    first_channel: tensor
+    last: tensor
+    """0, 1 or 2."""
+
+
+class Resumed(NamedTuple):
+    """The same at the start of a later pass, with what that may need of the whole image."""
+
+    column: tensor
+    row: tensor
+    height: tensor
+    width: tensor
+    first_channel: tensor
+    last: tensor
+    image: tensor
+    """The last pass's planes."""
+    summaries: tensor
+    mean: tensor
+    terms: tensor
+    """Those of the pass's first step."""
+
+
+@inline
+def own_channel(pixels: Pixels, channel: int) -> tensor:
+    """Which of the image's channels the group's ``channel`` is."""
+    return pixels.first_channel + tl.minimum(pixels.last, channel)
+
+
+@inline
+def x(pixels: Pixels, channel: int) -> tensor:
+    return pixels.column.to(tl.float32)
+
+
+@inline
+def y(pixels: Pixels, channel: int) -> tensor:
+    return pixels.row.to(tl.float32)
+
+
+@inline
+def index(pixels: Pixels, channel: int) -> tensor:
+    return own_channel(pixels, channel) * pixels.height * pixels.width + (pixels.row * pixels.width + pixels.column)
+
+
+@inline
+def read(pixels: Resumed, channel: int, shift: tensor, live: tensor) -> tensor:
+    """The last pass's values, ``shift`` further on."""
+    at = pixels.image + (index(pixels, channel) + shift)
+    return tl.load(at, (pixels.row < pixels.height) & live, 0).to(tl.float32)
+
+
+@inline
+def mean_grey(pixels: Resumed, channel: int) -> tensor:
+    return pixels.mean
+
+
+@inline
+def darkest(pixels: Resumed, channel: int) -> tensor:
+    return -tl.load(pixels.summaries + own_channel(pixels, channel) * SUMMARY)
+
+
+@inline
+def brightest(pixels: Resumed, channel: int) -> tensor:
+    return tl.load(pixels.summaries + own_channel(pixels, channel) * SUMMARY + 1)
+
+
+@inline
+def equalized(pixels: Resumed, channel: int) -> tensor:
+    return pixels.summaries + own_channel(pixels, channel) * SUMMARY + 2
+
+
+@inline
+def smoothed(pixels: Resumed, channel: int) -> tensor:
+    value = read(pixels, channel, 0, True)
+    inner = (pixels.column > 0) & (pixels.column < pixels.width - 1)
+    inner &= (pixels.row > 0) & (pixels.row < pixels.height - 1)
+    sums = 4 * value
+    for tap in tl.static_range(9):
+        sums += read(pixels, channel, (tap // 3 - 1) * pixels.width + tap % 3 - 1, inner)
+    return tl.where(inner, sums / 13, value)
+
+
+@inline
+def _blurred(pixels: Resumed, channel: int, position: tensor, length: tensor, stride: tensor) -> tensor:
+    sigma = tl.load(pixels.terms)
+    taps = tl.load(pixels.terms + 1).to(tl.int32)
+    edge = tl.load(pixels.terms + 2)
+    value = tl.zeros(position.shape, tl.float32)
+    total = tl.zeros([], tl.float32)
+    for tap in range(taps):
+        offset = (tap - (taps - 1) // 2).to(tl.float32)
+        weight = tl.exp(-offset * offset / (2 * sigma * sigma))
+        if weight > 1e-9:
+            centre = position.to(tl.float32) + (offset + 0.5)
+            share = tl.full(position.shape, 1, tl.float32) * weight
+            place, share = confine(edge, pixels.terms, centre, share, 0.0, length.to(tl.float32), 1.0, True)
+            value += share * read(pixels, channel, (place.to(tl.int32) - position) * stride, True)
+        total += weight
+    return value / total
+
+
+@inline
+def blurred_x(pixels: Resumed, channel: int) -> tensor:
+    return _blurred(pixels, channel, pixels.column, pixels.width, 1)
+
+
+@inline
+def blurred_y(pixels: Resumed, channel: int) -> tensor:
+    return _blurred(pixels, channel, pixels.row, pixels.height, pixels.width)
