@@ -43,7 +43,7 @@ class ImageBatch:
     stacked: bool = False
     """Whether the one buffer is the whole batch, as (B,C,H,W)."""
     mixed: bool = field(default=False, kw_only=True)
-    """Whether the buffers differ in dtype. The batch then counts as float32, and converts an image when asked for it."""
+    """Whether the buffers differ in dtype. The batch then counts as float32, and converts images on demand."""
 
     @staticmethod
     def of(images: Any, maps: bool = False) -> "ImageBatch":

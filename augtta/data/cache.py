@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from augtta.batch import BUFFER, COLUMNS, HEIGHT, OFFSET, WIDTH, ImageBatch, copy_pixels
+from augtta.batch import BUFFER, COLUMNS, HEIGHT, OFFSET, WIDTH, ImageBatch, copy_pixels, dense_strides
 from augtta.ranks import ranks_on_host
 from augtta.resources import resources
 
@@ -79,8 +79,7 @@ class Cache:
     def put(self, index: int, image: Tensor) -> Tensor | None:
         """Copy an image in, unless it is there or does not fit, and return the copy. `publish` makes it held."""
         _, height, width = image.shape
-        interleaved = image.stride(0) < image.stride(2)
-        strides = (1, width * self._channels, self._channels) if interleaved else (height * width, width, 1)
+        strides = dense_strides(image.shape, image.stride())
         with self._budget.lock:
             if self._layout[index, HEIGHT] or not self.has_room((height, width)):
                 return None

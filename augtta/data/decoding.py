@@ -30,7 +30,8 @@ class ImageError(ValueError):
 
     def __init__(self, name: str, reason: str) -> None:
         super().__init__(name, reason)
-        self.name, self.reason = name, reason
+        self.name = name
+        self.reason = reason
 
     def __str__(self) -> str:
         return f"Cannot read the image {self.name}: {self.reason}."
@@ -52,6 +53,7 @@ def read_image(source: Encoded | BinaryIO, channels: int = 3) -> Tensor:
     """An upright uint8 (3,H,W) RGB image, or (1,H,W) grey, from a path, a file's bytes or an open binary file.
 
     Transparency lies over white, 12 and 16 bits are scaled to 8, and an animation gives its first frame.
+    The tensor keeps the file's order in memory, so a photo that EXIF turns by a quarter is a transposed view.
     """
     file: Any = source
     if not hasattr(file, "read"):
@@ -93,10 +95,13 @@ def decode(file: Opened, channels: int = 3) -> Tensor:
             pixels = jpeg.decode(file.data, channels)
             if pixels is None:  # Pillow lets harmless oddities pass, and refuses a file that is cut short
                 pixels, _ = pillow_files.read(file.data, _stored_pixels)
-    pixels = orientation.upright(pixels, turn)
+    pixels = np.require(pixels, requirements=["C", "W"])
+    orientation.flip(pixels, turn)
     if pixels.shape[2] > channels:
-        return from_pillow(Image.fromarray(pixels).convert("L"))
-    return from_array(pixels) if pixels.shape[2] == channels else from_array(pixels).repeat(channels, 1, 1)
+        image = from_pillow(Image.fromarray(pixels).convert("L"))
+    else:
+        image = from_array(pixels) if pixels.shape[2] == channels else from_array(pixels).repeat(channels, 1, 1)
+    return orientation.transpose(image, turn)
 
 
 def _upright_size(image: Image.Image) -> tuple[int, int]:

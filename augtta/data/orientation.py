@@ -2,11 +2,15 @@
 
 import numpy as np
 from PIL import ExifTags, Image
+from torch import Tensor
+
+from augtta.jit import inline, kernel
+from augtta.jit.simd import Pointer, advance, pointer
 
 UPRIGHT = 1
 _TRANSPOSED = (5, 6, 7, 8)
-_UPENDED = (3, 4, 7, 8)
-_MIRRORED = (2, 3, 6, 7)
+_UPENDED = (3, 4, 6, 7)  # as the pixels are stored, before they are transposed
+_MIRRORED = (2, 3, 7, 8)
 
 
 def of_exif(block: bytes) -> int:
@@ -36,16 +40,44 @@ def upright_size(height: int, width: int, orientation: int) -> tuple[int, int]:
     return (width, height) if orientation in _TRANSPOSED else (height, width)
 
 
-def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """(H,W,C) pixels after the turn, row by row in memory."""
-    if orientation not in _TRANSPOSED + _UPENDED + _MIRRORED:
-        return pixels
-    # With a whole pixel for an element, NumPy's copy is several times as fast.
-    whole = np.ascontiguousarray(pixels).view(f"V{pixels.shape[2] * pixels.itemsize}")
-    if orientation in _TRANSPOSED:
-        whole = whole.swapaxes(0, 1)
-    if orientation in _UPENDED:
-        whole = whole[::-1]
-    if orientation in _MIRRORED:
-        whole = whole[:, ::-1]
-    return whole.copy(order="C").view(pixels.dtype)
+def flip(pixels: np.ndarray, orientation: int) -> None:
+    """The first half of the turn, in place on contiguous (H,W,C) bytes. No tensor can view its memory backwards."""
+    if orientation in _UPENDED + _MIRRORED:
+        _flip(pixels, orientation in _UPENDED, orientation in _MIRRORED)
+
+
+def transpose(image: Tensor, orientation: int) -> Tensor:
+    """The second half, as a view of a (C,H,W) tensor. Executors read that as fast, and a copy would be slow."""
+    return image.mT if orientation in _TRANSPOSED else image
+
+
+@kernel
+def _flip(pixels: np.ndarray, upended: bool, mirrored: bool) -> None:
+    height, width, channels = pixels.shape
+    length = width * channels
+    spare = np.empty((2, length), pixels.dtype)
+    for row in range((height + 1) // 2):
+        top = advance(pointer(pixels), row * length)
+        bottom = advance(pointer(pixels), (height - 1 - row) * length)
+        for index, line in enumerate((top, bottom)):
+            if mirrored and channels == 3:  # a constant lets the compiler unroll the usual case
+                _mirror(line, width, 3, pointer(spare[index]))
+            elif mirrored:
+                _mirror(line, width, channels, pointer(spare[index]))
+            else:
+                _copy(line, length, pointer(spare[index]))
+        _copy(pointer(spare[0]), length, bottom if upended else top)
+        _copy(pointer(spare[1]), length, top if upended else bottom)
+
+
+@inline
+def _mirror(source: Pointer, width: int, channels: int, target: Pointer) -> None:
+    for column in range(width):
+        for channel in range(channels):
+            target[column * channels + channel] = source[(width - 1 - column) * channels + channel]
+
+
+@inline
+def _copy(source: Pointer, count: int, target: Pointer) -> None:
+    for at in range(count):
+        target[at] = source[at]

@@ -32,3 +32,8 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a part of a kernel, which cannot be called from Python."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
     return numba.njit(error_model="numpy", **options)(function)
+
+
+def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `inline`, for a part with long loops, which is compiled once however many places call it."""
+    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)

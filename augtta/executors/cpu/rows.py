@@ -6,7 +6,7 @@ import numpy as np
 
 from augtta.batch import ADDRESS, CHANNEL_STRIDE, HEIGHT, PIXEL_STRIDE, ROW_STRIDE, WIDTH
 from augtta.jit import inline, kernel
-from augtta.jit.simd import LANES, Pointer, advance, at_address, load, prefetch, spread, store
+from augtta.jit.simd import LANES, Pointer, advance, at_address, load, pointer, prefetch, spread, store
 from augtta.jit.vectors import read
 
 
@@ -59,10 +59,11 @@ class Axis(NamedTuple):
 
 
 @inline
-def make_axis(places: Pointer, weights: Pointer, first: int, taps: int, pitch: int, outputs: int) -> Axis:
-    """An axis whose tables take ``taps + 1`` pitches of the two buffers, from the ``first`` on."""
-    own = advance(weights, first * pitch)
-    return Axis(advance(places, first * pitch), own, advance(own, taps * pitch), taps, pitch, outputs)
+def make_axis(memory: np.ndarray, taps: int, pitch: int, outputs: int) -> Axis:
+    """An axis in ``(2 · taps + 1) · pitch`` floats."""
+    places = pointer(memory.view(np.int32))
+    weights = advance(pointer(memory), taps * pitch)
+    return Axis(places, weights, advance(weights, taps * pitch), taps, pitch, outputs)
 
 
 @inline

@@ -9,7 +9,7 @@ import numpy as np
 
 from augtta.batch import HEIGHT, OFFSET, WIDTH
 from augtta.executors.cpu.rows import Axis, Stored, locate, make_axis, starting_at, sum_rows
-from augtta.executors.cpu.scratch import floats, ints, keep, round_up
+from augtta.executors.cpu.scratch import floats, keep, round_up
 from augtta.executors.cpu.taps import centres, count_taps, find_taps, finish, read_tone, walk
 from augtta.jit import inline, kernel
 from augtta.jit.simd import (
@@ -59,28 +59,22 @@ def resample_separable(
         taps_across = count_taps(source, image.axis, kind)
         taps_down = count_taps(source, 1 - image.axis, kind)
         pitch = round_up(max(height, width))
-        places = ints((taps_across + taps_down + 2) * pitch)
-        weights = floats((taps_across + taps_down + 2) * pitch)
-        across = make_axis(pointer(places), pointer(weights), 0, taps_across, pitch, height if turned else width)
-        down = make_axis(
-            pointer(places), pointer(weights), taps_across + 1, taps_down, pitch, width if turned else height
-        )
+        room_across = floats((2 * taps_across + 1) * pitch)
+        room_down = floats((2 * taps_down + 1) * pitch)
+        across = make_axis(room_across, taps_across, pitch, height if turned else width)
+        down = make_axis(room_down, taps_down, pitch, width if turned else height)
+        along_x, along_y = (down, across) if image.axis else (across, down)
         for at in range(0, pitch, LANES):  # walking the diagonal gives both axes
-            x, y, cover_x, cover_y = walk(source, stages.shape[1], kind, centres(at), centres(at), pointer(field))
-            if image.axis:
-                x, y = y, x
-                cover_x, cover_y = cover_y, cover_x
-            shown = find_taps(source, image.axis, kind, x, cover_x, image.pixel_stride, starting_at(across, at))
-            store(across.shown, at, shown)
-            shown = find_taps(source, 1 - image.axis, kind, y, cover_y, image.row_stride, starting_at(down, at))
-            store(down.shown, at, shown)
+            walk(source, stages.shape[1], kind, centres(at), centres(at), pointer(field), along_x, along_y, at)
+        find_taps(source, image.axis, kind, image.pixel_stride, across)
+        find_taps(source, 1 - image.axis, kind, image.row_stride, down)
 
         planes = advance(at_address(tones, out), out_table[sample, OFFSET])
         if kind == NEAREST and not turned and image.pixel_stride == 1:
             _pick(image, across, down, white, clip, tones, planes)
         else:
             _filter(image, across, down, turned, white, clip, tones, planes)
-        keep(places, weights)
+        keep(room_across, room_down)
 
 
 @inline
@@ -90,7 +84,7 @@ def _pick(
     """One tap a pixel on planar pixels: rows are copied, forwards or backwards, wherever they can be."""
     width = across.outputs
     for channel in range(len(tones)):
-        tone = read_tone(pointer(tones), channel)
+        tone = read_tone(tones, channel, white, clip, True)
         for row in range(down.outputs):
             line = advance(image.start, channel * image.channel_stride + down.places[row])
             target = advance(planes, (channel * down.outputs + row) * width)
@@ -107,7 +101,7 @@ def _pick(
                 else:
                     value = gather(line, places)
                 shown = load(across.shown, left) * row_shown
-                write(target, left, width, finish(value * shown, shown, white, clip, tone))
+                write(target, left, width, finish(value * shown, shown, tone))
 
 
 @inline
@@ -138,19 +132,19 @@ def _filter(
             for channel in range(group, group + image.together):
                 strip = advance(columns, ((channel - group) * image.channel_stride - first) * LANES)
                 plane = advance(planes, channel * across.outputs * down.outputs)
-                tone = read_tone(pointer(tones), channel)
+                tone = read_tone(tones, channel, white, clip, True)
                 for left in range(0, across.outputs, LANES):
                     _across(strip, starting_at(across, left), tile)
                     if turned:
                         for row in range(min(LANES, across.outputs - left)):
                             shown = load(down.shown, top) * across.shown[left + row]
-                            value = finish(load(tile, row * LANES), shown, white, clip, tone)
+                            value = finish(load(tile, row * LANES), shown, tone)
                             write(advance(plane, (left + row) * width), top, width, value)
                     else:
                         transpose(tile, LANES, flipped, LANES)
                         for row in range(count):
                             shown = load(across.shown, left) * down.shown[top + row]
-                            value = finish(load(flipped, row * LANES), shown, white, clip, tone)
+                            value = finish(load(flipped, row * LANES), shown, tone)
                             write(advance(plane, (top + row) * width), left, width, value)
                             prefetch(plane, (top + LANES + row) * width + left)
     keep(strips)

@@ -1,11 +1,15 @@
 """From output points to the source's pixels and their weights, sixteen at a time."""
 
 import math
+from typing import NamedTuple
+
+import numpy as np
 
 from augtta.executors.cpu.maths import confine, pull, weigh
-from augtta.executors.cpu.rows import Axis
-from augtta.jit import inline
+from augtta.executors.cpu.rows import Axis, starting_at
+from augtta.jit import inline, subroutine
 from augtta.jit.simd import (
+    LANES,
     Pointer,
     Vector,
     absolute,
@@ -13,7 +17,6 @@ from augtta.jit.simd import (
     floor,
     lanes,
     load,
-    maximum,
     spread,
     store,
     to_floats,
@@ -39,9 +42,13 @@ def _confine(stage: Pointer, axis: int, point: Vector, cover: Vector, hard: bool
 
 @inline
 def walk(
-    first: Pointer, depth: int, kind: int, x: Vector, y: Vector, field: Pointer
-) -> tuple[Vector, Vector, Vector, Vector]:
-    """Source points, and the shares that are not fill. In a map that is not WARPED, each share belongs to its axis."""
+    first: Pointer, depth: int, kind: int, x: Vector, y: Vector, field: Pointer, along_x: Axis, along_y: Axis, at: int
+) -> None:
+    """Take output points to the source, and note them in the axes from ``at`` on, for `find_taps`.
+
+    An axis's first weights get the points, and ``shown`` the shares that are not fill. Only in a map that is not
+    WARPED does each share belong to its axis.
+    """
     cover_x = cover_y = spread(1)
     for index in range(depth - 1, -1, -1):
         stage = advance(first, index * COLUMNS)
@@ -52,7 +59,10 @@ def walk(
         if stage[EDGE] != INSIDE and (index or kind != SHARP_CUBIC):
             x, cover_x = _confine(stage, 0, x, cover_x, kind == NEAREST)
             y, cover_y = _confine(stage, 1, y, cover_y, kind == NEAREST)
-    return x, y, cover_x, cover_y
+    store(along_x.weights, at, x)
+    store(along_y.weights, at, y)
+    store(along_x.shown, at, cover_x)
+    store(along_y.shown, at, cover_y)
 
 
 @inline
@@ -64,60 +74,98 @@ def count_taps(source: Pointer, axis: int, kind: int) -> int:
     return taps if kind == SHARP_CUBIC else min(taps, int(source[RIGHT + axis] - source[LEFT + axis]))
 
 
-@inline
-def find_taps(source: Pointer, axis: int, kind: int, point: Vector, cover: Vector, step: int, out: Axis) -> Vector:
-    """Write each tap's place (``step`` times its pixel index) and weight. Returns the weights' sum.
+@subroutine
+def find_taps(source: Pointer, axis: int, kind: int, step: int, out: Axis) -> None:
+    """After `walk`, write each tap's place (``step`` times its pixel index) and weight. They sum to ``shown``.
 
     But for SHARP_CUBIC, the taps are neighbours: at the frame's edge they move inwards, where their weight is 0.
     """
-    places, weights, _, taps, pitch, _ = out
-    low = source[LEFT + axis]
-    high = source[RIGHT + axis]
-    scale = source[SCALE_X + axis]
+    frame = source[LEFT + axis], source[RIGHT + axis], source[SCALE_X + axis]
     if kind == NEAREST:
-        store(places, 0, to_ints(clamp(point + TIE * high, low, high - 1)) * step)
-        store(weights, 0, cover)
-        return cover
-    total = spread(0)
-    first = floor(point - (scale if kind == LINEAR else 2 * scale) + 0.5)
-    if kind == SHARP_CUBIC:
-        for tap in range(taps):
-            centre = first + (tap + 0.5)
-            weight = weigh(kind, source, absolute(centre - point) * (1 / scale))
-            centre, weight = _confine(source, axis, centre, weight * cover, True)
-            store(places, tap * pitch, to_ints(clamp(centre, low, high - 1)) * step)
-            store(weights, tap * pitch, weight)
+        _find_nearest(frame, step, out)
+    elif kind == SHARP_CUBIC:
+        _find_confined(source, axis, frame, step, out)
+    elif kind == LINEAR and out.taps == 2:  # constants let the compiler unroll the usual cases
+        _find_neighbours(LINEAR, 2, frame, step, out)
+    elif kind == LINEAR and out.taps == 3:
+        _find_neighbours(LINEAR, 3, frame, step, out)
+    elif kind == LINEAR and out.taps == 4:
+        _find_neighbours(LINEAR, 4, frame, step, out)
+    else:
+        _find_neighbours(kind, out.taps, frame, step, out)
+
+
+@inline
+def _find_nearest(frame: tuple[float, float, float], step: int, out: Axis) -> None:
+    low, high, _ = frame
+    for at in range(0, out.outputs, LANES):
+        store(out.places, at, to_ints(clamp(load(out.weights, at) + TIE * high, low, high - 1)) * step)
+        store(out.weights, at, load(out.shown, at))
+
+
+@inline
+def _find_confined(source: Pointer, axis: int, frame: tuple[float, float, float], step: int, out: Axis) -> None:
+    low, high, scale = frame
+    for at in range(0, out.outputs, LANES):
+        point = load(out.weights, at)
+        total = spread(0)
+        for tap in range(out.taps):
+            centre = floor(point - 2 * scale + 0.5) + (tap + 0.5)
+            weight = weigh(SHARP_CUBIC, source, absolute(centre - point) * (1 / scale)) * load(out.shown, at)
+            centre, weight = _confine(source, axis, centre, weight, True)
+            store(out.places, tap * out.pitch + at, to_ints(clamp(centre, low, high - 1)) * step)
+            store(out.weights, tap * out.pitch + at, weight)
             total += weight
-        return total
-    first = clamp(first, low, high - taps)
-    place = to_ints(first) * step
-    offset = first + 0.5 - point
-    for tap in range(taps):
-        weight = weigh(kind, source, absolute(offset) * (1 / scale))
-        store(places, tap * pitch, place)
-        store(weights, tap * pitch, weight)
-        total += weight
-        place += step
-        offset += 1
-    factor = cover / maximum(total, 1e-12)
-    for tap in range(taps):
-        store(weights, tap * pitch, load(weights, tap * pitch) * factor)
-    return cover
+        store(out.shown, at, total)
 
 
 @inline
-def read_tone(tones: Pointer, channel: int) -> tuple[float, float, float]:
+def _find_neighbours(kind: int, taps: int, frame: tuple[float, float, float], step: int, out: Axis) -> None:
+    low, high, scale = frame
+    for at in range(0, out.outputs, LANES):
+        places, weights, shown, _, pitch, _ = starting_at(out, at)
+        point = load(weights, 0)
+        first = clamp(floor(point - (scale if kind == LINEAR else 2 * scale) + 0.5), low, high - taps)
+        offset = first + 0.5 - point
+        total = spread(1e-12)
+        for tap in range(taps):
+            total += weigh(kind, weights, absolute(offset + tap) * (1 / scale))
+        factor = load(shown, 0) / total
+        for tap in range(taps):
+            store(places, tap * pitch, to_ints(first) * step + tap * step)
+            store(weights, tap * pitch, weigh(kind, weights, absolute(offset + tap) * (1 / scale)) * factor)
+
+
+class Tone(NamedTuple):
+    """How a weighted sum of one channel's source pixels becomes the value that is stored."""
+
+    white: float
+    fill: float
+    gain: float
+    bias: float
+    clip: bool
+    divides: bool
+    """Division keeps an untouched pixel exactly what dividing the input by white gives."""
+    plain: bool
+    """Whether the gain and the bias are all there is to it."""
+
+
+@inline
+def read_tone(tones: np.ndarray, channel: int, white: float, clip: bool, exact: bool) -> Tone:
     """One channel's row of `Run.tones` as values, which stay in registers while the output is written."""
-    return tones[3 * channel], tones[3 * channel + 1], tones[3 * channel + 2]
+    fill = tones[channel, FILL]
+    gain = tones[channel, GAIN]
+    divides = exact and gain == 1 and white != 1
+    return Tone(white, fill, gain, tones[channel, BIAS], clip, divides, not (clip or divides or fill != 0))
 
 
 @inline
-def finish(value: Vector, shown: Vector, white: float, clip: bool, tone: tuple[float, float, float]) -> Vector:
-    """Turn a weighted sum of source pixels into the value that is stored."""
-    # Division keeps an untouched pixel exactly what dividing the input by white gives.
-    value = value / white if tone[GAIN] == 1 and white != 1 else value * (1 / white)
-    if tone[FILL] != 0:
-        value += (1 - shown) * tone[FILL]
-    if clip:
+def finish(value: Vector, shown: Vector, tone: Tone) -> Vector:
+    """The value that is stored. ``shown`` is the share that is not fill."""
+    if tone.plain:
+        return value * (tone.gain / tone.white) + tone.bias
+    value = value / tone.white if tone.divides else value * (1 / tone.white)
+    value += (1 - shown) * tone.fill
+    if tone.clip:
         value = clamp(value, 0.0, 1.0)
-    return value * tone[GAIN] + tone[BIAS]
+    return value * tone.gain + tone.bias

@@ -1,17 +1,20 @@
-"""Resampling for any map, sixteen output pixels at a time.
+"""Resampling for any map, a tile of the output at a time.
 
 An output pixel reads a window of the source, each row of which is a few neighbouring elements. So the rows are loaded
-as vectors and summed down, pixel by pixel. The sixteen sums are then transposed, and the pass across is whole vectors
-too. Gathering each tap would be several times slower, and is left for windows that cannot be loaded so.
+as vectors and summed down, pixel by pixel. The sums are then transposed, and the pass across is whole vectors too.
+Gathering each tap would be several times slower, and is left for the windows that cannot be loaded so.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from augtta.batch import HEIGHT, OFFSET, WIDTH
-from augtta.executors.cpu.rows import Axis, Stored, locate, make_axis
+from augtta.executors.cpu.rows import Axis, Stored, locate, make_axis, starting_at
 from augtta.executors.cpu.scratch import floats, ints, keep, round_up
 from augtta.executors.cpu.taps import centres, count_taps, find_taps, finish, read_tone, walk
-from augtta.jit import inline, kernel
+from augtta.executors.cpu.writing import interleave
+from augtta.jit import inline, kernel, subroutine
 from augtta.jit.simd import (
     LANES,
     Pointer,
@@ -22,6 +25,7 @@ from augtta.jit.simd import (
     gather,
     load,
     load_half,
+    minimum,
     pointer,
     prefetch,
     spread,
@@ -30,7 +34,31 @@ from augtta.jit.simd import (
     transpose_four,
 )
 from augtta.jit.vectors import write
-from augtta.plan.geometry import LINEAR, SHARP_CUBIC, WARPED
+from augtta.plan.geometry import NEAREST, SHARP_CUBIC, WARPED
+from augtta.plan.stages import LEFT, RIGHT
+
+_ROWS = 14
+_TILE = _ROWS * LANES
+"""A tile is one vector wide. Each stage of the work is a short loop over all of it."""
+_SPARSE = 8
+"""From how many source pixels for each output pixel on it does not pay to interleave three planes first."""
+_FOOTPRINT = 2**10
+"""A tile has fewer rows where one column of its windows would exceed this many elements, and so the cache."""
+
+
+class _Windows(NamedTuple):
+    """The windows of one tile, and room for their sums."""
+
+    across: Axis
+    down: Axis
+    length: int
+    """The elements in one row of a window."""
+    corners: Pointer
+    """Where each window starts."""
+    sums: Pointer
+    """For each window, sixteen of its columns summed down."""
+    columns: Pointer
+    """For each of ``length`` columns, its sum in each window."""
 
 
 @kernel
@@ -53,130 +81,167 @@ def resample_warped(
         if forms[sample] != WARPED:
             continue
         source = pointer(stages[sample])
-        image = locate(pixels, table, sample, channels)
         height = out_table[sample, HEIGHT]
         width = out_table[sample, WIDTH]
         planes = advance(at_address(tones, out), out_table[sample, OFFSET])
+        image, copy = _interleaved(pixels, locate(pixels, table, sample, channels), channels, source, height * width)
         taps_across = count_taps(source, image.axis, kind)
         taps_down = count_taps(source, 1 - image.axis, kind)
-        places = ints((taps_across + taps_down + 2) * LANES)
-        weights = floats((taps_across + taps_down + 2) * LANES)
-        across = make_axis(pointer(places), pointer(weights), 0, taps_across, LANES, LANES)
-        down = make_axis(pointer(places), pointer(weights), taps_across + 1, taps_down, LANES, LANES)
         length = (taps_across - 1) * image.pixel_stride + (image.together - 1) * image.channel_stride + 1
-        held = floats((LANES + round_up(length)) * LANES)
-        tile = pointer(held)
-        columns = advance(tile, LANES * LANES)
+        room_across = floats((2 * taps_across + 1) * _TILE)
+        room_down = floats((2 * taps_down + 1) * _TILE)
+        corners = ints(_TILE)
+        sums = floats(LANES * _TILE)
+        columns = floats(round_up(length) * _TILE)
 
-        for row in range(height):
+        tile_rows = min(_ROWS, 1 + _FOOTPRINT // (length * taps_down))
+        for top in range(0, height, tile_rows):
+            rows = min(tile_rows, height - top)
+            across = make_axis(room_across, taps_across, _TILE, rows * LANES)
+            down = make_axis(room_down, taps_down, _TILE, rows * LANES)
+            windows = _Windows(across, down, length, pointer(corners), pointer(sums), pointer(columns))
+            along_x, along_y = (down, across) if image.axis else (across, down)
             for left in range(0, width, LANES):
-                x, y, cover_x, cover_y = walk(
-                    source, stages.shape[1], kind, centres(left), spread(row + 0.5), pointer(field)
-                )
-                if image.axis:
-                    x, y = y, x
-                shown = cover_x * cover_y
-                visible = any_of(shown > 0)
-                if visible and kind == LINEAR:  # a constant takes the choice of the filter out of the loops
-                    shown = _find_windows(source, LINEAR, image, x, y, shown, across, down)
-                elif visible:
-                    shown = _find_windows(source, kind, image, x, y, shown, across, down)
-                for group in range(0, channels, image.together):
-                    first = group * image.channel_stride
-                    start = advance(image.start, first)
-                    loadable = visible and _loadable(image, kind, across, down, image.span - first - round_up(length))
-                    if loadable:
-                        _sum_windows(start, image.row_stride, length, across, down, tile, columns)
-                    for channel in range(group, group + image.together):
-                        offset = (channel - group) * image.channel_stride
-                        value = spread(0)
-                        if loadable:
-                            for tap in range(taps_across):
-                                column = load(columns, (offset + tap * image.pixel_stride) * LANES)
-                                value += column * load(across.weights, tap * LANES)
-                        elif visible:
-                            value = _gather_taps(advance(start, offset), across, down)
-                        value = finish(value, shown, white, clip, read_tone(pointer(tones), channel))
-                        write(advance(planes, (channel * height + row) * width), left, width, value)
-        keep(places, weights, held)
+                for row in range(rows):
+                    y = spread(top + row + 0.5)
+                    walk(source, stages.shape[1], kind, centres(left), y, pointer(field), along_x, along_y, row * LANES)
+                find_taps(source, image.axis, kind, image.pixel_stride, across)
+                find_taps(source, 1 - image.axis, kind, image.row_stride, down)
+                unloaded = 0
+                for channel in range(channels):
+                    first = channel * image.channel_stride
+                    if channel == 0 or image.together == 1:
+                        unloaded = _sum_down(image, first, kind == SHARP_CUBIC, windows)
+                    _sum_across(image, first, unloaded, windows)
+                    tone = read_tone(tones, channel, white, clip, kind == NEAREST)
+                    for row in range(rows):
+                        line = advance(planes, (channel * height + top + row) * width)
+                        shown = load(across.shown, row * LANES) * load(down.shown, row * LANES)
+                        write(line, left, width, finish(load(windows.sums, row * LANES), shown, tone))
+                        prefetch(line, left + 2 * LANES)
+        keep(copy, room_across, room_down, corners, sums, columns)
 
 
 @inline
-def _find_windows(
-    source: Pointer, kind: int, image: Stored, x: Vector, y: Vector, cover: Vector, across: Axis, down: Axis
-) -> Vector:
-    """Fill both axes. Returns the share of each pixel that is not fill."""
-    shown = find_taps(source, image.axis, kind, x, cover, image.pixel_stride, across)
-    return shown * find_taps(source, 1 - image.axis, kind, y, spread(1), image.row_stride, down)
+def _interleaved(
+    pixels: np.ndarray, image: Stored, channels: int, source: Pointer, outputs: int
+) -> tuple[Stored, np.ndarray]:
+    """The image, or a copy of the frame of three planes in which one load serves all, and the copy's memory."""
+    left = int(source[LEFT + image.axis])
+    top = int(source[LEFT + 1 - image.axis])
+    width = int(source[RIGHT + image.axis]) - left
+    height = int(source[RIGHT + 1 - image.axis]) - top
+    pitch = 3 * width
+    planar = channels == 3 and image.together == 1 and image.pixel_stride == 1
+    if not planar or width * height > _SPARSE * outputs or (top + height + 1) * pitch + 3 * left >= 2**31 - LANES:
+        return image, pixels
+    copy = np.empty(height * pitch + LANES, pixels.dtype)
+    for row in range(height):
+        line = advance(image.start, (top + row) * image.row_stride + left)
+        interleave(line, image.channel_stride, 3, width, advance(pointer(copy), row * pitch))
+    before = top * pitch + 3 * left
+    return Stored(advance(pointer(copy), -before), image.axis, 3, pitch, 1, 3, before + len(copy)), copy
 
 
-@inline
-def _loadable(image: Stored, kind: int, across: Axis, down: Axis, limit: int) -> bool:
-    """Whether each window's taps are neighbours, and its last row starts no later than ``limit``."""
-    if kind == SHARP_CUBIC and (_scattered(across, image.pixel_stride) or _scattered(down, image.row_stride)):
-        return False
-    return not any_of(load(across.places, 0) + load(down.places, (down.taps - 1) * LANES) > limit)
+@subroutine
+def _sum_down(image: Stored, first: int, confined: bool, windows: _Windows) -> int:
+    """Fill the columns from the plane that starts at ``first``. Returns a bit for each row of the tile that failed.
 
+    A window cannot be loaded if that would read past the image, or if an edge mode ``confined`` its taps apart.
+    """
+    across, down, length, corners, sums, columns = windows
+    limit = image.span - first - round_up(length) - (down.taps - 1) * image.row_stride
+    unloaded = 0
+    for at in range(0, down.outputs, LANES):
+        corner = load(across.places, at) + load(down.places, at)
+        failed = any_of(corner > limit)
+        if confined:
+            failed |= _apart(across, at, image.pixel_stride) or _apart(down, at, image.row_stride)
+        unloaded |= int(failed) << at // LANES
+        store(corners, at, minimum(corner, limit))
+    if unloaded == (1 << down.outputs // LANES) - 1:
+        return unloaded
 
-@inline
-def _scattered(axis: Axis, step: int) -> bool:
-    return any_of(load(axis.places, (axis.taps - 1) * LANES) - load(axis.places, 0) != (axis.taps - 1) * step)
-
-
-@inline
-def _sum_windows(
-    start: Pointer, row_stride: int, length: int, across: Axis, down: Axis, tile: Pointer, columns: Pointer
-) -> None:
-    """Sum the windows down. ``columns`` gets a vector for each of their ``length`` columns, with a lane a window."""
-    corners = advance(across.places, across.taps * LANES)
-    store(corners, 0, load(across.places, 0) + load(down.places, 0))
-    for at in range(0, length, LANES):
-        if length - at <= LANES // 2:
-            _sum_down(advance(start, at), row_stride, corners, down, tile, True)
+    for left in range(0, length, LANES):
+        start = advance(image.start, first + left)
+        if down.taps > 4:
+            _sum_many_rows(start, image.row_stride, corners, down, sums)
+        elif length - left <= LANES // 2:
+            _sum_few_rows(start, image.row_stride, corners, down, sums, True)
         else:
-            _sum_down(advance(start, at), row_stride, corners, down, tile, False)
-        for column in range(at, min(at + LANES, length), 4):
-            transpose_four(advance(tile, column - at), LANES, advance(columns, column * LANES), LANES)
+            _sum_few_rows(start, image.row_stride, corners, down, sums, False)
+        for column in range(left, min(left + LANES, length), 4):
+            for at in range(0, down.outputs, LANES):
+                target = advance(columns, column * _TILE + at)
+                transpose_four(advance(sums, at * LANES + column - left), LANES, target, _TILE)
+    return unloaded
 
 
 @inline
-def _sum_down(start: Pointer, row_stride: int, corners: Pointer, down: Axis, tile: Pointer, half: bool) -> None:
-    """A row of the tile for each window. Four are summed at once, so that no addition waits for the last."""
-    ahead = corners[LANES - 1] - corners[0]  # the processor does not foresee a slanted path
-    for lane in range(0, LANES, 4):
+def _apart(axis: Axis, at: int, step: int) -> bool:
+    last = axis.taps - 1
+    return any_of(load(axis.places, last * _TILE + at) - load(axis.places, at) != last * step)
+
+
+@inline
+def _sum_few_rows(start: Pointer, row_stride: int, corners: Pointer, down: Axis, sums: Pointer, half: bool) -> None:
+    """Up to four rows, of sixteen columns or half as many. The compiler makes a loop for each number of rows."""
+    for pixel in range(down.outputs):
+        corner = advance(start, corners[pixel])
+        value = spread(-0.0)  # adding this takes no instruction
+        for tap in range(4):
+            if tap == 0 or tap < down.taps:
+                row = load_half(corner, tap * row_stride) if half else load(corner, tap * row_stride)
+                value += row * down.weights[tap * _TILE + pixel]
+        if half:
+            store_half(sums, pixel * LANES, value)
+        else:
+            store(sums, pixel * LANES, value)
+
+
+@inline
+def _sum_many_rows(start: Pointer, row_stride: int, corners: Pointer, down: Axis, sums: Pointer) -> None:
+    """Four windows at once, so that no addition waits for the last."""
+    ahead = corners[LANES - 1] - corners[0]  # the next tile; the processor does not foresee a slanted path
+    for pixel in range(0, down.outputs, 4):
         a = b = c = d = spread(0)
+        own = advance(corners, pixel)
         for tap in range(down.taps):
             line = advance(start, tap * row_stride)
-            weights = advance(down.weights, tap * LANES + lane)
-            a += _fetch(line, corners[lane], ahead, half) * weights[0]
-            b += _fetch(line, corners[lane + 1], ahead, half) * weights[1]
-            c += _fetch(line, corners[lane + 2], ahead, half) * weights[2]
-            d += _fetch(line, corners[lane + 3], ahead, half) * weights[3]
-        _put(tile, lane, a, half)
-        _put(tile, lane + 1, b, half)
-        _put(tile, lane + 2, c, half)
-        _put(tile, lane + 3, d, half)
+            weights = advance(down.weights, tap * _TILE + pixel)
+            prefetch(line, own[0] + ahead)
+            prefetch(line, own[2] + ahead)
+            a += load(line, own[0]) * weights[0]
+            b += load(line, own[1]) * weights[1]
+            c += load(line, own[2]) * weights[2]
+            d += load(line, own[3]) * weights[3]
+        store(sums, pixel * LANES, a)
+        store(sums, (pixel + 1) * LANES, b)
+        store(sums, (pixel + 2) * LANES, c)
+        store(sums, (pixel + 3) * LANES, d)
+
+
+@subroutine
+def _sum_across(image: Stored, first: int, unloaded: int, windows: _Windows) -> None:
+    """The tile's values for the channel that starts at ``first``, in the place of the sums."""
+    across, down, _, _, sums, columns = windows
+    own = advance(columns, first * _TILE if image.together > 1 else 0)
+    for tap in range(across.taps):
+        column = advance(own, tap * image.pixel_stride * _TILE)
+        for at in range(0, across.outputs, LANES):
+            value = load(column, at) * load(across.weights, tap * _TILE + at)
+            store(sums, at, load(sums, at) + value if tap else value)
+    for at in range(0, across.outputs if unloaded else 0, LANES):
+        if unloaded >> at // LANES & 1:
+            store(sums, at, _gather(advance(image.start, first), starting_at(across, at), starting_at(down, at)))
 
 
 @inline
-def _fetch(line: Pointer, place: int, ahead: int, half: bool) -> Vector:
-    prefetch(advance(line, ahead), place)
-    return load_half(line, place) if half else load(line, place)
-
-
-@inline
-def _put(tile: Pointer, row: int, value: Vector, half: bool) -> None:
-    if half:
-        store_half(tile, row * LANES, value)
-    else:
-        store(tile, row * LANES, value)
-
-
-@inline
-def _gather_taps(plane: Pointer, across: Axis, down: Axis) -> Vector:
+def _gather(plane: Pointer, across: Axis, down: Axis) -> Vector:
     value = spread(0)
-    for row in range(0, down.taps * LANES, LANES):
-        for column in range(0, across.taps * LANES, LANES):
-            weight = load(down.weights, row) * load(across.weights, column)
-            value += gather(plane, load(down.places, row) + load(across.places, column)) * weight
+    if any_of(load(across.shown, 0) * load(down.shown, 0) != 0):
+        for row in range(0, down.taps * _TILE, _TILE):
+            for column in range(0, across.taps * _TILE, _TILE):
+                weight = load(down.weights, row) * load(across.weights, column)
+                value += gather(plane, load(down.places, row) + load(across.places, column)) * weight
     return value

@@ -27,13 +27,14 @@ def _interleave(planes: np.ndarray, table: np.ndarray, channels: int, out: np.nd
         source = advance(pointer(planes), table[sample, OFFSET])
         target = advance(pointer(out), table[sample, OFFSET])
         if channels == 3:  # a constant lets the compiler vectorise the usual case
-            _interleave_image(source, target, area, 3)
+            interleave(source, area, 3, area, target)
         else:
-            _interleave_image(source, target, area, channels)
+            interleave(source, area, channels, area, target)
 
 
 @inline
-def _interleave_image(source: Pointer, target: Pointer, area: int, channels: int) -> None:
-    for at in range(area):
+def interleave(source: Pointer, channel_stride: int, channels: int, count: int, target: Pointer) -> None:
+    """Copy ``count`` pixels from planes."""
+    for at in range(count):
         for channel in range(channels):
-            target[at * channels + channel] = source[channel * area + at]
+            target[at * channels + channel] = source[channel * channel_stride + at]
