@@ -186,6 +186,10 @@ def _apart(axis: Axis, at: int, step: int) -> bool:
 @inline
 def _sum_few_rows(start: Pointer, row_stride: int, corners: Pointer, down: Axis, sums: Pointer, half: bool) -> None:
     """Up to four rows, of sixteen columns or half as many. The compiler makes a loop for each number of rows."""
+    below = corners[down.outputs - LANES] - corners[0]  # the tile there; the processor does not foresee a slanted path
+    for tap in range(down.taps):
+        for pixel in range(0, down.outputs, 4):
+            prefetch(advance(start, below + tap * row_stride), corners[pixel])
     for pixel in range(down.outputs):
         corner = advance(start, corners[pixel])
         value = spread(-0.0)  # adding this takes no instruction
@@ -202,7 +206,7 @@ def _sum_few_rows(start: Pointer, row_stride: int, corners: Pointer, down: Axis,
 @inline
 def _sum_many_rows(start: Pointer, row_stride: int, corners: Pointer, down: Axis, sums: Pointer) -> None:
     """Four windows at once, so that no addition waits for the last."""
-    ahead = corners[LANES - 1] - corners[0]  # the next tile; the processor does not foresee a slanted path
+    ahead = corners[LANES - 1] - corners[0]  # the next tile
     for pixel in range(0, down.outputs, 4):
         a = b = c = d = spread(0)
         own = advance(corners, pixel)
