@@ -10,7 +10,7 @@ import torch
 
 from benchmarks import chart, harness
 
-SECTIONS = ("recipes", "inputs", "loading", "tta", "regularizers", "presets", "ops", "processes")
+SECTIONS = ("recipes", "avx2", "inputs", "layouts", "loading", "tta", "regularizers", "presets", "ops", "processes")
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 
 

@@ -17,9 +17,14 @@ from benchmarks.harness import Table
 Contenders = dict[str, Callable[[], Any]]
 
 
-def on_cpu(recipe: str, images: list[Tensor], stacked: Tensor) -> Contenders:
-    arrays, batches = [image.permute(1, 2, 0).numpy() for image in images], range(0, len(images), 64)
-    lists = [images[start : start + 64] for start in batches]
+def in_lists(images: list[Tensor]) -> list[list[Tensor]]:
+    return [images[start : start + 64] for start in range(0, len(images), 64)]
+
+
+def filtering_alike(recipe: str, images: list[Tensor]) -> Contenders:
+    """augtta and the fast peers, with antialiasing and without."""
+    arrays = [image.permute(1, 2, 0).numpy() for image in images]
+    lists = in_lists(images)
     contenders = {}
     for antialias, kind in ((True, "antialiased"), (False, "plain")):
         contenders |= {
@@ -27,8 +32,13 @@ def on_cpu(recipe: str, images: list[Tensor], stacked: Tensor) -> Contenders:
             f"Albumentations, {kind}": each(peers.albumentations(recipe, antialias), arrays),
             f"torchvision, {kind}": each(peers.torchvision(recipe, antialias), images),
         }
-    wrapped = augtta.wrap([(batch, torch.zeros(len(batch))) for batch in lists], augtta.Pipeline.load(recipe), "cpu")
-    return contenders | {
+    return contenders
+
+
+def on_cpu(recipe: str, images: list[Tensor], stacked: Tensor) -> Contenders:
+    batches = [(batch, torch.zeros(len(batch))) for batch in in_lists(images)]
+    wrapped = augtta.wrap(batches, augtta.Pipeline.load(recipe), "cpu")
+    return filtering_alike(recipe, images) | {
         "Kornia, plain": each(peers.kornia(recipe, "slice"), stacked.split(16)),
         "augtta through wrap": each(len, wrapped),
         "augtta, one image a call": each(augtta.Pipeline.load(recipe), images),
@@ -58,9 +68,8 @@ def peak_megabytes(call: Callable[[], Any]) -> float:
 def tables(options: argparse.Namespace) -> Iterator[Table]:
     gpu = options.device != "cpu"
     torch.set_num_threads(1)
-    height, width = 375, 500
     images = harness.photos(options.photos, 256 if gpu else 192)
-    stacked = torch.stack([resize(image, [height, width]) for image in images]).to(options.device)
+    stacked = torch.stack([resize(image, [375, 500]) for image in images]).to(options.device)
     fields = [(on_gpu if gpu else on_cpu)(recipe, images, stacked) for recipe in peers.RECIPES]
     times = [race(field, options.seconds, options.device) for field in fields]
     if gpu:
@@ -68,8 +77,13 @@ def tables(options: argparse.Namespace) -> Iterator[Table]:
             [name, *(len(images) / own[name] for own in times), peak_megabytes(fields[-1][name])] for name in times[0]
         ]
         yield Table(["Images a second", *peers.RECIPES, "heavy's peak MB"], rows)
-        return
-    rows = [[name, *(own[name] / len(images) * 1e6 for own in times)] for name in times[0]]
+    else:
+        yield Table(["µs an image", *peers.RECIPES], cpu_rows(times, len(images)))
+
+
+def cpu_rows(times: list[dict[str, float]], count: int) -> list[list[Any]]:
+    """From each recipe's seconds for ``count`` images: microseconds an image, and the ratios to the fastest peer."""
+    rows = [[name, *(own[name] / count * 1e6 for own in times)] for name in times[0]]
     for kind in ("antialiased", "plain"):
         fastest = [
             min(time for name, time in own.items() if name.endswith(kind) and "augtta" not in name) for own in times
@@ -80,4 +94,4 @@ def tables(options: argparse.Namespace) -> Iterator[Table]:
                 *(f"**{peer / own[f'augtta, {kind}']:.1f}×**" for peer, own in zip(fastest, times, strict=True)),
             ]
         )
-    yield Table(["µs an image", *peers.RECIPES], rows)
+    return rows

@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 
 from augtta import ImageBatch
+from augtta.batch import ADDRESS
 
 
 def noise(*shape):
@@ -19,6 +20,25 @@ def test_views_packing_and_pickling_keep_the_pixels():
     for copy in (batch, batch.pack(), pickle.loads(pickle.dumps(batch.pack()))):
         assert all(torch.equal(*pair) for pair in zip(copy, images, strict=True))
     assert torch.equal(batch.pack().take(np.array([2, 2, 0])).float()[1], images[2] / 255)
+
+
+@pytest.mark.parametrize("same_size", [False, True])
+def test_packing_keeps_the_order_of_each_image_in_memory(same_size):
+    width = 5 if same_size else 6
+    images = [noise(3, 4, 5), noise(4, 5, 3).permute(2, 0, 1), noise(width, 4, 3).permute(2, 1, 0), noise(3, 5, 4).mT]
+    packed = ImageBatch.of(images).pack()
+    assert packed.packed
+    assert [image.stride() for image in packed] == [image.stride() for image in images]
+    assert all(torch.equal(*pair) for pair in zip(packed, images, strict=True))
+
+
+def test_one_float_image_converts_no_other():
+    images = [noise(3, 4, 5), torch.rand(3, 2, 2)]
+    batch = ImageBatch.of(images)
+    assert batch.dtype == torch.float32
+    assert batch.table()[:, ADDRESS].tolist() == [image.data_ptr() for image in images]
+    for copy in (batch, batch.pack(), batch.float(), batch.take(np.array([0])), ImageBatch.join([batch, batch])):
+        assert torch.equal(copy[0], images[0] / 255)
 
 
 def test_kinds_of_image_mix():
@@ -38,6 +58,7 @@ def test_kinds_of_image_mix():
         (noise(2, 32, 32, 3), r"looks like \(H,W,C\)"),
         (np.zeros((3, 32, 32), np.uint8), r"looks like \(C,H,W\)"),
         (torch.empty(1, 1, 2**20 + 1), "above the limit"),
+        ([noise(3, 4, 4)] * 20 + [noise(3, 0, 4)], "no pixels"),
         (noise(8, 8), r"\(C,H,W\)"),
         (noise(2, 2, 3, 8, 8), r"\(C,H,W\)"),
         ([noise(3, 8, 8), noise(4, 8, 8)], "channel count"),

@@ -107,7 +107,11 @@ def apply_step(kind: Kind, terms: Sequence[Term], rgb: Sequence[Values], supply:
         return kind(inputs, terms)
 
     first = call(0)
-    return first if isinstance(first, tuple) else (first, call(1), call(2))
+    if not isinstance(first, tuple):
+        return first, call(1), call(2)
+    if len(first) != 3:
+        raise ValueError(f"{kind.function.__name__} returns {len(first)} values. Return one, or r, g and b.")
+    return first
 
 
 def write_step(source: Source, kind: Kind, terms: Sequence[Symbol]) -> None:

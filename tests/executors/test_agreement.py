@@ -37,7 +37,9 @@ def random_images(rng, device, channels=None, largest=40):
             lambda: noise(channels + 1, 2 * h + 1, 2 * w + 3)[1:, 1::2, 3::2],
             lambda: noise(channels, w, h).transpose(1, 2),
             lambda: noise(1, h, w).expand(channels, -1, -1),
-        ][rng.integers(5)]()
+            lambda: noise(w, h, channels).permute(2, 1, 0),
+            lambda: noise(channels, 9 * h, 9 * w)[:, ::9, ::9],
+        ][rng.integers(7)]()
 
     if rng.random() < 0.3:
         return ImageBatch.of(noise(3, 21, 17, channels).permute(0, 3, 1, 2)[:, :, 2:])
@@ -106,7 +108,9 @@ def random_steps(rng, count, kind):
     rows = steps.step(
         kind,
         count,
-        *terms.get(steps.BLUR_X if kind == steps.BLUR_Y else kind, lambda: [uniform(0, 2)])(),
+        *terms.get(
+            steps.BLUR_X if kind == steps.BLUR_Y else kind, lambda: [uniform(0, 2) for _ in STEPS[kind].terms]
+        )(),
         clamp=rng.random() < 0.7 or kind < PER_NEED,
     )
     rows[1:, steps.KIND] *= rng.random(count - 1) < 0.7
@@ -246,3 +250,19 @@ def test_an_unknown_kind_of_stage_is_refused(kind, edge):
     sizes = np.array([[4, 4]])
     with pytest.raises(ValueError, match="kind"):
         geometry.compose(sizes, [stages.stage(kind, edge, sizes)], sizes)
+
+
+@pytest.mark.parametrize("turn", [0, 20])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_odd_images_among_ordinary_ones(turn, channels_last, backend, device):
+    image = torch.randint(0, 256, (33, 47, 3), dtype=torch.uint8, device=device).permute(2, 0, 1)
+    deep = (image.int() * 257).to(torch.uint16)
+    images = ImageBatch.of([image, image / 255, image[:1], image.mT, deep, (image / 255).half(), image[:, :1, :2]])
+    to = np.full((len(images), 2), 19)
+    cos, sin = stages.cos_sin(np.array(turn))
+    moves = [stages.resize(images.sizes, to), stages.about_centre(stages.FILL, to, cos, -sin, sin, cos)]
+    run = Run(geometry.compose(images.sizes, moves, to, geometry.LINEAR, True), channels_last=channels_last)
+    check(images, run, backend)
+    out = execute(images, run, backend)
+    for same in (1, 4):
+        torch.testing.assert_close(out[same], out[0])
