@@ -94,8 +94,10 @@ def smoothed(pixels: Resumed, channel: int) -> tensor:
     inner = (pixels.column > 0) & (pixels.column < pixels.width - 1)
     inner &= (pixels.row > 0) & (pixels.row < pixels.height - 1)
     sums = 4 * value
-    for tap in tl.static_range(9):
-        sums += read(pixels, channel, (tap // 3 - 1) * pixels.width + tap % 3 - 1, inner)
+    # A loop whose length the compiler cannot see: unrolled, the loads of three channels would double the registers.
+    for row in range(-1, tl.minimum(pixels.height - 1, 2)):
+        for column in tl.static_range(-1, 2):
+            sums += read(pixels, channel, row * pixels.width + column, inner)
     return tl.where(inner, sums / 13, value)
 
 
