@@ -92,7 +92,7 @@ def colour_step(function: Callable[..., Any]) -> Kind:
             f"{PER_NEED - 1} steps. {function.__name__} takes the inputs {kind.inputs} and the terms {kind.terms}."
         )
     kind = Kind.of(max(needs, default=PIXEL) * PER_NEED + len(STEPS) + 1, function, INPUTS)
-    trial = Source("trial", "")
+    trial = Source("trial", "", {})
     write_step(trial, kind, [Symbol(trial, name) for name in kind.terms])  # a mistake must not reach the kernels
     STEPS[kind.number] = kind
     return kind
@@ -117,7 +117,7 @@ def apply_step(kind: Kind, terms: Sequence[Term], rgb: Sequence[Values], supply:
 def write_step(source: Source, kind: Kind, terms: Sequence[Symbol]) -> None:
     """Write the lines that update ``r``, ``g`` and ``b``. They get each other input from ``name(pixels, channel)``."""
     rgb = [Symbol(source, name) for name in "rgb"]
-    values = apply_step(kind, terms, rgb, lambda name, channel: source.assign(f"{name}(pixels, {channel})"))
+    values = apply_step(kind, terms, rgb, lambda name, channel: source.call(name, "pixels", channel))
     source.update(("r", "g", "b"), values)
 
 

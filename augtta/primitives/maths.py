@@ -31,7 +31,7 @@ def _traced(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         for argument in arguments:
             if isinstance(argument, Symbol):
-                return argument.source.assign(f"{function.__name__}({', '.join(map(literal, arguments))})")
+                return argument.source.call(function.__name__, *arguments)
         return function(*arguments)
 
     return call

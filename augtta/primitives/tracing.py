@@ -1,7 +1,7 @@
 """From primitives to source code that both Numba and Triton compile.
 
 A primitive is called on symbols, each of whose operations writes a line. So it may use helpers, constants and loops
-freely, and needs no source file. The lines call the functions of `maths` by name, and each executor has its own.
+freely, and needs no source file. Each executor says how the functions of `maths` are spelled in its language.
 """
 
 import contextlib
@@ -17,10 +17,15 @@ from augtta.primitives.kinds import Kind, Kinds
 
 
 class Source:
-    """The text of one function, as it is being written."""
+    """The text of one function, as it is being written.
 
-    def __init__(self, name: str, parameters: str) -> None:
+    ``spellings`` has a format string for each function that is not simply called by its name. Besides those of
+    `maths`, there are ``term(terms, column)``, ``like(value, variable)`` and the inputs of colour steps.
+    """
+
+    def __init__(self, name: str, parameters: str, spellings: Mapping[str, str]) -> None:
         self.name = name
+        self._spellings = spellings
         self._lines = [f"def {name}({parameters}):"]
         self._depth = 1
         self._numbers = itertools.count()
@@ -47,16 +52,21 @@ class Source:
         self.write(f"{symbol} = {expression}")
         return symbol
 
+    def call(self, name: str, *arguments: Any) -> "Symbol":
+        """A new variable for a function's result."""
+        texts = [literal(argument) for argument in arguments]
+        return self.assign(self._spellings.get(name, f"{name}({', '.join(texts)})").format(*texts))
+
     def cases(self, kinds: Mapping[int, Kind]) -> Iterator[tuple[Kind, list["Symbol"]]]:
         """Open a branch on the variable ``kind`` for each in turn, and read its terms from the variable ``terms``."""
         for index, kind in enumerate(kinds.values()):
             with self.block(f"{'elif' if index else 'if'} kind == {kind.number}:"):
-                yield kind, [self.assign(f"term(terms, {column})") for column in range(len(kind.terms))]
+                yield kind, [self.call("term", "terms", column) for column in range(len(kind.terms))]
 
     def update(self, names: tuple[str, ...], values: Any) -> None:
         """Give new values to variables, which keep their type and shape."""
-        typed = [f"like({literal(value)}, {name})" for name, value in zip(names, values, strict=True)]
-        self.write(f"{', '.join(names)} = {', '.join(typed)}")
+        typed = [self.call("like", value, name) for name, value in zip(names, values, strict=True)]
+        self.write(f"{', '.join(names)} = {', '.join(map(str, typed))}")
 
     def define(self, *namespaces: Mapping[str, Any]) -> Callable[..., Any]:
         """The function, which finds the names that it calls in ``namespaces``."""
@@ -101,24 +111,26 @@ for _name, _sign in _ARITHMETIC.items():
 
 
 def literal(value: Any) -> str:
-    """A symbol or a number as source."""
-    return str(value) if isinstance(value, Symbol | int) else repr(float(value)).replace("inf", "1e999")
+    """A symbol, a name or a number as source."""
+    return str(value) if isinstance(value, Symbol | int | str) else repr(float(value)).replace("inf", "1e999")
 
 
-def trace(function: Callable[..., Any]) -> Source:
+def trace(function: Callable[..., Any], spellings: Mapping[str, str]) -> Source:
     """One function that has one result."""
     names = inspect.signature(function).parameters
-    source = Source(function.__name__, ", ".join(names))
+    source = Source(function.__name__, ", ".join(names), spellings)
     source.write(f"return {function(*(Symbol(source, name) for name in names))}")
     return source
 
 
-def dispatcher(name: str, kinds: Kinds, results: tuple[str, ...], last: int | None = None) -> Source:
-    """``name(kind, terms, *inputs)``, for the kinds up to ``last``. The ``results`` are among the inputs.
+def dispatcher(kinds: Kinds, results: tuple[str, ...], spellings: Mapping[str, str], last: int | None = None) -> Source:
+    """A function of ``kind, terms, *inputs``, for the kinds up to ``last``. The ``results`` are among the inputs.
 
     Any other kind leaves them as they are.
     """
-    source = Source(name, ", ".join(["kind", "terms", *kinds.inputs]))
+    source = Source(
+        kinds.family.replace(" ", "_") + str(last or ""), ", ".join(["kind", "terms", *kinds.inputs]), spellings
+    )
     inputs = {name: Symbol(source, name) for name in kinds.inputs}
     for kind, terms in source.cases({number: kinds[number] for number in kinds if last is None or number <= last}):
         values = kind(inputs, terms)

@@ -8,6 +8,7 @@ import torch
 
 from augtta.batch import ImageBatch
 from augtta.executors import execute
+from augtta.jit import simd, vectors
 from augtta.plan import geometry, steps
 from augtta.plan.run import Run
 from augtta.primitives import colour, colour_step, maths
@@ -69,6 +70,6 @@ def test_every_executor_has_every_input_and_function():
 
     inputs = set(colour.INPUTS) - {"r", "g", "b", "value"}
     assert inputs == set(reference.colour._INPUTS)
-    assert inputs <= set(vars(cpu.inputs)) & set(vars(cuda.inputs))
     traced = {name for name, own in inspect.getmembers(maths, inspect.isfunction) if hasattr(own, "__wrapped__")}
-    assert traced <= set(cpu.maths._MATHS) & set(vars(cuda.maths))
+    assert inputs | traced <= {*cpu.inputs.SPELLINGS, *cpu.maths.SPELLINGS, *vars(simd), *vars(vectors)}
+    assert inputs | traced <= {*cuda.inputs.SPELLINGS, *cuda.maths.SPELLINGS, *vars(cuda.inputs), *vars(cuda.maths)}

@@ -28,13 +28,12 @@ run_step: Any = None
 @functools.cache
 def recolouring(known_steps: int) -> Callable[..., None]:
     """`_recolour` as a kernel, for the table of kinds while it has this length."""
-    source = Source("run_step", "kind, terms, clamped, group, start, end")
+    source = Source("run_step", "kind, terms, clamped, group, start, end", maths.SPELLINGS | inputs.SPELLINGS)
     for kind, terms in source.cases(STEPS):
         with source.block("for at in range(start, end, LANES):"):
-            source.write("pixels = group, at")
-            source.write("r, g, b = read_pixels(pixels)")
+            source.write("r, g, b = read_pixels(group, at)")
             write_step(source, kind, terms)
-            source.write("write_pixels(pixels, r, g, b, clamped)")
+            source.write("write_pixels(group, at, r, g, b, clamped)")
     with source.block("else:"):
         source.write("raise ValueError('A row has a number that is not that of any kind of colour step.')")
     function = types.FunctionType(_recolour.__code__, globals() | {"run_step": maths.bind(source, vars(inputs))})

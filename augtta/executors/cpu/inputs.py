@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from augtta.jit import inline
-from augtta.jit.simd import Pointer, Vector, advance, floor, lanes, load, to_floats
+from augtta.jit.simd import Pointer, Vector, advance, floor, lanes, to_floats
 from augtta.jit.vectors import clamp, read, write
 
 SUMMARY = 256
@@ -26,26 +26,20 @@ class Group(NamedTuple):
     """Each plane, smoothed or blurred, if the pass needs that."""
 
 
-Pixels = tuple[Group, int]
-"""Sixteen pixels of a group, by the index of the first."""
-
-
 @inline
 def plane(group: Group, channel: int) -> Pointer:
     return advance(group.planes, min(channel, group.last) * group.area)
 
 
 @inline
-def read_pixels(pixels: Pixels) -> tuple[Vector, Vector, Vector]:
-    group, at = pixels
+def read_pixels(group: Group, at: int) -> tuple[Vector, Vector, Vector]:
     end = group.area
     return read(plane(group, 0), at, end), read(plane(group, 1), at, end), read(plane(group, 2), at, end)
 
 
 @inline
-def write_pixels(pixels: Pixels, r: Vector, g: Vector, b: Vector, clamped: bool) -> None:
+def write_pixels(group: Group, at: int, r: Vector, g: Vector, b: Vector, clamped: bool) -> None:
     """Backwards, so that in a short group the real channel is written last."""
-    group, at = pixels
     if clamped:
         r, g, b = clamp(r, 0.0, 1.0), clamp(g, 0.0, 1.0), clamp(b, 0.0, 1.0)
     write(plane(group, 2), at, group.area, b)
@@ -54,8 +48,7 @@ def write_pixels(pixels: Pixels, r: Vector, g: Vector, b: Vector, clamped: bool)
 
 
 @inline
-def _position(pixels: Pixels) -> tuple[Vector, Vector]:
-    group, at = pixels
+def position(group: Group, at: int) -> tuple[Vector, Vector]:
     row = int((at + 0.5) * (1 / group.width))
     along = to_floats(lanes() + (at - row * group.width))
     further = floor((along + 0.5) * (1 / group.width))
@@ -63,46 +56,25 @@ def _position(pixels: Pixels) -> tuple[Vector, Vector]:
 
 
 @inline
-def x(pixels: Pixels, channel: int) -> Vector:
-    return _position(pixels)[0]
-
-
-@inline
-def y(pixels: Pixels, channel: int) -> Vector:
-    return _position(pixels)[1]
-
-
-@inline
-def index(pixels: Pixels, channel: int) -> Vector:
-    group, at = pixels
-    return lanes() + ((group.first_channel + channel) * group.area + at)
-
-
-@inline
-def mean_grey(pixels: Pixels, channel: int) -> float:
-    return pixels[0].summaries[0]
-
-
-@inline
-def equalized(pixels: Pixels, channel: int) -> Pointer:
-    group, _ = pixels
+def summary(group: Group, channel: int) -> Pointer:
     return advance(group.summaries, min(channel, group.last) * SUMMARY)
 
 
 @inline
-def darkest(pixels: Pixels, channel: int) -> float:
-    return equalized(pixels, channel)[0]
+def filtered(group: Group, channel: int) -> Pointer:
+    return advance(group.filtered, min(channel, group.last) * group.area)
 
 
-@inline
-def brightest(pixels: Pixels, channel: int) -> float:
-    return equalized(pixels, channel)[1]
-
-
-@inline
-def smoothed(pixels: Pixels, channel: int) -> Vector:
-    group, at = pixels
-    return load(group.filtered, min(channel, group.last) * group.area + at)
-
-
-blurred_x = blurred_y = smoothed
+SPELLINGS = {
+    "x": "position(group, at)[0]",
+    "y": "position(group, at)[1]",
+    "index": "lanes() + ((group.first_channel + {1}) * group.area + at)",
+    "mean_grey": "group.summaries[0]",
+    "darkest": "summary(group, {1})[0]",
+    "brightest": "summary(group, {1})[1]",
+    "equalized": "summary(group, {1})",
+    "smoothed": "load(filtered(group, {1}), at)",
+    "blurred_x": "load(filtered(group, {1}), at)",
+    "blurred_y": "load(filtered(group, {1}), at)",
+}
+"""Each input, for the sixteen pixels of ``group`` from ``at`` on. The second argument is the channel."""

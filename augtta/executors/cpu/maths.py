@@ -4,47 +4,30 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from augtta.jit import inline, simd, vectors
-from augtta.jit.simd import Pointer, Vector
+from augtta.primitives import colour
 from augtta.primitives.edges import EDGES
 from augtta.primitives.filters import FILTERS
 from augtta.primitives.maps import MAPS
-from augtta.primitives.tracing import Source, dispatcher
+from augtta.primitives.tracing import Source, dispatcher, trace
 
-
-@inline
-def _term(terms: Pointer, column: int) -> float:
-    return terms[column]
-
-
-@inline
-def _like(value: Vector, other: Vector) -> Vector:
-    return simd.spread(value)
-
-
-@inline
-def _minimum(a: Vector, b: Vector) -> Vector:
-    return simd.minimum(simd.spread(a), b)
-
-
-@inline
-def _maximum(a: Vector, b: Vector) -> Vector:
-    return simd.maximum(simd.spread(a), b)
-
-
-@inline
-def _skip(table: Pointer, count: float) -> Pointer:
-    return simd.advance(table, int(count))
-
-
-_MATHS = vars(simd) | vars(vectors) | {"term": _term, "like": _like, "minimum": _minimum, "maximum": _maximum}
-_MATHS |= {"to_bits": simd.to_ints, "skip": _skip, "look_up": simd.gather}
+SPELLINGS = {
+    "term": "{0}[{1}]",
+    "like": "spread({0})",
+    "minimum": "minimum(spread({0}), {1})",
+    "maximum": "maximum(spread({0}), {1})",
+    "to_bits": "to_ints({0})",
+    "skip": "advance({0}, int({1}))",
+    "look_up": "gather({0}, {1})",
+}
+"""The other functions have their own names in `simd` and `vectors`."""
 
 
 def bind(source: Source, *namespaces: Mapping[str, Any]) -> Callable[..., Any]:
     """Traced primitives as a part of a kernel."""
-    return inline(source.define(_MATHS, *namespaces))
+    return inline(source.define(vars(simd), vars(vectors), *namespaces))
 
 
-pull = bind(dispatcher("pull", MAPS, ("x", "y")))
-confine = bind(dispatcher("confine", EDGES, ("point", "cover")))
-weigh = bind(dispatcher("weigh", FILTERS, ("distance",)))
+pull = bind(dispatcher(MAPS, ("x", "y"), SPELLINGS))
+confine = bind(dispatcher(EDGES, ("point", "cover"), SPELLINGS))
+weigh = bind(dispatcher(FILTERS, ("distance",), SPELLINGS))
+level = bind(trace(colour.level, SPELLINGS))

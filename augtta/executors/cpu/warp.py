@@ -56,7 +56,7 @@ class _Windows(NamedTuple):
     corners: Pointer
     """Where each window starts."""
     sums: Pointer
-    """For each window, sixteen of its columns summed down."""
+    """For each sixteen columns and each window, their sums."""
     columns: Pointer
     """For each of ``length`` columns, its sum in each window."""
 
@@ -91,7 +91,7 @@ def resample_warped(
         room_across = floats((2 * taps_across + 1) * _TILE)
         room_down = floats((2 * taps_down + 1) * _TILE)
         corners = ints(_TILE)
-        sums = floats(LANES * _TILE)
+        sums = floats(round_up(length) * _TILE)
         columns = floats(round_up(length) * _TILE)
 
         tile_rows = min(_ROWS, 1 + _FOOTPRINT // (length * taps_down))
@@ -162,18 +162,19 @@ def _sum_down(image: Stored, first: int, confined: bool, windows: _Windows) -> i
     if unloaded == (1 << down.outputs // LANES) - 1:
         return unloaded
 
+    start = advance(image.start, first)
+    if down.taps > 4:
+        _sum_many_rows(start, image.row_stride, length, corners, down, sums)
     for left in range(0, length, LANES):
-        start = advance(image.start, first + left)
-        if down.taps > 4:
-            _sum_many_rows(start, image.row_stride, corners, down, sums)
-        elif length - left <= LANES // 2:
-            _sum_few_rows(start, image.row_stride, corners, down, sums, True)
-        else:
-            _sum_few_rows(start, image.row_stride, corners, down, sums, False)
+        own = advance(sums, left * _TILE if down.taps > 4 else 0)
+        if down.taps <= 4 and length - left <= LANES // 2:
+            _sum_few_rows(advance(start, left), image.row_stride, corners, down, own, True)
+        elif down.taps <= 4:
+            _sum_few_rows(advance(start, left), image.row_stride, corners, down, own, False)
         for column in range(left, min(left + LANES, length), 4):
             for at in range(0, down.outputs, LANES):
                 target = advance(columns, column * _TILE + at)
-                transpose_four(advance(sums, at * LANES + column - left), LANES, target, _TILE)
+                transpose_four(advance(own, at * LANES + column - left), LANES, target, _TILE)
     return unloaded
 
 
@@ -204,25 +205,23 @@ def _sum_few_rows(start: Pointer, row_stride: int, corners: Pointer, down: Axis,
 
 
 @inline
-def _sum_many_rows(start: Pointer, row_stride: int, corners: Pointer, down: Axis, sums: Pointer) -> None:
-    """Four windows at once, so that no addition waits for the last."""
+def _sum_many_rows(start: Pointer, row_stride: int, length: int, corners: Pointer, down: Axis, sums: Pointer) -> None:
+    """All columns, of four windows at once, so that no addition waits for the last."""
     ahead = corners[LANES - 1] - corners[0]  # the next tile
     for pixel in range(0, down.outputs, 4):
-        a = b = c = d = spread(0)
         own = advance(corners, pixel)
-        for tap in range(down.taps):
-            line = advance(start, tap * row_stride)
-            weights = advance(down.weights, tap * _TILE + pixel)
-            prefetch(line, own[0] + ahead)
-            prefetch(line, own[2] + ahead)
-            a += load(line, own[0]) * weights[0]
-            b += load(line, own[1]) * weights[1]
-            c += load(line, own[2]) * weights[2]
-            d += load(line, own[3]) * weights[3]
-        store(sums, pixel * LANES, a)
-        store(sums, (pixel + 1) * LANES, b)
-        store(sums, (pixel + 2) * LANES, c)
-        store(sums, (pixel + 3) * LANES, d)
+        for left in range(0, length, LANES):
+            a = b = c = d = spread(0)
+            for tap in range(down.taps):
+                line = advance(start, tap * row_stride + left)
+                weights = advance(down.weights, tap * _TILE + pixel)
+                prefetch(line, own[left // LANES & 3] + ahead)
+                a += load(line, own[0]) * weights[0]
+                b += load(line, own[1]) * weights[1]
+                c += load(line, own[2]) * weights[2]
+                d += load(line, own[3]) * weights[3]
+            for index, value in enumerate((a, b, c, d)):
+                store(sums, left * _TILE + (pixel + index) * LANES, value)
 
 
 @subroutine

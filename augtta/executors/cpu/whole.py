@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from augtta.executors.cpu.inputs import SUMMARY, Group, plane
-from augtta.executors.cpu.maths import bind, confine
+from augtta.executors.cpu.inputs import Group, filtered, plane, summary
+from augtta.executors.cpu.maths import confine, level
 from augtta.executors.cpu.rows import Axis, sum_rows
 from augtta.executors.cpu.scratch import floats, ints, keep, round_up
 from augtta.executors.cpu.taps import centres
@@ -29,12 +29,9 @@ from augtta.jit.simd import (
 from augtta.jit.vectors import read, write
 from augtta.plan.steps import KIND, TERMS
 from augtta.primitives import colour
-from augtta.primitives.tracing import trace
 
 _SUMMED = 4096
 """How many values are summed in float32 before they join the float64 total."""
-
-_level = bind(trace(colour.level))
 
 
 @inline
@@ -46,16 +43,15 @@ def prepare(step: Pointer, group: Group) -> None:
         return
     for channel in range(group.last + 1):
         values = plane(group, channel)
-        summary = advance(group.summaries, channel * SUMMARY)
-        filtered = advance(group.filtered, channel * group.area)
         if need == colour.RANGE:
-            _find_range(values, group.area, summary)
+            _find_range(values, group.area, summary(group, channel))
         elif need == colour.EQUALIZING_TABLE:
-            _equalize(values, group.area, summary)
+            _equalize(values, group.area, summary(group, channel))
         elif need == colour.SMOOTHING:
-            _smooth(values, group.height, group.width, filtered)
+            _smooth(values, group.height, group.width, filtered(group, channel))
         elif need in (colour.BLUR_X, colour.BLUR_Y):
-            _blur(values, group.height, group.width, need == colour.BLUR_X, advance(step, TERMS), filtered)
+            across = need == colour.BLUR_X
+            _blur(values, group.height, group.width, across, advance(step, TERMS), filtered(group, channel))
 
 
 @inline
@@ -71,14 +67,14 @@ def _mean_grey(group: Group) -> float:
 
 
 @inline
-def _find_range(values: Pointer, area: int, summary: Pointer) -> None:
+def _find_range(values: Pointer, area: int, ends: Pointer) -> None:
     lows = highs = spread(values[0])
     for at in range(0, area, LANES):
         value = where(lanes() < area - at, read(values, at, area), values[0])
         lows = minimum(lows, value)
         highs = maximum(highs, value)
-    summary[0] = smallest(lows)
-    summary[1] = largest(highs)
+    ends[0] = smallest(lows)
+    ends[1] = largest(highs)
 
 
 @inline
@@ -86,7 +82,7 @@ def _equalize(values: Pointer, area: int, table: Pointer) -> None:
     counts = np.zeros((4, 256), np.int32)  # four histograms, so that a flat area does not wait on one counter
     levels = ints(round_up(area))
     for at in range(0, area, LANES):
-        store(pointer(levels), at, to_ints(_level(read(values, at, area))))
+        store(pointer(levels), at, to_ints(level(read(values, at, area))))
     for at in range(area):
         pointer(counts)[(at & 3) * 256 + pointer(levels)[at]] += 1
     brightest = darker = 0

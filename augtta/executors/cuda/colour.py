@@ -8,8 +8,8 @@ import triton.language as tl
 from triton.language import tensor
 
 from augtta.executors.cuda import inputs
-from augtta.executors.cuda.inputs import Pixels
-from augtta.executors.cuda.maths import bind, clamp, inline
+from augtta.executors.cuda.inputs import Earlier, Pixels
+from augtta.executors.cuda.maths import SPELLINGS, bind, clamp, inline
 from augtta.executors.cuda.names import CLAMP, STEP_KIND, STEP_TERMS
 from augtta.primitives.colour import PER_NEED, STEPS, write_step
 from augtta.primitives.tracing import Source
@@ -22,7 +22,7 @@ def dispatchers(known_steps: int) -> tuple[Callable[..., Any], Callable[..., Any
     starting = {number: kind for number, kind in STEPS.items() if number not in within}
     functions = []
     for name, kinds in (("within_pass", within), ("starting_pass", starting)):
-        source = Source(name, "kind, terms, pixels, r, g, b")
+        source = Source(name, "kind, terms, pixels, earlier, r, g, b", SPELLINGS | inputs.SPELLINGS)
         for kind, terms in source.cases(kinds):
             write_step(source, kind, terms)
         source.write("return r, g, b")
@@ -32,10 +32,10 @@ def dispatchers(known_steps: int) -> tuple[Callable[..., Any], Callable[..., Any
 
 @inline
 def run_step(
-    dispatch: tl.constexpr, step: tensor, pixels: Pixels, r: tensor, g: tensor, b: tensor
+    dispatch: tl.constexpr, step: tensor, pixels: Pixels, earlier: Earlier, r: tensor, g: tensor, b: tensor
 ) -> tuple[tensor, tensor, tensor]:
-    """Run one row through one of the `dispatchers`."""
-    r, g, b = dispatch(tl.load(step + STEP_KIND), step + STEP_TERMS, pixels, r, g, b)
+    """Run one row through one of the `dispatchers`. Only the second reads ``earlier``."""
+    r, g, b = dispatch(tl.load(step + STEP_KIND), step + STEP_TERMS, pixels, earlier, r, g, b)
     if tl.load(step + CLAMP) != 0:
         r, g, b = clamp(r, 0.0, 1.0), clamp(g, 0.0, 1.0), clamp(b, 0.0, 1.0)
     if pixels.last < 2:  # in a short group, the last channel repeats for the next step too

@@ -23,21 +23,13 @@ class Pixels(NamedTuple):
     """0, 1 or 2."""
 
 
-class Resumed(NamedTuple):
-    """The same at the start of a later pass, with what that may need of the whole image."""
+class Earlier(NamedTuple):
+    """What the first step of a later pass may need of the whole image."""
 
-    column: tensor
-    row: tensor
-    height: tensor
-    width: tensor
-    first_channel: tensor
-    last: tensor
     image: tensor
     """The last pass's planes."""
     summaries: tensor
     mean: tensor
-    terms: tensor
-    """Those of the pass's first step."""
 
 
 @inline
@@ -47,65 +39,37 @@ def own_channel(pixels: Pixels, channel: int) -> tensor:
 
 
 @inline
-def x(pixels: Pixels, channel: int) -> tensor:
-    return pixels.column.to(tl.float32)
-
-
-@inline
-def y(pixels: Pixels, channel: int) -> tensor:
-    return pixels.row.to(tl.float32)
-
-
-@inline
 def index(pixels: Pixels, channel: int) -> tensor:
     return own_channel(pixels, channel) * pixels.height * pixels.width + (pixels.row * pixels.width + pixels.column)
 
 
 @inline
-def read(pixels: Resumed, channel: int, shift: tensor, live: tensor) -> tensor:
+def read(image: tensor, pixels: Pixels, channel: int, shift: tensor, live: tensor) -> tensor:
     """The last pass's values, ``shift`` further on."""
-    at = pixels.image + (index(pixels, channel) + shift)
+    at = image + (index(pixels, channel) + shift)
     return tl.load(at, (pixels.row < pixels.height) & live, 0).to(tl.float32)
 
 
 @inline
-def mean_grey(pixels: Resumed, channel: int) -> tensor:
-    return pixels.mean
-
-
-@inline
-def darkest(pixels: Resumed, channel: int) -> tensor:
-    return -tl.load(pixels.summaries + own_channel(pixels, channel) * SUMMARY)
-
-
-@inline
-def brightest(pixels: Resumed, channel: int) -> tensor:
-    return tl.load(pixels.summaries + own_channel(pixels, channel) * SUMMARY + 1)
-
-
-@inline
-def equalized(pixels: Resumed, channel: int) -> tensor:
-    return pixels.summaries + own_channel(pixels, channel) * SUMMARY + 2
-
-
-@inline
-def smoothed(pixels: Resumed, channel: int) -> tensor:
-    value = read(pixels, channel, 0, True)
+def smoothed(image: tensor, pixels: Pixels, channel: int) -> tensor:
+    value = read(image, pixels, channel, 0, True)
     inner = (pixels.column > 0) & (pixels.column < pixels.width - 1)
     inner &= (pixels.row > 0) & (pixels.row < pixels.height - 1)
     sums = 4 * value
     # A loop whose length the compiler cannot see: unrolled, the loads of three channels would double the registers.
     for row in range(-1, tl.minimum(pixels.height - 1, 2)):
         for column in tl.static_range(-1, 2):
-            sums += read(pixels, channel, row * pixels.width + column, inner)
+            sums += read(image, pixels, channel, row * pixels.width + column, inner)
     return tl.where(inner, sums / 13, value)
 
 
 @inline
-def _blurred(pixels: Resumed, channel: int, position: tensor, length: tensor, stride: tensor) -> tensor:
-    sigma = tl.load(pixels.terms)
-    taps = tl.load(pixels.terms + 1).to(tl.int32)
-    edge = tl.load(pixels.terms + 2)
+def blurred(
+    image: tensor, pixels: Pixels, channel: int, terms: tensor, position: tensor, length: tensor, stride: tensor
+) -> tensor:
+    sigma = tl.load(terms)
+    taps = tl.load(terms + 1).to(tl.int32)
+    edge = tl.load(terms + 2)
     value = tl.zeros(position.shape, tl.float32)
     total = tl.zeros([], tl.float32)
     for tap in range(taps):
@@ -114,17 +78,21 @@ def _blurred(pixels: Resumed, channel: int, position: tensor, length: tensor, st
         if weight > 1e-9:
             centre = position.to(tl.float32) + (offset + 0.5)
             share = tl.full(position.shape, 1, tl.float32) * weight
-            place, share = confine(edge, pixels.terms, centre, share, 0.0, length.to(tl.float32), 1.0, True)
-            value += share * read(pixels, channel, (place.to(tl.int32) - position) * stride, True)
+            place, share = confine(edge, terms, centre, share, 0.0, length.to(tl.float32), 1.0, True)
+            value += share * read(image, pixels, channel, (place.to(tl.int32) - position) * stride, True)
         total += weight
     return value / total
 
 
-@inline
-def blurred_x(pixels: Resumed, channel: int) -> tensor:
-    return _blurred(pixels, channel, pixels.column, pixels.width, 1)
-
-
-@inline
-def blurred_y(pixels: Resumed, channel: int) -> tensor:
-    return _blurred(pixels, channel, pixels.row, pixels.height, pixels.width)
+SPELLINGS = {
+    "x": "pixels.column.to(tl.float32)",
+    "y": "pixels.row.to(tl.float32)",
+    "mean_grey": "earlier.mean",
+    "darkest": "-tl.load(earlier.summaries + own_channel(pixels, {1}) * SUMMARY)",
+    "brightest": "tl.load(earlier.summaries + own_channel(pixels, {1}) * SUMMARY + 1)",
+    "equalized": "earlier.summaries + own_channel(pixels, {1}) * SUMMARY + 2",
+    "smoothed": "smoothed(earlier.image, pixels, {1})",
+    "blurred_x": "blurred(earlier.image, pixels, {1}, terms, pixels.column, pixels.width, 1)",
+    "blurred_y": "blurred(earlier.image, pixels, {1}, terms, pixels.row, pixels.height, pixels.width)",
+}
+"""Each input but `index`. The second argument is the channel."""

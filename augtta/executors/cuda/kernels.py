@@ -8,7 +8,7 @@ import triton.language as tl
 from triton.language import tensor
 
 from augtta.executors.cuda.colour import run_step
-from augtta.executors.cuda.inputs import SUMMARY, Pixels, Resumed, own_channel, read
+from augtta.executors.cuda.inputs import SUMMARY, Earlier, Pixels, own_channel, read
 from augtta.executors.cuda.maths import clamp, inline, level
 from augtta.executors.cuda.names import (
     BIAS,
@@ -21,7 +21,6 @@ from augtta.executors.cuda.names import (
     RANGE,
     STEP_COLUMNS,
     STEP_KIND,
-    STEP_TERMS,
     TONE_FILL,
 )
 from augtta.executors.cuda.record import (
@@ -147,7 +146,7 @@ def resample(
         last = field(fields, CUTS + 1)
         if coloured:
             for step in range(last):
-                r, g, b = run_step(within_pass, steps + step * STEP_COLUMNS, own, r, g, b)
+                r, g, b = run_step(within_pass, steps + step * STEP_COLUMNS, own, own, r, g, b)
         final = last == field(fields, CUTS + passes)
         _deliver(out, onward, sums, words, fields, final, r, g, b, p, area, channels, channels_last)
 
@@ -183,23 +182,13 @@ def resume(
     if (first < area) & (begin < end):
         p = first + tl.arange(0, block)
         own = _pixels(fields, p, channels)
-        opener = steps + begin * STEP_COLUMNS
-        whole = Resumed(
-            own.column,
-            own.row,
-            own.height,
-            own.width,
-            own.first_channel,
-            own.last,
-            previous + tl.load(fields + TARGET),
-            summaries + number.to(tl.int64) * channels * SUMMARY,
-            tl.load(totals + tl.program_id(1) * (tl.num_programs(0) // blocks) + number) / area.to(tl.float32),
-            opener + STEP_TERMS,
-        )
-        r, g, b = read(whole, 0, 0, True), read(whole, 1, 0, True), read(whole, 2, 0, True)
-        r, g, b = run_step(starting_pass, opener, whole, r, g, b)
+        image = previous + tl.load(fields + TARGET)
+        mean = tl.load(totals + tl.program_id(1) * (tl.num_programs(0) // blocks) + number) / area.to(tl.float32)
+        earlier = Earlier(image, summaries + number.to(tl.int64) * channels * SUMMARY, mean)
+        r, g, b = read(image, own, 0, 0, True), read(image, own, 1, 0, True), read(image, own, 2, 0, True)
+        r, g, b = run_step(starting_pass, steps + begin * STEP_COLUMNS, own, earlier, r, g, b)
         for step in range(begin + 1, end):
-            r, g, b = run_step(within_pass, steps + step * STEP_COLUMNS, own, r, g, b)
+            r, g, b = run_step(within_pass, steps + step * STEP_COLUMNS, own, own, r, g, b)
         final = end == field(fields, CUTS + passes)
         _deliver(out, onward, sums, words, fields, final, r, g, b, p, area, channels, channels_last)
 

@@ -8,7 +8,7 @@ import triton.language as tl
 from triton.language import tensor
 
 from augtta.plan.stages import MATRIX
-from augtta.primitives.colour import level as _level
+from augtta.primitives import colour
 from augtta.primitives.edges import EDGES
 from augtta.primitives.filters import FILTERS
 from augtta.primitives.maps import MAPS
@@ -21,53 +21,8 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @inline
-def term(terms: tensor, column: int) -> tensor:
-    return tl.load(terms + column)
-
-
-@inline
-def like(value: tensor, other: tensor) -> tensor:
-    return tl.full(other.shape, 1, tl.float32) * value
-
-
-@inline
-def where(flags: tensor, a: tensor, b: tensor) -> tensor:
-    return tl.where(flags, a, b)
-
-
-@inline
-def minimum(a: tensor, b: tensor) -> tensor:
-    return tl.minimum(a, b)
-
-
-@inline
-def maximum(a: tensor, b: tensor) -> tensor:
-    return tl.maximum(a, b)
-
-
-@inline
 def clamp(value: tensor, low: float, high: float) -> tensor:
     return tl.minimum(tl.where(value > low, value, low), high)
-
-
-@inline
-def floor(value: tensor) -> tensor:
-    return tl.floor(value)
-
-
-@inline
-def absolute(value: tensor) -> tensor:
-    return tl.abs(value)
-
-
-@inline
-def sqrt(value: tensor) -> tensor:
-    return tl.sqrt(value)
-
-
-@inline
-def log2(value: tensor) -> tensor:
-    return tl.log2(value)
 
 
 @inline
@@ -75,34 +30,21 @@ def power(base: tensor, exponent: tensor) -> tensor:
     return tl.where(base > 0, tl.exp2(tl.log2(tl.maximum(base, 1e-37)) * exponent), tl.where(exponent == 0, 1.0, 0.0))
 
 
-@inline
-def cos_turns(turns: tensor) -> tensor:
-    return tl.cos(6.283185307179586 * turns)
-
-
-@inline
-def to_ints(value: tensor) -> tensor:
-    return value.to(tl.int32)
-
-
-@inline
-def to_bits(value: tensor) -> tensor:
-    return value.to(tl.uint32)
-
-
-@inline
-def to_floats(value: tensor) -> tensor:
-    return value.to(tl.float32)
-
-
-@inline
-def skip(table: tensor, count: tensor) -> tensor:
-    return table + count.to(tl.int64)
-
-
-@inline
-def look_up(table: tensor, index: tensor) -> tensor:
-    return tl.load(table + index)
+SPELLINGS = {
+    **{name: f"tl.{name}({{0}})" for name in ("floor", "sqrt", "log2")},
+    "term": "tl.load({0} + {1})",
+    "like": "tl.full({1}.shape, 1, tl.float32) * {0}",
+    "where": "tl.where({0}, {1}, {2})",
+    "minimum": "tl.minimum({0}, {1})",
+    "maximum": "tl.maximum({0}, {1})",
+    "absolute": "tl.abs({0})",
+    "cos_turns": "tl.cos(6.283185307179586 * {0})",
+    "to_ints": "{0}.to(tl.int32)",
+    "to_bits": "{0}.to(tl.uint32)",
+    "to_floats": "{0}.to(tl.float32)",
+    "skip": "{0} + {1}.to(tl.int64)",
+    "look_up": "tl.load({0} + {1})",
+}
 
 
 def bind(source: Source, *namespaces: Mapping[str, Any]) -> Callable[..., Any]:
@@ -110,8 +52,8 @@ def bind(source: Source, *namespaces: Mapping[str, Any]) -> Callable[..., Any]:
     return inline(source.define(globals(), *namespaces))
 
 
-pull = bind(dispatcher("pull", MAPS, ("x", "y")))
-pull_matrix = bind(dispatcher("pull_matrix", MAPS, ("x", "y"), last=MATRIX))
-confine = bind(dispatcher("confine", EDGES, ("point", "cover")))
-weigh = bind(dispatcher("weigh", FILTERS, ("distance",)))
-level = bind(trace(_level))
+pull = bind(dispatcher(MAPS, ("x", "y"), SPELLINGS))
+pull_matrix = bind(dispatcher(MAPS, ("x", "y"), SPELLINGS, last=MATRIX))
+confine = bind(dispatcher(EDGES, ("point", "cover"), SPELLINGS))
+weigh = bind(dispatcher(FILTERS, ("distance",), SPELLINGS))
+level = bind(trace(colour.level, SPELLINGS))
