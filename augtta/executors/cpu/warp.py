@@ -212,14 +212,17 @@ def _sum_many_rows(start: Pointer, row_stride: int, length: int, corners: Pointe
         own = advance(corners, pixel)
         for left in range(0, length, LANES):
             a = b = c = d = spread(0)
-            for tap in range(down.taps):
-                line = advance(start, tap * row_stride + left)
-                weights = advance(down.weights, tap * _TILE + pixel)
-                prefetch(line, own[left // LANES & 3] + ahead)
-                a += load(line, own[0]) * weights[0]
-                b += load(line, own[1]) * weights[1]
-                c += load(line, own[2]) * weights[2]
-                d += load(line, own[3]) * weights[3]
+            line = advance(start, left)
+            at = pixel
+            while at < down.taps * down.pitch:  # a range would be unrolled until the registers spill
+                prefetch(line, own[0] + ahead)
+                prefetch(line, own[2] + ahead)
+                a += load(line, own[0]) * down.weights[at]
+                b += load(line, own[1]) * down.weights[at + 1]
+                c += load(line, own[2]) * down.weights[at + 2]
+                d += load(line, own[3]) * down.weights[at + 3]
+                line = advance(line, row_stride)
+                at += down.pitch
             for index, value in enumerate((a, b, c, d)):
                 store(sums, left * _TILE + (pixel + index) * LANES, value)
 
@@ -229,11 +232,16 @@ def _sum_across(image: Stored, first: int, unloaded: int, windows: _Windows) -> 
     """The tile's values for the channel that starts at ``first``, in the place of the sums."""
     across, down, _, _, sums, columns = windows
     own = advance(columns, first * _TILE if image.together > 1 else 0)
-    for tap in range(across.taps):
-        column = advance(own, tap * image.pixel_stride * _TILE)
-        for at in range(0, across.outputs, LANES):
-            value = load(column, at) * load(across.weights, tap * _TILE + at)
-            store(sums, at, load(sums, at) + value if tap else value)
+    step = image.pixel_stride * _TILE
+    for at in range(0, across.outputs, LANES):
+        value = load(own, at) * load(across.weights, at)
+        column = advance(own, at)
+        tap = at + across.pitch
+        while tap < across.taps * across.pitch:
+            column = advance(column, step)
+            value += load(column, 0) * load(across.weights, tap)
+            tap += across.pitch
+        store(sums, at, value)
     for at in range(0, across.outputs if unloaded else 0, LANES):
         if unloaded >> at // LANES & 1:
             store(sums, at, _gather(advance(image.start, first), starting_at(across, at), starting_at(down, at)))
