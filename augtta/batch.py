@@ -211,17 +211,9 @@ class ImageBatch:
         An offset from one allocation into another would not do: ROCm cuts it to 32 bits, and buffers need not lie a
         whole number of elements apart.
         """
-        if len(self.buffers) == 1:
-            return _offset_by(self.layout, self.buffers[0].data_ptr(), self.buffers[0].itemsize)
         starts = np.array([buffer.data_ptr() for buffer in self.buffers])
-        table = self.layout.copy()
-        table[:, ADDRESS] = starts[table[:, BUFFER]]
-        if self.mixed:
-            itemsizes = np.array([buffer.itemsize for buffer in self.buffers])
-            table[:, ADDRESS] += self.layout[:, OFFSET] * itemsizes[table[:, BUFFER]]
-        else:
-            table[:, ADDRESS] += self.layout[:, OFFSET] * self.dtype.itemsize
-        return table
+        itemsizes = np.array([buffer.itemsize for buffer in (self.buffers if self.mixed else self.buffers[:1])])
+        return _with_addresses(self.layout, starts, itemsizes)
 
     def pack(self, allocate: Callable[[int], Tensor] | None = None) -> "ImageBatch":
         """A copy in one buffer, which crosses to another process or device in one transfer.
@@ -279,10 +271,12 @@ def _stacked_layout(count: int, height: int, width: int, step: int, *strides: in
 
 
 @kernel
-def _offset_by(layout: np.ndarray, start: int, itemsize: int) -> np.ndarray:
+def _with_addresses(layout: np.ndarray, starts: np.ndarray, itemsizes: np.ndarray) -> np.ndarray:
+    """The last of the ``itemsizes`` holds for all further buffers."""
     table = layout.copy()
     for row in range(len(table)):
-        table[row, ADDRESS] = start + layout[row, OFFSET] * itemsize
+        buffer = layout[row, BUFFER]
+        table[row, ADDRESS] = starts[buffer] + layout[row, OFFSET] * itemsizes[min(buffer, len(itemsizes) - 1)]
     return table
 
 

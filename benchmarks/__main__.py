@@ -28,7 +28,8 @@ def main() -> None:
     options = parser.parse_args()
     if set(options.sections) - set(SECTIONS) or (options.write and options.only):
         parser.error(f"sections are among {', '.join(SECTIONS)}, and --write needs all of their rows")
-    machine, threads = harness.machine(options.device), torch.get_num_threads()
+    machine = harness.machine(options.device)
+    threads = torch.get_num_threads()
     print(machine)
     for name in options.sections or SECTIONS:
         torch.set_num_threads(threads)

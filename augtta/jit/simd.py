@@ -34,7 +34,8 @@ class _VectorModel(models.PrimitiveModel):
 
 
 _FLOATS, _INTS, _FLAGS = (_VectorType(lane) for lane in (types.float32, types.int32, types.boolean))
-_FLOAT_VECTOR, _INT_VECTOR = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(_I32, LANES)
+_FLOAT_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_INT_VECTOR = ir.VectorType(_I32, LANES)
 
 
 def _constant(values: Any) -> ir.Constant:
@@ -308,7 +309,8 @@ def gather(typing: Any, start: Any, indices: Any) -> Any:
         lane = context.get_data_type(start.dtype)
         addresses = builder.gep(args[0], [args[1]], source_etype=lane)
         addresses.type = ir.VectorType(args[0].type, LANES)  # llvmlite does not infer a vector of pointers
-        zeros, everywhere = ir.Constant(ir.VectorType(lane, LANES), None), _repeat(builder, cgutils.true_bit)
+        zeros = ir.Constant(ir.VectorType(lane, LANES), None)
+        everywhere = _repeat(builder, cgutils.true_bit)
         name = f"llvm.masked.gather.v16{lane.intrinsic_name}.v16p0"
         return _widen(builder, _call(builder, name, zeros.type, addresses, _I32(1), everywhere, zeros))
 

@@ -53,7 +53,8 @@ def push(rows: np.ndarray, u: Tensor, v: Tensor, field: Tensor | None) -> Points
     if curved.any():
         chosen = torch.as_tensor(np.flatnonzero(curved))
         solved = _solve(rows[curved], u[chosen], v[chosen], field)
-        x, y = x.index_copy(0, chosen, solved[0]), y.index_copy(0, chosen, solved[1])
+        x = x.index_copy(0, chosen, solved[0])
+        y = y.index_copy(0, chosen, solved[1])
     return x, y
 
 
@@ -91,7 +92,8 @@ def confine(rows: np.ndarray, axis: int, point: Tensor, hard: bool) -> Points:
 def _solve(rows: np.ndarray, u: Tensor, v: Tensor, field: Tensor | None) -> Points:
     """Newton's method from the frame's centre, with steps cut short so that it stays on the map's first sheet."""
     width, height = columns(rows, u)[RIGHT : RIGHT + 2]
-    x, y = (width / 2).expand_as(u), (height / 2).expand_as(v)
+    x = (width / 2).expand_as(u)
+    y = (height / 2).expand_as(v)
     for _ in range(_NEWTON_STEPS):
         here, right, down = (pull(rows, x + dx, y + dy, field) for dx, dy in ((0, 0), (0.25, 0), (0, 0.25)))
         a, c, b, d = ((moved[axis] - here[axis]) * 4 for moved in (right, down) for axis in (0, 1))

@@ -4,6 +4,7 @@ import functools
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import torch
 import triton
 from torch import Tensor
@@ -50,11 +51,22 @@ def execute(images: ImageBatch, run: Run) -> ImageBatch:
     if device.type != "cuda" and not triton.knobs.runtime.interpret:
         raise ValueError(f'backend="triton" runs on CUDA, but the images are on {device}.')
     if images.mixed:
-        images = ImageBatch.gather(list(images))
+        return _execute_by_dtype(images, run)
     if device.type != "cuda" or device.index == torch.cuda.current_device():
         return _launch(images, run, device)
     with torch.cuda.device(device):
         return _launch(images, run, device)
+
+
+def _execute_by_dtype(images: ImageBatch, run: Run) -> ImageBatch:
+    """A kernel reads one dtype, and a launch for each is far cheaper than converting every image."""
+    views = [images.stored(row) for row in range(len(images))]
+    results: dict[int, Tensor] = {}
+    for dtype in {view.dtype for view in views}:
+        rows = [row for row, view in enumerate(views) if view.dtype == dtype]
+        part = execute(ImageBatch.gather([views[row] for row in rows]), run.take(np.array(rows)))
+        results.update(zip(rows, part, strict=True))
+    return ImageBatch.gather([results[row] for row in range(len(images))])
 
 
 def _launch(images: ImageBatch, run: Run, device: torch.device) -> ImageBatch:

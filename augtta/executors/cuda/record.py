@@ -11,12 +11,11 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from augtta import batch
+from augtta import batch, jit
 from augtta.devices import host_buffer, move
 from augtta.executors.cuda.maths import inline
 from augtta.executors.cuda.names import STAGE_COLUMNS
-from augtta.jit import kernel
-from augtta.jit.simd import LANES, advance, at_address, pointer
+from augtta.jit.simd import LANES, Pointer, advance, at_address, pointer
 from augtta.jit.vectors import read, write
 from augtta.plan.run import Run
 from augtta.plan.stages import COLUMNS
@@ -45,7 +44,7 @@ class Records(NamedTuple):
 
 def upload(source: np.ndarray, target: np.ndarray, run: Run, channels: int, device: torch.device) -> Records:
     """Pack the run with the tables of its input and its output, and start the copy without waiting for it."""
-    stages = run.geometry.stages
+    stages = run.geometry.stages.astype(np.float32, order="C")  # one layout, so that no later draw compiles anything
     count, depth, _ = stages.shape
     steps, cuts = (run.colour.steps, run.colour.cuts) if run.colour else (_NO_STEPS, _NO_CUTS)
     passes = max(cuts.shape[1] - 1, 2)  # a second pass may be launched although no sample has one
@@ -66,7 +65,7 @@ def _known(known_steps: int) -> np.ndarray:
     return np.isin(np.arange(max(STEPS) + 1), [SKIP, *STEPS])
 
 
-@kernel
+@jit.kernel
 def _pack(
     words: np.ndarray,
     start: int,
@@ -85,6 +84,7 @@ def _pack(
     words[: tones.size] = tones.ravel()
     for sample in range(len(source)):
         fields = at_address(source, words.ctypes.data + 4 * (start + sample * length))
+        # In the order of the names above, which Numba cannot read
         fields[0] = source[sample, batch.ADDRESS]
         for index in range(3):
             fields[1 + index] = source[sample, batch.CHANNEL_STRIDE + index]
@@ -96,18 +96,21 @@ def _pack(
             if cuts[sample, index] < cuts[sample, index + 1]:
                 found[index] |= 1 << int(steps[sample, cuts[sample, index], KIND]) // PER_NEED
         row = advance(pointer(words), start + sample * length + 2 * (_FIELDS + passes + 1))
-        for index in range(stages.shape[1]):
-            for column in range(COLUMNS):
-                row[column] = stages[sample, index, column]
-            row = advance(row, COLUMNS)
+        _copy(_copy(row, stages, sample), steps, sample)
         for index in range(steps.shape[1]):
             kind = int(steps[sample, index, KIND])
             if not (0 <= kind < len(known) and known[kind]):
                 raise ValueError("A row has a number that is not that of any kind of colour step.")
-        size = steps.shape[1] * STEP_COLUMNS
-        for at in range(0, size, LANES):
-            write(row, at, size, read(advance(pointer(steps), sample * size), at, size))
     return found
+
+
+@jit.inline
+def _copy(target: Pointer, rows: np.ndarray, sample: int) -> Pointer:
+    """Copy one sample's rows, and return their end."""
+    size = rows.shape[1] * rows.shape[2]
+    for at in range(0, size, LANES):
+        write(target, at, size, read(advance(pointer(rows), sample * size), at, size))
+    return advance(target, size)
 
 
 @inline

@@ -102,7 +102,7 @@ def sample(
     first_x, taps_x = _span(source, 0, x, kind)
     first_y, taps_y = _span(source, 1, y, kind)
     r = tl.zeros(x.shape, tl.float32)
-    g, b, total = r, r, r
+    g, b, total = r, r, r  # Triton has no chained assignment
     for j in range(taps_y):
         row, row_weight = _tap(first_y + j, y, mode, top, bottom, 1 / scale_y, kind)
         line = image + row * row_stride
