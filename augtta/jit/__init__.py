@@ -8,9 +8,8 @@ from typing import Any
 import numba
 
 _PACKAGE = Path(__file__).parent.parent
-SOURCES = sorted(
-    path for part in ("jit/*.py", "plan/*.py", "executors/cpu/*.py", "batch.py") for path in _PACKAGE.glob(part)
-)
+_PARTS = ("jit/*.py", "primitives/*.py", "plan/*.py", "executors/cpu/*.py", "executors/cuda/record.py", "batch.py")
+SOURCES = sorted(path for part in _PARTS for path in _PACKAGE.glob(part))
 """The files whose functions and constants are compiled into kernels."""
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in SOURCES)).hexdigest()[:8]
 
@@ -33,3 +32,8 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a part of a kernel, which cannot be called from Python."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
     return numba.njit(error_model="numpy", **options)(function)
+
+
+def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `inline`, for a part with long loops, which is compiled once however many places call it."""
+    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)

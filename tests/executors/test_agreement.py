@@ -10,6 +10,7 @@ from augtta.batch import ImageBatch
 from augtta.executors import execute
 from augtta.plan import geometry, stages, steps
 from augtta.plan.run import Run
+from augtta.primitives.colour import PER_NEED, STEPS
 
 EDGES = [stages.BORDER, stages.FILL, stages.REFLECT, stages.MIRROR]
 
@@ -36,7 +37,9 @@ def random_images(rng, device, channels=None, largest=40):
             lambda: noise(channels + 1, 2 * h + 1, 2 * w + 3)[1:, 1::2, 3::2],
             lambda: noise(channels, w, h).transpose(1, 2),
             lambda: noise(1, h, w).expand(channels, -1, -1),
-        ][rng.integers(5)]()
+            lambda: noise(w, h, channels).permute(2, 1, 0),
+            lambda: noise(channels, 9 * h, 9 * w)[:, ::9, ::9],
+        ][rng.integers(7)]()
 
     if rng.random() < 0.3:
         return ImageBatch.of(noise(3, 21, 17, channels).permute(0, 3, 1, 2)[:, :, 2:])
@@ -105,8 +108,10 @@ def random_steps(rng, count, kind):
     rows = steps.step(
         kind,
         count,
-        *terms.get(min(kind, steps.BLUR_X), lambda: [uniform(0, 2)])(),
-        clamp=rng.random() < 0.7 or kind < 9,
+        *terms.get(
+            steps.BLUR_X if kind == steps.BLUR_Y else kind, lambda: [uniform(0, 2) for _ in STEPS[kind].terms]
+        )(),
+        clamp=rng.random() < 0.7 or kind < PER_NEED,
     )
     rows[1:, steps.KIND] *= rng.random(count - 1) < 0.7
     return rows
@@ -129,7 +134,7 @@ def test_geometry(seed, backend, device):
     check(images, run, backend)
 
 
-@pytest.mark.parametrize("kind", range(1, steps.BLUR_Y + 1))
+@pytest.mark.parametrize("kind", STEPS, ids=lambda kind: STEPS[kind].function.__name__)
 @pytest.mark.parametrize("channels", [1, 3, 5])
 def test_each_step(kind, channels, backend, device):
     rng = np.random.default_rng([kind, channels])
@@ -231,6 +236,33 @@ def test_floats_at_any_address(backend, device):
     assert torch.equal(out.cpu(), values.flip(3))
 
 
-def test_an_unknown_kind_of_step_is_refused():
+@pytest.mark.parametrize("backend", ["torch", "numba", "triton"])
+@pytest.mark.parametrize("kind", [-1, PER_NEED - 1, steps.CONTRAST - 1, 9 * PER_NEED])
+def test_an_unknown_kind_of_step_is_refused(kind, backend, device):
+    images = ImageBatch.of(torch.zeros(2, 3, 4, 4, device=device))
+    run = Run(geometry.compose(images.sizes, [], images.sizes), steps.schedule([steps.step(kind, 2)]))
+    with pytest.raises(ValueError, match="kind of colour step"):
+        execute(images, run, backend)
+
+
+@pytest.mark.parametrize(("kind", "edge"), [(stages.FIELD + 1, stages.FILL), (stages.MATRIX, stages.WRAP + 1)])
+def test_an_unknown_kind_of_stage_is_refused(kind, edge):
+    sizes = np.array([[4, 4]])
     with pytest.raises(ValueError, match="kind"):
-        steps.schedule([steps.step(max(steps.NEED_PIXEL | steps.NEED_WHOLE_IMAGE) + 1, 2)])
+        geometry.compose(sizes, [stages.stage(kind, edge, sizes)], sizes)
+
+
+@pytest.mark.parametrize("turn", [0, 20])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_odd_images_among_ordinary_ones(turn, channels_last, backend, device):
+    image = torch.randint(0, 256, (33, 47, 3), dtype=torch.uint8, device=device).permute(2, 0, 1)
+    deep = (image.int() * 257).to(torch.uint16)
+    images = ImageBatch.of([image, image / 255, image[:1], image.mT, deep, (image / 255).half(), image[:, :1, :2]])
+    to = np.full((len(images), 2), 19)
+    cos, sin = stages.cos_sin(np.array(turn))
+    moves = [stages.resize(images.sizes, to), stages.about_centre(stages.FILL, to, cos, -sin, sin, cos)]
+    run = Run(geometry.compose(images.sizes, moves, to, geometry.LINEAR, True), channels_last=channels_last)
+    check(images, run, backend)
+    out = execute(images, run, backend)
+    for same in (1, 4):
+        torch.testing.assert_close(out[same], out[0])

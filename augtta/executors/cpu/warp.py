@@ -1,16 +1,20 @@
-"""Resampling for any map, by gathering each tap for sixteen output pixels at a time."""
+"""Resampling for any map, a tile of the output at a time.
 
-from typing import Any
+An output pixel reads a window of the source, each row of which is a few neighbouring elements. So the rows are loaded
+as vectors and summed down, pixel by pixel. The sums are then transposed, and the pass across is whole vectors too.
+Gathering each tap would be several times slower, and is left for the windows that cannot be loaded so.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
-from numba.extending import overload
 
-from augtta.batch import ADDRESS, CHANNEL_STRIDE, HEIGHT, OFFSET, PIXEL_STRIDE, ROW_STRIDE, WIDTH
-from augtta.executors.cpu.rows import Axis, sum_rows
+from augtta.batch import HEIGHT, OFFSET, WIDTH
+from augtta.executors.cpu.rows import Axis, Stored, locate, make_axis, starting_at
 from augtta.executors.cpu.scratch import floats, ints, keep, round_up
 from augtta.executors.cpu.taps import centres, count_taps, find_taps, finish, read_tone, walk
-from augtta.jit import inline, kernel
+from augtta.executors.cpu.writing import interleave
+from augtta.jit import inline, kernel, subroutine
 from augtta.jit.simd import (
     LANES,
     Pointer,
@@ -20,18 +24,41 @@ from augtta.jit.simd import (
     at_address,
     gather,
     load,
+    load_half,
+    minimum,
     pointer,
+    prefetch,
     spread,
-    to_floats,
+    store,
+    store_half,
+    transpose_four,
 )
 from augtta.jit.vectors import write
-from augtta.plan.geometry import LINEAR, WARPED
-from augtta.plan.stages import BOTTOM, LEFT, RIGHT, TOP
+from augtta.plan.geometry import NEAREST, SHARP_CUBIC, WARPED
+from augtta.plan.stages import LEFT, RIGHT
 
-_WIDE = 100
-"""From how many taps a pixel on it pays to read rows and not to gather."""
+_ROWS = 14
+_TILE = _ROWS * LANES
+"""A tile is one vector wide. Each stage of the work is a short loop over all of it."""
 _SPARSE = 8
-"""From how many source pixels for each tap on it does not pay to pack them."""
+"""From how many source pixels for each output pixel on it does not pay to interleave three planes first."""
+_FOOTPRINT = 2**10
+"""A tile has fewer rows where one column of its windows would exceed this many elements, and so the cache."""
+
+
+class _Windows(NamedTuple):
+    """The windows of one tile, and room for their sums."""
+
+    across: Axis
+    down: Axis
+    length: int
+    """The elements in one row of a window."""
+    corners: Pointer
+    """Where each window starts."""
+    sums: Pointer
+    """For each sixteen columns and each window, their sums."""
+    columns: Pointer
+    """For each of ``length`` columns, its sum in each window."""
 
 
 @kernel
@@ -45,163 +72,187 @@ def resample_warped(
     field: np.ndarray,
     clip: bool,
     tones: np.ndarray,
-    out: np.ndarray,
+    out: int,
     out_table: np.ndarray,
 ) -> None:
-    """Write the WARPED samples to ``out``, as planar float32."""
+    """Write the WARPED samples to the address ``out``, as planar float32."""
     channels = len(tones)
     for sample in range(len(table)):
         if forms[sample] != WARPED:
             continue
         source = pointer(stages[sample])
-        height, width = out_table[sample, HEIGHT], out_table[sample, WIDTH]
-        taps_x, taps_y = count_taps(source, 0, kind), count_taps(source, 1, kind)
-        places, weights = ints((taps_x + taps_y) * LANES), floats((taps_x + taps_y) * LANES)
-        stride, step_x, step_y = table[sample, CHANNEL_STRIDE], table[sample, PIXEL_STRIDE], table[sample, ROW_STRIDE]
-        sums = floats((taps_x + 1) * max(step_x, 1) + 8 * LANES)
-        tables, maps = (pointer(places), pointer(weights), pointer(sums)), (source, stages.shape[1], pointer(field))
-        area = (source[RIGHT] - source[LEFT]) * (source[BOTTOM] - source[TOP])
+        height = out_table[sample, HEIGHT]
+        width = out_table[sample, WIDTH]
+        planes = advance(at_address(tones, out), out_table[sample, OFFSET])
+        image, copy = _interleaved(pixels, locate(pixels, table, sample, channels), channels, source, height * width)
+        taps_across = count_taps(source, image.axis, kind)
+        taps_down = count_taps(source, 1 - image.axis, kind)
+        length = (taps_across - 1) * image.pixel_stride + (image.together - 1) * image.channel_stride + 1
+        room_across = floats((2 * taps_across + 1) * _TILE)
+        room_down = floats((2 * taps_down + 1) * _TILE)
+        corners = ints(_TILE)
+        sums = floats(round_up(length) * _TILE)
+        columns = floats(round_up(length) * _TILE)
 
-        for group in range(0, channels, 3):
-            count = min(3, channels - group)
-            image = advance(at_address(pixels, table[sample, ADDRESS]), group * stride)
-            second, third = min(1, count - 1) * stride, (count - 1) * stride
-            planes = advance(pointer(out), out_table[sample, OFFSET] + group * height * width)
-            target = planes, count, height, width, white, clip, pointer(tones[group])
-            raw = image, image, second, third, step_x, step_y
-            if taps_x * taps_y > _WIDE or area > _SPARSE * taps_x * taps_y * height * width:
-                _warp(maps, kind, taps_x, taps_y, raw, tables, target)
-                continue
-            held, texels, packed_y, packed_x = _prepare(image, second, third, step_y, step_x, source)
-            packed = image, texels, second, third, packed_x, packed_y
-            # Constants let the compiler unroll the usual cases.
-            if kind == LINEAR and taps_x == taps_y == 2:
-                _warp(maps, LINEAR, 2, 2, packed, tables, target)
-            elif kind == LINEAR and taps_x == taps_y == 3:
-                _warp(maps, LINEAR, 3, 3, packed, tables, target)
-            else:
-                _warp(maps, kind, taps_x, taps_y, packed, tables, target)
-            keep(held)
-        keep(places, weights, sums)
+        tile_rows = min(_ROWS, 1 + _FOOTPRINT // (length * taps_down))
+        for top in range(0, height, tile_rows):
+            rows = min(tile_rows, height - top)
+            across = make_axis(room_across, taps_across, _TILE, rows * LANES)
+            down = make_axis(room_down, taps_down, _TILE, rows * LANES)
+            windows = _Windows(across, down, length, pointer(corners), pointer(sums), pointer(columns))
+            along_x, along_y = (down, across) if image.axis else (across, down)
+            for left in range(0, width, LANES):
+                for row in range(rows):
+                    y = spread(top + row + 0.5)
+                    walk(source, stages.shape[1], kind, centres(left), y, pointer(field), along_x, along_y, row * LANES)
+                find_taps(source, image.axis, kind, image.pixel_stride, across)
+                find_taps(source, 1 - image.axis, kind, image.row_stride, down)
+                unloaded = 0
+                for channel in range(channels):
+                    first = channel * image.channel_stride
+                    if channel == 0 or image.together == 1:
+                        unloaded = _sum_down(image, first, kind == SHARP_CUBIC, windows)
+                    _sum_across(image, first, unloaded, windows)
+                    tone = read_tone(tones, channel, white, clip, kind == NEAREST)
+                    for row in range(rows):
+                        line = advance(planes, (channel * height + top + row) * width)
+                        shown = load(across.shown, row * LANES) * load(down.shown, row * LANES)
+                        write(line, left, width, finish(load(windows.sums, row * LANES), shown, tone))
+                        prefetch(line, left + 2 * LANES)
+        keep(copy, room_across, room_down, corners, sums, columns)
 
 
 @inline
-def _warp(maps: Any, kind: int, taps_x: int, taps_y: int, pixel: Any, tables: Any, target: Any) -> None:
-    """One group of up to three channels."""
-    (source, depth, field), (_, texels, second, third, step_x, step_y) = maps, pixel
-    places_x, weights_x, sums = tables
-    planes, count, height, width, white, clip, tones = target
-    places_y, weights_y = advance(places_x, taps_x * LANES), advance(weights_x, taps_x * LANES)
-    tone_r, tone_g, tone_b = (
-        read_tone(tones),
-        read_tone(advance(tones, 3 * min(1, count - 1))),
-        read_tone(advance(tones, 3 * (count - 1))),
-    )
+def _interleaved(
+    pixels: np.ndarray, image: Stored, channels: int, source: Pointer, outputs: int
+) -> tuple[Stored, np.ndarray]:
+    """The image, or a copy of the frame of three planes in which one load serves all, and the copy's memory."""
+    left = int(source[LEFT + image.axis])
+    top = int(source[LEFT + 1 - image.axis])
+    width = int(source[RIGHT + image.axis]) - left
+    height = int(source[RIGHT + 1 - image.axis]) - top
+    pitch = 3 * width
+    planar = channels == 3 and image.together == 1 and image.pixel_stride == 1
+    if not planar or width * height > _SPARSE * outputs or (top + height + 1) * pitch + 3 * left >= 2**31 - LANES:
+        return image, pixels
+    copy = np.empty(height * pitch + LANES, pixels.dtype)
     for row in range(height):
-        line = advance(planes, row * width)
-        for left in range(0, width, LANES):
-            x, y, cover_x, cover_y = walk(source, depth, kind, centres(left), spread(row + 0.5), field)
-            r = g = b = shown = spread(0)
-            if any_of(cover_x * cover_y > 0):
-                shown = find_taps(source, 0, kind, taps_x, x, cover_x, step_x, places_x, weights_x, LANES)
-                shown *= find_taps(source, 1, kind, taps_y, y, cover_y, step_y, places_y, weights_y, LANES)
-                if taps_x * taps_y > _WIDE:
-                    across = Axis(places_x, weights_x, weights_x, taps_x, LANES, 1)
-                    down = Axis(places_y, weights_y, weights_y, taps_y, LANES, 1)
-                    r, g, b = _by_rows(pixel, int(source[RIGHT] - 1) * step_x, across, down, sums)
-                for j in range(0 if taps_x * taps_y > _WIDE else taps_y):
-                    for i in range(taps_x):
-                        weight = load(weights_y, j * LANES) * load(weights_x, i * LANES)
-                        red, green, blue = _fetch(
-                            texels, load(places_y, j * LANES) + load(places_x, i * LANES), second, third
-                        )
-                        r, g, b = r + red * weight, g + green * weight, b + blue * weight
-            write(line, left, width, finish(r, shown, white, clip, tone_r))
-            if count > 1:
-                write(advance(line, height * width), left, width, finish(g, shown, white, clip, tone_g))
-            if count > 2:
-                write(advance(line, 2 * height * width), left, width, finish(b, shown, white, clip, tone_b))
+        line = advance(image.start, (top + row) * image.row_stride + left)
+        interleave(line, image.channel_stride, 3, width, advance(pointer(copy), row * pitch))
+    before = top * pitch + 3 * left
+    return Stored(advance(pointer(copy), -before), image.axis, 3, pitch, 1, 3, before + len(copy)), copy
 
 
-@inline
-def _by_rows(pixel: Any, last: int, across: Axis, down: Axis, sums: Pointer) -> tuple[Vector, Vector, Vector]:
-    """A wide filter, pixel by pixel, whose rows are long enough to be vectors. ``last`` is the frame's last place."""
-    image, _, second, third, step, _ = pixel
-    together, columns = third < max(step, 1), advance(sums, 3 * LANES)
-    for lane in range(LANES):
-        first, reach = across.places[lane], third if together else 0
-        length = across.places[(across.taps - 1) * LANES + lane] - first + reach + 1
-        whole = (length + 4 * LANES - 1) // (4 * LANES) * (4 * LANES) if together else round_up(length)
-        length = whole if first + whole <= last + reach else length  # whole vectors, where the row has the room
-        own = Axis(advance(down.places, lane), advance(down.weights, lane), down.shown, down.taps, LANES, 1)
-        for channel in range(3):
-            offset = (0, second, third)[channel]
-            if not (together and channel):
-                sum_rows(advance(image, first + offset), length, own, columns)
-            value, shifted = np.float32(0), advance(columns, offset * together - first)
-            for tap in range(across.taps):
-                value += shifted[across.places[tap * LANES + lane]] * across.weights[tap * LANES + lane]
-            sums[channel * LANES + lane] = value
-    return load(sums, 0), load(sums, LANES), load(sums, 2 * LANES)
+@subroutine
+def _sum_down(image: Stored, first: int, confined: bool, windows: _Windows) -> int:
+    """Fill the columns from the plane that starts at ``first``. Returns a bit for each row of the tile that failed.
 
-
-def _prepare(image: Pointer, second: int, third: int, row_stride: int, pixel_stride: int, source: Pointer) -> Any:
-    """What `_fetch` reads: its owner, its address, and its row and pixel strides.
-
-    Bytes are packed three channels to a word, so that one gather fetches a whole pixel. Floats stay in place.
+    A window cannot be loaded if that would read past the image, or if an edge mode ``confined`` its taps apart.
     """
+    across, down, length, corners, sums, columns = windows
+    limit = image.span - first - round_up(length) - (down.taps - 1) * image.row_stride
+    unloaded = 0
+    for at in range(0, down.outputs, LANES):
+        corner = load(across.places, at) + load(down.places, at)
+        failed = any_of(corner > limit)
+        if confined:
+            failed |= _apart(across, at, image.pixel_stride) or _apart(down, at, image.row_stride)
+        unloaded |= int(failed) << at // LANES
+        store(corners, at, minimum(corner, limit))
+    if unloaded == (1 << down.outputs // LANES) - 1:
+        return unloaded
 
-
-def _fetch(texels: Pointer, places: Vector, second: int, third: int) -> Any:
-    """Three channels of sixteen pixels."""
-
-
-@overload(_prepare, strict=False)
-def _prepare_for(image: Any, second: Any, third: Any, row_stride: Any, pixel_stride: Any, source: Any) -> Any:
-    def pack(image: Any, second: Any, third: Any, row_stride: Any, pixel_stride: Any, source: Any) -> Any:
-        left, top = int(source[LEFT]), int(source[TOP])
-        width, height = int(source[RIGHT]) - left, int(source[BOTTOM]) - top
-        words = ints(width * height)
-        for row in range(height):
-            line, packed = (
-                advance(image, (top + row) * row_stride + left * pixel_stride),
-                advance(pointer(words), row * width),
-            )
-            # Constant strides let the compiler vectorise the two usual layouts.
-            if pixel_stride == 1:
-                _pack_row(line, second, third, 1, width, packed)
-            elif pixel_stride == 3 and second == 1 and third == 2:
-                _pack_row(line, 1, 2, 3, width, packed)
-            else:
-                _pack_row(line, second, third, pixel_stride, width, packed)
-        return words, advance(pointer(words), -top * width - left), width, 1
-
-    def borrow(image: Any, second: Any, third: Any, row_stride: Any, pixel_stride: Any, source: Any) -> Any:
-        return 0, image, row_stride, pixel_stride
-
-    return pack if image.dtype == types.uint8 else borrow
+    start = advance(image.start, first)
+    if down.taps > 4:
+        _sum_many_rows(start, image.row_stride, length, corners, down, sums)
+    for left in range(0, length, LANES):
+        own = advance(sums, left * _TILE if down.taps > 4 else 0)
+        if down.taps <= 4 and length - left <= LANES // 2:
+            _sum_few_rows(advance(start, left), image.row_stride, corners, down, own, True)
+        elif down.taps <= 4:
+            _sum_few_rows(advance(start, left), image.row_stride, corners, down, own, False)
+        for column in range(left, min(left + LANES, length), 4):
+            for at in range(0, down.outputs, LANES):
+                target = advance(columns, column * _TILE + at)
+                transpose_four(advance(own, at * LANES + column - left), LANES, target, _TILE)
+    return unloaded
 
 
 @inline
-def _pack_row(line: Pointer, second: int, third: int, step: int, width: int, words: Pointer) -> None:
-    for at in range(width):
-        words[at] = (
-            np.int32(line[at * step])
-            | np.int32(line[at * step + second]) << 8
-            | np.int32(line[at * step + third]) << 16
-        )
+def _apart(axis: Axis, at: int, step: int) -> bool:
+    last = axis.taps - 1
+    return any_of(load(axis.places, last * _TILE + at) - load(axis.places, at) != last * step)
 
 
-@overload(_fetch, strict=False, jit_options={"forceinline": True})
-def _fetch_for(texels: Any, places: Any, second: Any, third: Any) -> Any:
-    def packed(texels: Any, places: Any, second: Any, third: Any) -> Any:
-        words = gather(texels, places)
-        return to_floats(words & 255), to_floats((words >> 8) & 255), to_floats(words >> 16)
+@inline
+def _sum_few_rows(start: Pointer, row_stride: int, corners: Pointer, down: Axis, sums: Pointer, half: bool) -> None:
+    """Up to four rows, of sixteen columns or half as many. The compiler makes a loop for each number of rows."""
+    below = corners[down.outputs - LANES] - corners[0]  # the tile there; the processor does not foresee a slanted path
+    for tap in range(down.taps):
+        for pixel in range(0, down.outputs, 4):
+            prefetch(advance(start, below + tap * row_stride), corners[pixel])
+    for pixel in range(down.outputs):
+        corner = advance(start, corners[pixel])
+        value = spread(-0.0)  # adding this takes no instruction
+        for tap in range(4):
+            if tap == 0 or tap < down.taps:
+                row = load_half(corner, tap * row_stride) if half else load(corner, tap * row_stride)
+                value += row * down.weights[tap * _TILE + pixel]
+        if half:
+            store_half(sums, pixel * LANES, value)
+        else:
+            store(sums, pixel * LANES, value)
 
-    def apart(texels: Any, places: Any, second: Any, third: Any) -> Any:
-        first = gather(texels, places)
-        if third == 0:
-            return first, first, first
-        return first, gather(advance(texels, second), places), gather(advance(texels, third), places)
 
-    return packed if texels.dtype == types.int32 else apart
+@inline
+def _sum_many_rows(start: Pointer, row_stride: int, length: int, corners: Pointer, down: Axis, sums: Pointer) -> None:
+    """All columns, of four windows at once, so that no addition waits for the last."""
+    ahead = corners[LANES - 1] - corners[0]  # the next tile
+    for pixel in range(0, down.outputs, 4):
+        own = advance(corners, pixel)
+        for left in range(0, length, LANES):
+            a = b = c = d = spread(0)
+            line = advance(start, left)
+            at = pixel
+            while at < down.taps * down.pitch:  # a range would be unrolled until the registers spill
+                prefetch(line, own[0] + ahead)
+                prefetch(line, own[2] + ahead)
+                a += load(line, own[0]) * down.weights[at]
+                b += load(line, own[1]) * down.weights[at + 1]
+                c += load(line, own[2]) * down.weights[at + 2]
+                d += load(line, own[3]) * down.weights[at + 3]
+                line = advance(line, row_stride)
+                at += down.pitch
+            for index, value in enumerate((a, b, c, d)):
+                store(sums, left * _TILE + (pixel + index) * LANES, value)
+
+
+@subroutine
+def _sum_across(image: Stored, first: int, unloaded: int, windows: _Windows) -> None:
+    """The tile's values for the channel that starts at ``first``, in the place of the sums."""
+    across, down, _, _, sums, columns = windows
+    own = advance(columns, first * _TILE if image.together > 1 else 0)
+    step = image.pixel_stride * _TILE
+    for at in range(0, across.outputs, LANES):
+        value = load(own, at) * load(across.weights, at)
+        column = advance(own, at)
+        tap = at + across.pitch
+        while tap < across.taps * across.pitch:
+            column = advance(column, step)
+            value += load(column, 0) * load(across.weights, tap)
+            tap += across.pitch
+        store(sums, at, value)
+    for at in range(0, across.outputs if unloaded else 0, LANES):
+        if unloaded >> at // LANES & 1:
+            store(sums, at, _gather(advance(image.start, first), starting_at(across, at), starting_at(down, at)))
+
+
+@inline
+def _gather(plane: Pointer, across: Axis, down: Axis) -> Vector:
+    value = spread(0)
+    if any_of(load(across.shown, 0) * load(down.shown, 0) != 0):
+        for row in range(0, down.taps * _TILE, _TILE):
+            for column in range(0, across.taps * _TILE, _TILE):
+                weight = load(down.weights, row) * load(across.weights, column)
+                value += gather(plane, load(down.places, row) + load(across.places, column)) * weight
+    return value

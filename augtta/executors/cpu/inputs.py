@@ -1,0 +1,80 @@
+"""What colour steps read: a block of pixels, and each of `augtta.primitives.colour.INPUTS` for sixteen of them."""
+
+from typing import NamedTuple
+
+from augtta.jit import inline
+from augtta.jit.simd import Pointer, Vector, advance, floor, lanes, to_floats
+from augtta.jit.vectors import clamp, read, write
+
+SUMMARY = 256
+"""The room for one channel's statistics or table."""
+
+
+class Group(NamedTuple):
+    """Up to three planes of one image. Where there are fewer, the last stands for the rest."""
+
+    planes: Pointer
+    last: int
+    """0, 1 or 2."""
+    first_channel: int
+    height: int
+    width: int
+    area: int
+    summaries: Pointer
+    """Each channel's statistics or table, if the pass needs them."""
+    filtered: Pointer
+    """Each plane, smoothed or blurred, if the pass needs that."""
+
+
+@inline
+def plane(group: Group, channel: int) -> Pointer:
+    return advance(group.planes, min(channel, group.last) * group.area)
+
+
+@inline
+def read_pixels(group: Group, at: int) -> tuple[Vector, Vector, Vector]:
+    end = group.area
+    return read(plane(group, 0), at, end), read(plane(group, 1), at, end), read(plane(group, 2), at, end)
+
+
+@inline
+def write_pixels(group: Group, at: int, r: Vector, g: Vector, b: Vector, clamped: bool) -> None:
+    """Backwards, so that in a short group the real channel is written last."""
+    if clamped:
+        r, g, b = clamp(r, 0.0, 1.0), clamp(g, 0.0, 1.0), clamp(b, 0.0, 1.0)
+    write(plane(group, 2), at, group.area, b)
+    write(plane(group, 1), at, group.area, g)
+    write(plane(group, 0), at, group.area, r)
+
+
+@inline
+def position(group: Group, at: int) -> tuple[Vector, Vector]:
+    row = int((at + 0.5) * (1 / group.width))
+    along = to_floats(lanes() + (at - row * group.width))
+    further = floor((along + 0.5) * (1 / group.width))
+    return along - further * group.width, further + row
+
+
+@inline
+def summary(group: Group, channel: int) -> Pointer:
+    return advance(group.summaries, min(channel, group.last) * SUMMARY)
+
+
+@inline
+def filtered(group: Group, channel: int) -> Pointer:
+    return advance(group.filtered, min(channel, group.last) * group.area)
+
+
+SPELLINGS = {
+    "x": "position(group, at)[0]",
+    "y": "position(group, at)[1]",
+    "index": "lanes() + ((group.first_channel + {1}) * group.area + at)",
+    "mean_grey": "group.summaries[0]",
+    "darkest": "summary(group, {1})[0]",
+    "brightest": "summary(group, {1})[1]",
+    "equalized": "summary(group, {1})",
+    "smoothed": "load(filtered(group, {1}), at)",
+    "blurred_x": "load(filtered(group, {1}), at)",
+    "blurred_y": "load(filtered(group, {1}), at)",
+}
+"""Each input, for the sixteen pixels of ``group`` from ``at`` on. The second argument is the channel."""
