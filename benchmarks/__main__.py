@@ -10,7 +10,19 @@ import torch
 
 from benchmarks import chart, harness
 
-SECTIONS = ("recipes", "avx2", "inputs", "layouts", "loading", "tta", "regularizers", "presets", "ops", "processes")
+SECTIONS = (
+    "recipes",
+    "avx2",
+    "host",
+    "inputs",
+    "layouts",
+    "loading",
+    "tta",
+    "regularizers",
+    "presets",
+    "ops",
+    "processes",
+)
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 
 
