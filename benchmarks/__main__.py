@@ -18,6 +18,7 @@ SECTIONS = (
     "layouts",
     "loading",
     "tta",
+    "early_exit",
     "regularizers",
     "presets",
     "ops",

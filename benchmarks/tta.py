@@ -12,7 +12,7 @@ from torchvision.models.segmentation import lraspp_mobilenet_v3_large
 from torchvision.transforms import v2
 
 import augtta
-from augtta.doctor.racing import each
+from augtta.doctor.racing import each, race
 from benchmarks import harness
 from benchmarks.harness import Table
 from benchmarks.peers import MEAN, STD
@@ -66,7 +66,7 @@ def row(name: str, count: int, times: dict[str, float], ours: str) -> list[Any]:
 
 def rows(options: argparse.Namespace) -> Iterator[list[Any]]:
     device, gpu, folder = options.device, options.device != "cpu", options.val or options.photos
-    race = functools.partial(harness.race, seconds=options.seconds, device=device)
+    timed = functools.partial(race, seconds=options.seconds, device=device)
     model = augtta.load_model("resnet18.tv_in1k").to(device, memory_format=torch.channels_last)
     many, chunk = (256, 256) if gpu else (64, 16)
     images = [image.to(device) for image in harness.photos(folder, many)]
@@ -77,7 +77,7 @@ def rows(options: argparse.Namespace) -> Iterator[list[Any]]:
             for name, adaptive in (("exact, files", False), ("early, files", True)):
                 tta = augtta.TTA(model, "10crop", adaptive=adaptive)
                 field[name] = lambda tta=tta, loader=loader: list(tta.stream(loader))
-        times = race(field)
+        times = timed(field)
         for ours in (name for name in times if name.startswith(("exact", "early"))):
             words = (
                 "10crop"
@@ -115,7 +115,7 @@ def rows(options: argparse.Namespace) -> Iterator[list[Any]]:
             "ttach": each(wrapper(ChannelsLast(net), theirs), parts),
             "bare": each(net, [last(part) for part in ready] * len(theirs)),
         }
-        yield row(name, len(x), race(field), "ours")
+        yield row(name, len(x), timed(field), "ours")
 
 
 def tables(options: argparse.Namespace) -> Iterator[Table]:
