@@ -27,6 +27,7 @@ class TargetOptions:
     min_visibility: float = 0.0
     flip_pairs: Sequence[Sequence[int]] = ()
     drop_keypoints: bool = False
+    mask_dtype: torch.dtype | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_visibility <= 1:
@@ -65,7 +66,7 @@ class Inputs:
         self.clip = any(_is_clip(self._items[key]) for key in self._image_keys)
         """Whether the images are the frames of one clip."""
         images = [ImageBatch.of(self._items[key], maps=any_size) for key in self._image_keys]
-        self.bundle, self.twins = Bundle(images[0] if images else None), images[1:]
+        self.bundle, self.other_images = Bundle(images[0] if images else None), images[1:]
         self.sizes: np.ndarray = images[0].sizes if images else sizes  # type: ignore[assignment]
         if not self._plain:
             self._read_targets(any_size)
@@ -97,7 +98,7 @@ class Inputs:
                 raise ValueError(f"Item {key!r}: {str(error).rstrip('.')}.") from None
         sized: list[tuple[Any, Any]] = [
             *self.bundle.targets.items(),
-            *zip(self._image_keys[1:], self.twins, strict=True),
+            *zip(self._image_keys[1:], self.other_images, strict=True),
         ]
         for key, sizes in ((key, item.sizes) for key, item in sized if item.sizes is not None and not any_size):
             if sizes.shape != self.sizes.shape or (sizes != self.sizes).any():
@@ -137,8 +138,12 @@ class Inputs:
         device = None if self.bundle.images is None else self.bundle.images.device
         makers: dict[str | None, Callable[[], Target]] = {
             "image2": lambda: Pixels(value),
-            "mask": lambda: Masks(value, self._options.mask_fill, device, stack=not self.single),
-            "instance_masks": lambda: Masks([_planes(item) for item in value], None, device, stack=False),
+            "mask": lambda: Masks(
+                value, self._options.mask_fill, device, stack=not self.single, dtype=self._options.mask_dtype
+            ),
+            "instance_masks": lambda: Masks(
+                [_planes(item) for item in value], None, device, stack=False, dtype=self._options.mask_dtype
+            ),
             "boxes": lambda: Boxes(value),
             "keypoints": lambda: Keypoints(value, self._options.flip_pairs),
         }
