@@ -25,9 +25,11 @@ def check_unit(images: ImageBatch, user: str) -> None:
     """Raise unless float images are in [0, 1], as ``user`` needs them. Waits for the device."""
     if not images.dtype.is_floating_point:
         return
-    pieces = [images.tensor()] if images.stacked else list(images)
+    views = [images.tensor()] if images.stacked else map(images.stored, range(len(images)))
     # In memory order, since a reduction over a permuted tensor is many times slower.
-    pieces = [in_memory_order(piece.detach()) for piece in pieces]
+    pieces = [in_memory_order(view.detach()) for view in views if view.is_floating_point()]
+    if not pieces:  # 8-bit images among 16-bit ones
+        return
     low, high = (value.item() for value in torch.stack([torch.stack(piece.aminmax()) for piece in pieces]).aminmax())
     if not (low >= -_SLACK and high <= 1 + _SLACK):
         if low >= 0 and high > 16:
