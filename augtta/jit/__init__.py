@@ -8,7 +8,15 @@ from typing import Any
 import numba
 
 _PACKAGE = Path(__file__).parent.parent
-_PARTS = ("jit/*.py", "primitives/*.py", "plan/*.py", "executors/cpu/*.py", "executors/cuda/record.py", "batch.py")
+_PARTS = (
+    "jit/*.py",
+    "primitives/*.py",
+    "plan/*.py",
+    "executors/cpu/*.py",
+    "executors/cuda/*.py",
+    "batch.py",
+    "pixels.py",
+)
 SOURCES = sorted(path for part in _PARTS for path in _PACKAGE.glob(part))
 """The files whose functions and constants are compiled into kernels."""
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in SOURCES)).hexdigest()[:8]

@@ -29,6 +29,7 @@ run_step: Any = None
 def recolouring(known_steps: int) -> Callable[..., None]:
     """`_recolour` as a kernel, for the table of kinds while it has this length."""
     source = Source("run_step", "kind, terms, clamped, group, start, end", maths.SPELLINGS | inputs.SPELLINGS)
+    source.write("firsts, seconds = statistics(group, 0), statistics(group, 1)")
     for kind, terms in source.cases(STEPS):
         with source.block("for at in range(start, end, LANES):"):
             source.write("r, g, b = read_pixels(group, at)")

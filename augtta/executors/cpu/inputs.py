@@ -61,6 +61,12 @@ def summary(group: Group, channel: int) -> Pointer:
 
 
 @inline
+def statistics(group: Group, index: int) -> tuple[float, float, float]:
+    """One number of each channel's summary, as values that stay in registers while the planes are written."""
+    return summary(group, 0)[index], summary(group, 1)[index], summary(group, 2)[index]
+
+
+@inline
 def filtered(group: Group, channel: int) -> Pointer:
     return advance(group.filtered, min(channel, group.last) * group.area)
 
@@ -69,12 +75,15 @@ SPELLINGS = {
     "x": "position(group, at)[0]",
     "y": "position(group, at)[1]",
     "index": "lanes() + ((group.first_channel + {1}) * group.area + at)",
-    "mean_grey": "group.summaries[0]",
-    "darkest": "summary(group, {1})[0]",
-    "brightest": "summary(group, {1})[1]",
+    "mean_grey": "firsts[0]",
+    "darkest": "firsts[{1}]",
+    "brightest": "seconds[{1}]",
     "equalized": "summary(group, {1})",
     "smoothed": "load(filtered(group, {1}), at)",
     "blurred_x": "load(filtered(group, {1}), at)",
     "blurred_y": "load(filtered(group, {1}), at)",
 }
-"""Each input, for the sixteen pixels of ``group`` from ``at`` on. The second argument is the channel."""
+"""Each input, for the sixteen pixels of ``group`` from ``at`` on. The second argument is the channel.
+
+``firsts`` and ``seconds`` are the `statistics` 0 and 1.
+"""
