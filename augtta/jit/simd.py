@@ -301,20 +301,33 @@ def prefetch(typing: Any, start: Any, index: Any) -> Any:
     return types.void(start, types.intp), emit
 
 
+def _gather(builder: Any, start: Any, indices: Any, element: Any, lane: Any) -> Any:
+    addresses = builder.gep(start, [indices], source_etype=element)
+    addresses.type = ir.VectorType(start.type, LANES)  # llvmlite does not infer a vector of pointers
+    zeros = ir.Constant(ir.VectorType(lane, LANES), None)
+    name = f"llvm.masked.gather.v16{lane.intrinsic_name}.v16p0"
+    return _call(builder, name, zeros.type, addresses, _I32(1), _repeat(builder, cgutils.true_bit), zeros)
+
+
 @intrinsic
 def gather(typing: Any, start: Any, indices: Any) -> Any:
     """``start[indices]``, lane by lane. Pixels of 8 and 16 bits become floats."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lane = context.get_data_type(start.dtype)
-        addresses = builder.gep(args[0], [args[1]], source_etype=lane)
-        addresses.type = ir.VectorType(args[0].type, LANES)  # llvmlite does not infer a vector of pointers
-        zeros = ir.Constant(ir.VectorType(lane, LANES), None)
-        everywhere = _repeat(builder, cgutils.true_bit)
-        name = f"llvm.masked.gather.v16{lane.intrinsic_name}.v16p0"
-        return _widen(builder, _call(builder, name, zeros.type, addresses, _I32(1), everywhere, zeros))
+        return _widen(builder, _gather(builder, args[0], args[1], lane, lane))
 
     return _loaded(start)(start, indices), emit
+
+
+@intrinsic
+def gather_words(typing: Any, start: Any, indices: Any) -> Any:
+    """The four bytes from each of ``start[indices]`` on, as integers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _gather(builder, args[0], args[1], context.get_data_type(start.dtype), _I32)
+
+    return _INTS(start, indices), emit
 
 
 def _zip(builder: Any, rows: list[Any], span: int) -> list[Any]:

@@ -23,6 +23,7 @@ from augtta.jit.simd import (
     any_of,
     at_address,
     gather,
+    gather_words,
     load,
     load_half,
     minimum,
@@ -31,6 +32,7 @@ from augtta.jit.simd import (
     spread,
     store,
     store_half,
+    to_floats,
     transpose_four,
 )
 from augtta.jit.vectors import write
@@ -111,14 +113,14 @@ def resample_warped(
                 for channel in range(channels):
                     first = channel * image.channel_stride
                     if channel == 0 or image.together == 1:
-                        unloaded = _sum_down(image, first, kind == SHARP_CUBIC, windows)
+                        unloaded = _sum_down(image, first, kind == SHARP_CUBIC, pixels.itemsize, windows)
                     _sum_across(image, first, unloaded, windows)
                     tone = read_tone(tones, channel, white, clip, kind == NEAREST)
                     for row in range(rows):
                         line = advance(planes, (channel * height + top + row) * width)
                         shown = load(across.shown, row * LANES) * load(down.shown, row * LANES)
                         write(line, left, width, finish(load(windows.sums, row * LANES), shown, tone))
-                        prefetch(line, left + 2 * LANES)
+                        prefetch(line, rows * width + left)
         keep(copy, room_across, room_down, corners, sums, columns)
 
 
@@ -144,7 +146,7 @@ def _interleaved(
 
 
 @subroutine
-def _sum_down(image: Stored, first: int, confined: bool, windows: _Windows) -> int:
+def _sum_down(image: Stored, first: int, confined: bool, itemsize: int, windows: _Windows) -> int:
     """Fill the columns from the plane that starts at ``first``. Returns a bit for each row of the tile that failed.
 
     A window cannot be loaded if that would read past the image, or if an edge mode ``confined`` its taps apart.
@@ -163,6 +165,12 @@ def _sum_down(image: Stored, first: int, confined: bool, windows: _Windows) -> i
         return unloaded
 
     start = advance(image.start, first)
+    if itemsize == down.taps == 1 and length <= 4:  # one gather fetches all of sixteen windows
+        for at in range(0, down.outputs, LANES):
+            words = gather_words(start, load(corners, at))
+            for column in range(4):
+                store(columns, column * _TILE + at, to_floats(words >> 8 * column & 255) * load(down.weights, at))
+        return unloaded
     if down.taps > 4:
         _sum_many_rows(start, image.row_stride, length, corners, down, sums)
     for left in range(0, length, LANES):
