@@ -21,7 +21,7 @@ from augtta.data.sharding import ShardedSampler, is_distributed, sampler_of, sha
 from augtta.data.sources.files import FileSource
 from augtta.data.transfer import copied, map_leaves, record_streams, send
 from augtta.data.workers import Decoded, Workers, prefetched
-from augtta.outputs import rebuild
+from augtta.models.outputs import rebuild
 from augtta.pipeline.core import Pipeline
 from augtta.pipeline.roles import Keys, assign_roles, tuple_roles, with_defaults
 from augtta.ranks import Device, resolve_device, world

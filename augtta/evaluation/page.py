@@ -17,10 +17,12 @@ from augtta.data.decoding import read_image
 from augtta.data.sources import Source
 from augtta.evaluation import metrics
 from augtta.evaluation.report import TABLE, Report
-from augtta.evaluation.scoring import Scores
+from augtta.evaluation.scoring import PolicyScores
 from augtta.pixels import as_tensor, to_unit
 
-_THUMBNAILS, _CLASSES, _SIDE = 24, 10, 160
+_THUMBNAILS = 24
+_CLASSES = 10
+_SIDE = 160
 
 
 def write_page(report: Report, path: Path) -> None:
@@ -60,18 +62,20 @@ def _finished(axes: Axes, lines: dict[str, Any]) -> str:
 
 
 def _cost_chart(report: Report) -> str:
-    axes, lines = _axes(), {}
-    for own in report.summaries:
-        reach = np.abs(np.array(own["top1_interval"]) - own["top1"])[:, None]
-        marker = "D" if own["adaptive"] else "o"
-        lines[own["tta"]] = axes.errorbar(own["cost"], own["top1"], reach, fmt=marker, elinewidth=0.8)
+    axes = _axes()
+    lines = {}
+    for figures in report.summaries:
+        reach = np.abs(np.array(figures["top1_interval"]) - figures["top1"])[:, None]
+        marker = "D" if figures["adaptive"] else "o"
+        lines[figures["tta"]] = axes.errorbar(figures["cost"], figures["top1"], reach, fmt=marker, elinewidth=0.8)
     axes.set(xscale="log", xlabel="cost (passes an image)", ylabel="top-1 (%), with its 95% interval")
     axes.xaxis.set(major_locator=ticker.LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter="")
     return _finished(axes, lines)
 
 
 def _reliability_chart(report: Report) -> str:
-    axes, lines = _axes(), {}
+    axes = _axes()
+    lines = {}
     axes.axline((0, 0), slope=1, color="grey", linestyle="dashed", linewidth=1)
     for number, scores in enumerate(report.scored.results):
         if scores.stops_early:
@@ -89,22 +93,26 @@ def _reliability_chart(report: Report) -> str:
     return _finished(axes, lines)
 
 
-def _comparison(report: Report, scores: Scores) -> dict[str, Any]:
-    first, names, labels = report.scored.results[0], report.class_names, scores.columns["label"]
+def _comparison(report: Report, scores: PolicyScores) -> dict[str, Any]:
+    first = report.scored.results[0]
+    names = report.class_names
+    labels = scores.columns["label"]
     flags = metrics.changes(scores, first)
-    images, fixed, broken = (np.bincount(labels[own], minlength=len(names)) for own in (slice(None), *flags))
-    changed = sorted(np.flatnonzero(fixed + broken).tolist(), key=lambda own: broken[own] - fixed[own])
-    classes = [(names[own], images[own], fixed[own], broken[own]) for own in changed]
+    images, fixed, broken = (np.bincount(labels[rows], minlength=len(names)) for rows in (slice(None), *flags))
+    changed = sorted(np.flatnonzero(fixed + broken).tolist(), key=lambda index: broken[index] - fixed[index])
+    classes = [(names[index], images[index], fixed[index], broken[index]) for index in changed]
 
     def card(row: int) -> dict[str, str]:
-        index, before, after = scores.columns["index"][row], first.columns["top"][row, 0], scores.columns["top"][row, 0]
+        index = scores.columns["index"][row]
+        before = first.columns["top"][row, 0]
+        after = scores.columns["top"][row, 0]
         picture = _thumbnail(report.source, index)
         return {"picture": picture, "file": report.source.name(index), "before": names[before], "after": names[after]}
 
     galleries = [
         (title, len(rows), [card(row) for row in rows[:: -(-len(rows) // _THUMBNAILS)]])
-        for title, own in zip(("Fixed", "Broken"), flags, strict=True)
-        if len(rows := np.flatnonzero(own))
+        for title, flagged in zip(("Fixed", "Broken"), flags, strict=True)
+        if len(rows := np.flatnonzero(flagged))
     ]
     extremes = classes[:_CLASSES] + classes[_CLASSES:][-_CLASSES:]
     return {"name": scores.tta, "classes": classes, "extremes": extremes, "galleries": galleries}

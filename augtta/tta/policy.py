@@ -13,8 +13,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, StrictF
 
 from augtta import documents
 from augtta.files import replacing
-from augtta.preprocessing import Preprocessing
-from augtta.tta.stopping import AUTO
+from augtta.models.preprocessing import Preprocessing
+from augtta.tta.early_exit import AUTO
 from augtta.tta.views import MAX_VIEWS, Factors, Views, check_name, count_views
 from augtta.validation import Number, Schema, Version, validate
 

@@ -13,6 +13,7 @@ from torch import nn
 
 from augtta import documents
 from augtta.files import replacing
+from augtta.models.preprocessing import Preprocessing, as_size
 from augtta.ops import SomeOf, counterparts
 from augtta.pipeline.config.arguments import arguments_of, parameters, plain
 from augtta.pipeline.config.limits import check_arguments
@@ -20,7 +21,6 @@ from augtta.pipeline.config.names import OPS
 from augtta.pipeline.config.schema import PipelineFile, arguments_schema
 from augtta.pipeline.library import name_of
 from augtta.pipeline.roles import Keys
-from augtta.preprocessing import Preprocessing, as_size
 from augtta.validation import validate
 
 _PACKAGE = Path(__file__).parents[2]

@@ -1,0 +1,180 @@
+"""The model under test, from names and paths to a `TTA` that is known to run."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+
+from augtta.data.loader import ImageLoader
+from augtta.data.sources import Source
+from augtta.models.classes import Head, read_classes
+from augtta.models.loading import assumed_input, assumption, build_model, head_of
+from augtta.models.preprocessing import Preprocessing, input_channels, set_preprocessing
+from augtta.models.wrappers import members_of
+from augtta.ranks import Device, resolve_device
+from augtta.regularize.ensemble import Ensemble
+from augtta.tta.views import Views
+from augtta.tta.wrapper import TTA
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """A model by name."""
+
+    model: str
+    checkpoint: str | None = None
+    input: dict[str, Any] = field(default_factory=dict)
+    """Arguments of `set_preprocessing`."""
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    """What to run; see ``augtta eval --help``."""
+
+    members: Sequence[ModelSpec]
+    classes: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    """Arguments of `TTA`."""
+    device: Device = None
+    precision: str | None = None
+    skip_bad: bool = False
+
+
+class LoadedMember:
+    """One model, with the name to show for it."""
+
+    def __init__(self, spec: ModelSpec, model: nn.Module) -> None:
+        self.spec = spec
+        self.model = model
+        self.preprocessing = Preprocessing.of(model)
+        entry = vars(model).get("weights_entry")
+        checkpoint = f" with {spec.checkpoint}" if spec.checkpoint else ""
+        self.name = spec.model + checkpoint + (f" (its entry {entry})" if entry else "")
+
+
+@contextlib.contextmanager
+def _classifiers_only() -> Iterator[None]:
+    """Replace `TTA`'s advice to choose a task or an activation, for which the command line has no option."""
+    try:
+        yield
+    except ValueError as error:
+        sentences = re.split(r"(?<=\.) ", str(error))
+        cause = [sentence for sentence in sentences if not re.search(r"\b(task|activation)=", sentence)]
+        if cause == sentences:
+            raise
+        advice = (
+            "The command line takes classifiers that give one score to each of two or more classes. Have a function "
+            "(--model module:function) return such a model, with (0, logit) for a single logit, or else use "
+            "augtta.TTA in Python."
+        )
+        raise ValueError(" ".join([*cause, advice])) from error
+
+
+class LoadedModel:
+    """A classifier, or an ensemble of them, on its device."""
+
+    def __init__(self, request: ModelRequest) -> None:
+        self.request = request
+        self.device = resolve_device(request.device)
+        self.precision = request.precision or ("float16" if self.device.type == "cuda" else "float32")
+        loaded = [self._load(spec) for spec in request.members]
+        self._model = loaded[0] if len(loaded) == 1 else Ensemble(loaded)
+        # A function of the user's may itself return an ensemble.
+        self.members = [
+            LoadedMember(spec, member)
+            for spec, model in zip(request.members, loaded, strict=True)
+            for member, _ in members_of(model)
+        ]
+        self.preprocessing = self.members[0].preprocessing
+        self._options: dict[str, Any] = request.options | {"precision": self.precision}
+        with _classifiers_only():
+            self.tta = self.new_tta()
+        wanted = {input_channels(member.model) or len(member.preprocessing.mean or ()) for member in self.members}
+        if 1 in wanted and len(wanted) > 1:
+            raise ValueError("Some of the members take grey images and others colour ones.")
+        self.channels = 1 if wanted == {1} else 3
+        outputs = self.try_out("center")
+        self.head = read_classes(request.classes, outputs) if request.classes else self._head(outputs)
+
+    def _load(self, spec: ModelSpec) -> nn.Module:
+        model = set_preprocessing(build_model(spec.model, spec.checkpoint), **spec.input).to(self.device)
+        if "head_classes" in vars(model) and ":" not in spec.model.removeprefix("torchvision:"):
+            model.to(memory_format=torch.channels_last)
+        return model
+
+    def _head(self, outputs: int) -> Head:
+        named = [head for member in self.members if (head := head_of(member.model, outputs)).aliases]
+        if any(head.names != named[0].names for head in named):
+            raise ValueError("The members name their classes differently, so their outputs cannot be averaged.")
+        return named[0] if named else Head(outputs)
+
+    def new_tta(self, **changes: Any) -> TTA:
+        """One more `TTA` of the model, with some options changed."""
+        return TTA(self._model, "center", **self._options | changes)
+
+    def keep_classes(self, classes: Sequence[int]) -> None:
+        """Let the model choose only among these."""
+        self._options["classes"] = classes
+        self.tta = self.new_tta()
+        self.try_out("center")
+
+    def try_out(self, views: str | Views) -> int:
+        """Run views on one image, which also takes compilation out of the timing. Returns the number of classes."""
+        image = torch.zeros(1, self.channels, *self.preprocessing.size or (), dtype=torch.uint8)
+        try:
+            with _classifiers_only():
+                return self.tta.view_logits(image, views).logits.shape[3]
+        except (RuntimeError, AssertionError, TypeError) as error:
+            cause = str(error).partition("\n")[0]
+            notes = " ".join(getattr(error, "__notes__", ()))
+            raise ValueError(
+                f"The model fails on an image of {self.channels} channels and {self.preprocessing}: {cause} {notes}"
+            ) from error
+
+    def loader(self, source: Source, shard: bool = True) -> ImageLoader:
+        """The images in a shuffled order, so that those of an interrupted run are a fair sample."""
+        usual = 16 if self.device.type == "cpu" and source.tensor is None else 256
+        asked = self.request.options.get("batch_size") or usual
+        return ImageLoader(
+            source,
+            batch_size=min(usual, max(asked, 16)),  # a run that stops keeps whole batches only
+            shuffle=True,
+            seed=0,
+            even=False,
+            shard=shard,
+            device=self.device,
+            on_error="skip" if self.request.skip_bad else "raise",
+            channels=self.channels,
+        )
+
+    def about(self) -> dict[str, Any]:
+        """The options in force, for a report. ``model`` and the next three keys are the first member's."""
+        members = [
+            {
+                "model": member.spec.model,
+                "checkpoint": member.spec.checkpoint,
+                "preprocessing": vars(member.preprocessing),
+                "assumed": assumed_input(member.model),
+            }
+            for member in self.members
+        ]
+        return {
+            **members[0],
+            **({"members": members} if len(members) > 1 else {}),
+            "device": str(self.device),
+            "precision": self.precision,
+            "noise_samples": self.tta.noise_samples,
+            "seed": self.tta.seed,
+        }
+
+    def assumptions(self) -> list[str]:
+        """Sentences on what was taken for granted of the members' input."""
+        return [
+            f"{sentence} If it was trained with others, give --{', --'.join(assumed_input(member.model))}."
+            for member in self.members
+            if (sentence := assumption(member.model, member.spec.checkpoint))
+        ]
