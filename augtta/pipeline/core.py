@@ -23,7 +23,7 @@ from augtta.pipeline.foreign import Form, form_of
 from augtta.pipeline.inputs import Inputs, TargetOptions
 from augtta.pipeline.library import check_carries, mixes_samples, name_of
 from augtta.pipeline.lowering.reading import numbers
-from augtta.pipeline.plan import Fused, Output, Part, Plan, apply, naming, refuse_recording
+from augtta.pipeline.plan import NOT_RECORDABLE, Fused, Output, Part, Plan, apply, naming, refuse_recording
 from augtta.pipeline.program import Program
 from augtta.pipeline.roles import Keys, with_defaults
 from augtta.pipeline.snapshot import Snapshot
@@ -177,7 +177,7 @@ class Pipeline(nn.Module):
         refuse_recording()
         return self._augment(batch, keys, return_plan, self._position.advance)
 
-    @torch.compiler.disable
+    @torch.compiler.disable(reason=NOT_RECORDABLE)  # which a strict export shows
     def _outside_the_graph(self, batch: Any, keys: Keys | None, return_plan: bool) -> Any:
         return self.forward(batch, keys, return_plan)
 

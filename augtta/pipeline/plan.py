@@ -24,6 +24,11 @@ from augtta.pipeline.values import check_unit
 from augtta.plan.geometry import Geometry, compose
 from augtta.plan.run import Run
 
+NOT_RECORDABLE = (
+    "A Pipeline cannot be exported or traced: it plans each batch on the host, so the graph would hold one "
+    "batch's result. Export the model alone and call the pipeline ahead of it, or export augtta.TTA(model)."
+)
+
 
 class Part(Protocol):
     """One stretch of a plan."""
@@ -153,10 +158,7 @@ def refuse_recording() -> None:
     """Raise under a tracer, which sees neither NumPy's draws nor the kernels."""
     in_make_fx = not torch.compiler.is_compiling() and get_proxy_mode() is not None
     if in_make_fx or torch.jit.is_tracing() or torch.compiler.is_exporting():
-        raise RuntimeError(
-            "A Pipeline cannot be exported or traced: it plans each batch on the host, so the graph would hold one "
-            "batch's result. Export the model alone and call the pipeline ahead of it, or export augtta.TTA(model)."
-        )
+        raise RuntimeError(NOT_RECORDABLE)
 
 
 @dataclass(frozen=True)
