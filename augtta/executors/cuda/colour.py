@@ -22,7 +22,8 @@ def dispatchers(known_steps: int) -> tuple[Callable[..., Any], Callable[..., Any
     starting = {number: kind for number, kind in STEPS.items() if number not in within}
     functions = []
     for name, kinds in (("within_pass", within), ("starting_pass", starting)):
-        source = Source(name, "kind, terms, pixels, earlier, r, g, b", SPELLINGS | inputs.SPELLINGS)
+        parameters = "kind, terms, pixels, earlier, r, g, b"
+        source = Source(f"{name}_of_{known_steps}", parameters, SPELLINGS | inputs.SPELLINGS)  # a name for each table
         for kind, terms in source.cases(kinds):
             write_step(source, kind, terms)
         source.write("return r, g, b")
