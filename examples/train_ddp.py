@@ -41,6 +41,7 @@ def main() -> None:
             torch.nn.functional.cross_entropy(model(x), y).backward()
             optimiser.step()
 
+    del model  # if the wrapper outlives the process group, gloo can hang at exit
     for buffer in net.buffers():  # each rank has its own BatchNorm statistics from the last step
         distributed.broadcast(buffer, 0)
     # Each image comes exactly once, so the ranks' step counts may differ: test the bare model, not its wrapper.
