@@ -9,7 +9,6 @@ import numpy as np
 from torch import nn
 
 from augtta import documents, ops
-from augtta.ops.counterparts import DropBoxes
 from augtta.pipeline.convert.conversion import (
     Conversion,
     Converter,
@@ -25,7 +24,8 @@ from augtta.pipeline.foreign import WHITE, Foreign, Motion
 try:
     import albumentations as A
     import cv2
-    from albumentations.augmentations.dropout.transforms import BaseDropout
+
+    from augtta.pipeline.convert.targets import read_targets
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         "Converting from Albumentations needs that package: install augtta's extra `albumentations`."
@@ -65,61 +65,11 @@ def convert_albumentations(source: Any, c: Conversion) -> None:
     """Fill ``c`` from a Compose or a single transform."""
     c.form = "uint8" if c.given == "pil" else c.given
     if isinstance(source, A.Compose):
-        _read_targets(source, c)
-        if "bboxes" in source.processors or c.options.get("drop_keypoints"):
-            _refuse_holes(source)
+        read_targets(source, c)
         c.options["seed"] = source.seed
     c.ops = _convert(source, c, source.p)
     if c.box_filter:
         c.ops.append(c.box_filter)
-
-
-def _read_targets(compose: Any, c: Conversion) -> None:
-    renamed = {"images": "image", "masks": "instance_masks", "bboxes": "boxes"}
-    c.roles = {key: renamed.get(kind, kind) for key, kind in compose.additional_targets.items()}
-    for name, reader in (("bboxes", _read_boxes), ("keypoints", _read_keypoints)):
-        if processor := compose.processors.get(name):
-            params = Settings(processor.params)
-            reader(params, c)
-            if lost := params.left_over():
-                raise ValueError(f"{params.name} has {' and '.join(lost)}, which a pipeline cannot do. Leave that out.")
-
-
-def _refuse_holes(t: Any) -> None:
-    if isinstance(t, BaseDropout):
-        raise ValueError(
-            f"{type(t).__name__} drops or shrinks the boxes and keypoints under its holes, which a pipeline cannot do. "
-            "Keep it in the data set. Or, to leave them as they are, convert a Compose without bbox_params and with "
-            "remove_invisible=False, and pass min_visibility= and drop_keypoints= to convert."
-        )
-    for child in getattr(t, "transforms", ()):
-        _refuse_holes(child)
-
-
-def _read_boxes(t: Settings, c: Conversion) -> None:
-    if t.format != "pascal_voc":
-        raise ValueError(
-            f"The Compose takes {t.format} boxes, but a pipeline takes XYXY pixels. "
-            "Convert them, and set format='pascal_voc'."
-        )
-    c.options["min_visibility"] = t.min_visibility
-    c.roles |= dict.fromkeys(t.label_fields or (), "box_labels")
-    if any(limits := (t.min_width, t.min_height, t.min_area, t.max_accept_ratio)):
-        c.box_filter = DropBoxes(*limits)
-    c.filters_each_op = t.check_each_transform
-    t.consume("clip", "filter_invalid_bboxes")  # boxes are always clipped, and invalid ones are an error
-    c.note(t, 'becomes the item "boxes". min_visibility is the share of a box that all ops together leave in view')
-
-
-def _read_keypoints(t: Settings, c: Conversion) -> None:
-    if t.format != "xy":
-        raise ValueError(
-            f"The Compose takes {t.format} keypoints, but a pipeline takes xy. Convert them, and set format='xy'."
-        )
-    c.options["drop_keypoints"] = t.remove_invisible
-    c.roles |= dict.fromkeys(t.label_fields or (), "keypoint_labels")
-    t.consume("angle_in_degrees", "check_each_transform")  # xy has no angle, and a point that was cut off stays so
-    c.note(t, 'becomes the item "keypoints", with pixel centres at halves')
 
 
 def _name(t: Any) -> str:
