@@ -20,9 +20,10 @@ from augtta.pipeline.config.limits import check_ops
 from augtta.pipeline.convert.kornia import unpack
 from augtta.pipeline.explain import explain
 from augtta.pipeline.foreign import Form, form_of
-from augtta.pipeline.inputs import Inputs, TargetOptions
+from augtta.pipeline.inputs import Inputs
 from augtta.pipeline.library import check_carries, mixes_samples, name_of
 from augtta.pipeline.lowering.reading import numbers
+from augtta.pipeline.options import BATCHINGS, BOX_FORMATS, UNITS, TargetOptions
 from augtta.pipeline.plan import NOT_RECORDABLE, Fused, Output, Part, Plan, apply, naming, refuse_recording
 from augtta.pipeline.program import Program
 from augtta.pipeline.roles import Keys, with_defaults
@@ -54,6 +55,11 @@ class Pipeline(nn.Module):
         flip_pairs: (left, right) keypoint indices, which swap when the picture is mirrored.
         drop_keypoints: whether points that are given as (K,2) are dropped once they leave the picture.
         mask_dtype: what masks are cast to; None keeps their own.
+        box_format: ``xyxy``, ``xywh`` or ``cxcywh`` in pixels, or ``yolo`` or ``albumentations``, which are ``cxcywh``
+            and ``xyxy`` in shares of the image. Boxes come back in the format in which they came.
+        batching: ``stack`` gives one tensor, and needs results of one size. ``list`` gives a list of images. ``pad``
+            pads them to the largest. ``auto`` stacks, but gives a list for a list whose results differ in size.
+        units: with ``raw``, values and the ops' arguments stay in the data's own units, and white is not 1.
     """
 
     def __init__(
@@ -70,22 +76,41 @@ class Pipeline(nn.Module):
         flip_pairs: Sequence[Sequence[int]] = (),
         drop_keypoints: bool = False,
         mask_dtype: torch.dtype | None = None,
+        box_format: str = "xyxy",
+        batching: str = "stack",
+        units: str = "unit",
     ) -> None:
         super().__init__()
-        if backend not in BACKENDS:
-            raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, got {backend!r}.")
+        choices = {
+            "backend": (backend, BACKENDS),
+            "box_format": (box_format, BOX_FORMATS),
+            "batching": (batching, BATCHINGS),
+            "units": (units, UNITS),
+        }
+        for name, (value, allowed) in choices.items():
+            if value not in allowed:
+                raise ValueError(f"{name} must be one of {', '.join(allowed)}, got {value!r}.")
         if not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
             raise ValueError(f"dtype must be a floating torch.dtype, got {dtype!r}.")
         # A plain tuple keeps Kornia's ranges out of state_dict, and on the host when the pipeline is moved.
         self.ops: tuple[nn.Module, ...] = tuple(part for op in ops for part in unpack(op))
         check_ops(self.ops)
         self.antialias, self.backend, self.normalized = antialias, backend, normalized
+        self.units = units
         self.notes: tuple[str, ...] = ()
         """Where `convert` could not keep an op's meaning to the letter."""
         self.roles: Keys = {}
         """The roles of items for which a call's ``keys`` name none."""
         self._output = Output(dtype, channels_last)
-        self._options = TargetOptions(mask_fill, min_visibility, flip_pairs, drop_keypoints, mask_dtype)
+        self._options = TargetOptions(
+            mask_fill=mask_fill,
+            min_visibility=min_visibility,
+            flip_pairs=flip_pairs,
+            drop_keypoints=drop_keypoints,
+            mask_dtype=mask_dtype,
+            box_format=box_format,
+            batching=batching,
+        )
         self._position = Position(as_seed(seed))
         self._programs: dict[tuple, tuple[Any, Any]] = {}
         """For each case of input, a program and a snapshot of the ops that it was compiled from."""
@@ -104,6 +129,16 @@ class Pipeline(nn.Module):
         normalize = next((op for op in leaves if isinstance(op, K.Normalize)), None)
         self.normalizes = normalize is not None or any(name_of(op) == "Normalize" for op in leaves)
         self._rgb = normalize is not None and len(numbers(normalize.flags["mean"])) == 3
+
+    @property
+    def box_format(self) -> str:
+        """The format in which boxes are given and returned."""
+        return self._options.box_format
+
+    @property
+    def batching(self) -> str:
+        """How the results form a batch."""
+        return self._options.batching
 
     @classmethod
     def load(
@@ -199,7 +234,10 @@ class Pipeline(nn.Module):
         if self._rgb and images.channels == 1:
             bundle.images = images = images.expand(3)
         backend = "auto" if self.backend == "kornia" else self.backend
-        parts, colour_op = self._run(inputs, next_key(), backend)
+        variant = self._variant_for(inputs)
+        if variant.units == "raw" and images.mixed:
+            raise ValueError('With units="raw", values are not scaled, so all images of a batch need one dtype.')
+        parts, colour_op = self._run(inputs, variant, next_key(), backend)
         results = [self._output.of(bundle.images)]
         if not (return_plan or inputs.other_images):
             return inputs.result(results, bundle.images.sizes)
@@ -209,7 +247,7 @@ class Pipeline(nn.Module):
             sizes=bundle.images.sizes,
             channels=images.channels,
             single=inputs.single,
-            colour_op=None if self.normalized else colour_op,
+            colour_op=None if self.normalized or variant.units == "raw" else colour_op,
             options=self._options,
             output=self._output,
             backend=backend,
@@ -220,18 +258,21 @@ class Pipeline(nn.Module):
         result = inputs.result(results, plan.sizes)
         return (result, plan) if return_plan else result
 
-    def _run(self, inputs: Inputs, key: Key, backend: str) -> tuple[list[tuple[str, Part]], str | None]:
+    def _run(
+        self, inputs: Inputs, variant: Variant, key: Key, backend: str
+    ) -> tuple[list[tuple[str, Part]], str | None]:
         """Draw and apply each program in turn. Returns the plan's parts, and the first op that needs [0, 1]."""
         bundle: Any = inputs.bundle
         source = bundle.images
         device = source.device
-        unchecked = source.dtype.is_floating_point and not self.normalized and device not in self._checked
+        range = self._range(variant, source.dtype)
+        unchecked = range == Range.UNCHECKED and device not in self._checked
         parts: list[tuple[str, Part]] = []
         channels: tuple[int, ...] = ()
         last = False
         while not last:
             channels += (bundle.images.channels,)
-            program = self._program(inputs, source.dtype, channels)
+            program = self._program(variant, range, inputs.clip, channels)
             if program.mixing_op and not bundle.labels:
                 raise ValueError(
                     f'{program.mixing_op} mixes labels too: pass {{"image": ..., "label": ...}}, '
@@ -254,23 +295,30 @@ class Pipeline(nn.Module):
             apply(parts[-1:], bundle, backend)
         return parts, program.colour_op
 
-    def _program(self, inputs: Inputs, dtype: torch.dtype, channels: tuple[int, ...]) -> Program:
+    def _range(self, variant: Variant, dtype: torch.dtype) -> Range:
+        """What is known of the source's values."""
+        if self.normalized and not dtype.is_floating_point:
+            raise ValueError(f"normalized=True needs floats, but the images are {dtype}.")
+        if self.normalized:
+            return Range.NORMALISED
+        if variant.units == "raw":
+            return Range.RAW
+        return Range.UNCHECKED if dtype.is_floating_point else Range.UNIT
+
+    def _program(self, variant: Variant, range: Range, clip: bool, channels: tuple[int, ...]) -> Program:
         """The next program for this batch, compiled unless it has been since the ops were last edited."""
-        ops, antialias = self._ops_for(inputs, dtype)
+        ops = variant.ops
         fuse = self.backend != "kornia"
-        case = (tuple(ops), antialias, fuse, self.normalized, dtype.is_floating_point, inputs.clip, channels)
+        case = (tuple(ops), variant.antialias, fuse, range, clip, channels)
         program, snapshot = self._programs.get(case, (None, None))
         if program is None or not snapshot.holds():
             check_ops(ops)
-            range = Range.UNCHECKED if dtype.is_floating_point else Range.UNIT
-            if self.normalized and range == Range.UNIT:
-                raise ValueError(f"normalized=True needs floats, but the images are {dtype}.")
             settings = Settings(
-                range=Range.NORMALISED if self.normalized else range,
-                antialias=antialias and fuse,
+                range=range,
+                antialias=variant.antialias and fuse,
                 fuse=fuse,
                 learning=set(self.stateful),
-                clip=inputs.clip,
+                clip=clip,
                 output=self._output,
             )
             normalize = next((op for op in _leaves(self.ops) if isinstance(op, K.Normalize)), None)
@@ -287,16 +335,14 @@ class Pipeline(nn.Module):
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_programs": {}}
 
-    def _ops_for(self, inputs: Inputs, dtype: torch.dtype) -> tuple[tuple[nn.Module, ...], bool]:
-        """The ops for this batch, and whether they antialias."""
-        if not self._variants:
-            return self.ops, self.antialias
-        variant = self._variants.get("pil" if dtype == torch.uint8 and inputs.pil else form_of(dtype))
+    def _variant_for(self, inputs: Inputs) -> Variant:
+        """What runs on this batch."""
+        variant = self._variants.get(inputs.form) if self._variants else None
         if variant is None:
-            return self.ops, self.antialias
+            return Variant(self.ops, self.antialias, self.units)
         if variant.refusal:
             raise ValueError(variant.refusal)
-        return variant.ops, variant.antialias
+        return variant
 
     def set_epoch(self, epoch: int, step: int = 0) -> None:
         """Go to a draw of ``epoch``, by default its first."""
@@ -327,7 +373,8 @@ class Pipeline(nn.Module):
         return ", ".join(map(name_of, self.ops))
 
     def _settings(self) -> dict[str, Any]:
-        return {"antialias": self.antialias, "normalized": self.normalized, **vars(self._output), **vars(self._options)}
+        own = {"antialias": self.antialias, "normalized": self.normalized, "units": self.units}
+        return own | vars(self._output) | vars(self._options)
 
 
 def _leaves(ops: Any) -> Iterator[nn.Module]:

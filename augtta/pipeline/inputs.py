@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,26 +12,11 @@ from torchvision import tv_tensors
 
 from augtta.batch import ImageBatch, is_single
 from augtta.devices import from_host
-from augtta.flip_pairs import check_pairs
+from augtta.pipeline.foreign import Form, form_of
+from augtta.pipeline.options import TargetOptions
 from augtta.pipeline.roles import TARGET_ROLES, TARGET_TYPES, Keys, assign_roles
 from augtta.pipeline.strays import refuse_strays
 from augtta.pipeline.targets import Boxes, Bundle, Keypoints, Masks, Pixels, Target, as_given
-
-
-@dataclass(frozen=True)
-class TargetOptions:
-    """See `Pipeline`."""
-
-    mask_fill: float = 0
-    min_visibility: float = 0.0
-    flip_pairs: Sequence[Sequence[int]] = ()
-    drop_keypoints: bool = False
-    mask_dtype: torch.dtype | None = None
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.min_visibility <= 1:
-            raise ValueError(f"min_visibility is a share from 0 to 1, got {self.min_visibility!r}.")
-        check_pairs(self.flip_pairs)
 
 
 class Inputs:
@@ -67,15 +51,17 @@ class Inputs:
         """Whether the images are the frames of one clip."""
         images = [ImageBatch.of(self._items[key], maps=any_size) for key in self._image_keys]
         self.bundle, self.other_images = Bundle(images[0] if images else None), images[1:]
+        self._dtype = images[0].dtype if images else torch.float32
         self.sizes: np.ndarray = images[0].sizes if images else sizes  # type: ignore[assignment]
         if not self._plain:
             self._read_targets(any_size)
 
     @property
-    def pil(self) -> bool:
-        """Whether the images came from Pillow."""
+    def form(self) -> Form:
+        """The form in which the images came."""
         images = self._items[self._image_keys[0]]
-        return isinstance(images[0] if isinstance(images, list | tuple) else images, Image.Image)
+        pil = isinstance(images[0] if isinstance(images, list | tuple) else images, Image.Image)
+        return "pil" if pil and self._dtype == torch.uint8 else form_of(self._dtype)
 
     def _having(self, *roles: str | None) -> list[Any]:
         return [key for key, role in self._roles.items() if role in roles]

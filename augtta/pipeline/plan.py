@@ -16,8 +16,9 @@ from augtta.executors import execute
 from augtta.ops.counterparts import DropBoxes
 from augtta.ops.mixing import mix_images, mix_labels
 from augtta.pipeline.foreign import Form, form_of
-from augtta.pipeline.inputs import Inputs, TargetOptions
+from augtta.pipeline.inputs import Inputs
 from augtta.pipeline.lowering.effects import Mix
+from augtta.pipeline.options import TargetOptions
 from augtta.pipeline.roles import Keys, with_defaults
 from augtta.pipeline.targets import Boxes, Bundle, Pixels
 from augtta.pipeline.values import check_unit

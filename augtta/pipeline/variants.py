@@ -15,13 +15,19 @@ class Variant:
 
     ops: tuple[nn.Module, ...]
     antialias: bool
-    refusal: str | None
+    units: str
+    refusal: str | None = None
 
     @staticmethod
     def of(conversion: Conversion) -> "Variant":
         """What a pipeline keeps of a conversion."""
         options = {**conversion.options, **conversion.overrides}
-        return Variant(tuple(conversion.ops), options.get("antialias", True), conversion.refusal)
+        return Variant(
+            ops=tuple(conversion.ops),
+            antialias=options.get("antialias", True),
+            units=options.get("units", "unit"),
+            refusal=conversion.refusal,
+        )
 
     def for_testing(self) -> "Variant":
         """See `Pipeline.for_testing`."""

@@ -65,6 +65,9 @@ def test_options_are_saved(tmp_path):
         "flip_pairs": ((1, 2),),
         "drop_keypoints": True,
         "mask_dtype": torch.int64,
+        "box_format": "yolo",
+        "batching": "pad",
+        "units": "raw",
     }
     assert reloaded(Pipeline(**options), tmp_path)._settings() == options | {"normalized": False}
 

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictStr, create_m
 
 from augtta.flip_pairs import check_pairs
 from augtta.pipeline.config.arguments import parameters
+from augtta.pipeline.options import BATCHINGS, BOX_FORMATS, UNITS
 from augtta.pipeline.roles import ROLES
 from augtta.validation import Flag, Number, Schema, Version
 
@@ -39,6 +40,9 @@ class PipelineFile(Schema):
     flip_pairs: tuple[tuple[Number, Number], ...] = Field(default=(), description="a list of [left, right] indices")
     drop_keypoints: Flag = False
     mask_dtype: _MaskDtype | None = Field(default=None, description="a dtype, such as int64")
+    box_format: Literal[BOX_FORMATS] = "xyxy"  # type: ignore[valid-type]
+    batching: Literal[BATCHINGS] = "stack"  # type: ignore[valid-type]
+    units: Literal[UNITS] = "unit"  # type: ignore[valid-type]
 
     @field_validator("flip_pairs")
     @classmethod
