@@ -29,6 +29,11 @@ def form_of(dtype: torch.dtype) -> Form:
     return "uint8" if dtype == torch.uint8 else "uint16" if dtype == torch.uint16 else "float"
 
 
+def own_name(transform: Any, library: str) -> str:
+    """The class's name if it is the library's own; a subclass may mean something else."""
+    return type(transform).__name__ if type(transform).__module__.startswith(f"{library}.") else ""
+
+
 @dataclass(frozen=True)
 class Motion:
     """What is known of how an op treats pixels' places and masks. By default, nothing."""

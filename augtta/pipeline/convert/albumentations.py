@@ -1,6 +1,5 @@
 """Albumentations' transforms as Kornia modules."""
 
-import copy
 import os
 from typing import Any
 
@@ -19,8 +18,9 @@ from augtta.pipeline.convert.conversion import (
     resized_crop,
     with_chance,
 )
+from augtta.pipeline.convert.fallback_albumentations import fall_back
 from augtta.pipeline.convert.settings import Settings
-from augtta.pipeline.foreign import WHITE, Foreign, Motion
+from augtta.pipeline.foreign import WHITE
 
 try:
     import albumentations as A
@@ -45,9 +45,6 @@ _PADDING = {
     cv2.BORDER_REFLECT_101: "reflect",
     cv2.BORDER_REFLECT: "symmetric",
 }
-_RESIZES = ("Resize", "LongestMaxSize", "SmallestMaxSize", "RandomScale")
-_BLIND_CROPS = ("RandomCrop", "CenterCrop", "RandomResizedCrop", "RandomSizedCrop", "Crop", "RandomCropFromBorders")
-"""Crops that do not look at the targets."""
 
 
 def read(path: str | os.PathLike[str]) -> Any:
@@ -131,51 +128,10 @@ def _convert(t: Any, c: Conversion, p: float) -> list[nn.Module]:
     try:
         made = c.convert(t, _CONVERTERS.get(_name(t)), "p")
     except NoCounterpartError as error:
-        made = [_fall_back(t, c, str(error))]
+        made = [fall_back(t, c, str(error))]
     made = with_chance(made, p)
     moves = isinstance(t, A.DualTransform) and c.filters_each_op
     return [*made, c.box_filter] if c.box_filter and moves else made
-
-
-def _fall_back(t: Any, c: Conversion, reason: str) -> nn.Module:
-    t = copy.deepcopy(t)
-    t.p = 1  # the pipeline draws who gets it, and SomeOf would draw again
-    motion = _motion(t)
-    fills_masks = motion.tracer is not None and np.ndim(getattr(t, "fill_mask", ())) == 0
-    if fills_masks:
-        t.fill_mask = c.overrides.get("mask_fill", t.fill_mask)
-    if isinstance(fill := getattr(t, "fill", None), int | float | tuple | list):
-        c.colour(type(t).__name__, "fill", fill)
-    op = Foreign(t, "albumentations", motion, reason)
-    # Most of its colour ops garble uint16, and mean the same on floats.
-    unit_free = _name(t) and motion.still and not hasattr(t, "fill")
-    unit_free = unit_free and not isinstance(t, A.BaseCompose | A.ToFloat | A.FromFloat | A.Normalize)
-    c.fall_back(op, ["float" if c.form == "uint16" and unit_free else c.form])
-    return c.filling_masks(op, t.fill_mask) if fills_masks else op
-
-
-def _motion(t: Any) -> Motion:
-    if isinstance(t, A.BaseCompose):
-        return Motion(still=all(_motion(child) == Motion(still=True) for child in t.transforms))
-    if isinstance(t, A.ImageOnlyTransform):
-        return Motion(still=True)
-    name = _name(t)
-    if name in ("MaskDropout", "ConstrainedCoarseDropout"):  # they look at the targets
-        return Motion()
-    if name and "dropout" in type(t).__module__ and hasattr(t, "fill_mask"):
-        return Motion(still=True, paints=t.fill_mask is not None)
-    warps = isinstance(t, A.DualTransform) and "geometric" in type(t).__module__ and name != "Morphological"
-    if not (warps or name in _BLIND_CROPS):
-        return Motion()
-    paints = (
-        getattr(t, "mask_interpolation", cv2.INTER_NEAREST) not in _NEAREST
-        or getattr(t, "area_for_downscale", None) == "image_mask"
-        or np.ndim(getattr(t, "fill_mask", 0)) > 0
-    )
-    tracer = copy.deepcopy(t) if paints else t
-    if paints:
-        vars(tracer).update(mask_interpolation=cv2.INTER_NEAREST, area_for_downscale=None, fill_mask=0)
-    return Motion(resizes=name in _RESIZES, tracer=tracer, paints=paints)
 
 
 def _filter(t: Settings, c: Conversion, filters: dict[int, str] = _RESIZE_FILTERS) -> str:

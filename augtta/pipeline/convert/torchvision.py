@@ -22,27 +22,15 @@ from augtta.pipeline.convert.conversion import (
     resized_crop,
     with_chance,
 )
+from augtta.pipeline.convert.fallback_callables import fall_back
 from augtta.pipeline.convert.kornia import unpack
 from augtta.pipeline.convert.settings import Settings
-from augtta.pipeline.foreign import WHITE, Foreign, Form, Motion
+from augtta.pipeline.foreign import WHITE, Form
 
 _MODES = {0: "nearest", 2: "bilinear", 3: "bicubic"}  # Pillow's constants
 _FILTERS = {"nearest": "nearest", "nearest-exact": "nearest", "bilinear": "bilinear", "bicubic": "bicubic"}
 _PADDING = {"constant": "constant", "edge": "replicate", "reflect": "reflect", "symmetric": "symmetric"}
 _FORMS: dict[str, Form] = {"ToTensor": "float", "PILToTensor": "uint8", "ToPILImage": "pil"}
-_RESIZES = ("Resize", "RandomResize", "RandomShortestSize", "ScaleJitter")
-_MOVING = (
-    *_RESIZES,
-    "RandomResizedCrop",
-    "RandomCrop",
-    "Pad",
-    "RandomRotation",
-    "RandomAffine",
-    "RandomPerspective",
-    "RandomZoomOut",
-    "ElasticTransform",
-)
-_STILL = ("Grayscale", "RandomErasing", "JPEG", "RandomPhotometricDistort", "RGB", "ToPILImage")
 
 
 def convert_torchvision(source: Any, c: Conversion) -> None:
@@ -84,24 +72,10 @@ def _convert(source: Any, c: Conversion) -> list[nn.Module]:
 
 
 def _fall_back(t: Any, c: Conversion, reason: str) -> nn.Module:
-    name = _name(t)
-    # A v1 transform knows no masks, but can take one for an image if it does not interpolate.
-    as_image = name in ("Resize", "RandomResizedCrop") and _mode(t) == "nearest"
-    traceable = name in _MOVING and (isinstance(t, v2.Transform) or as_image)
-    op = Foreign(t, "torchvision", Motion(name in _STILL, name in _RESIZES, t if traceable else None), reason)
     settings = Settings(t)
-    fills = bool(name) and hasattr(t, "fill")
-    forms: list[Form] = [c.form, "pil", "uint8", "float"]
-    if c.form == "float":
-        forms = ["float", "pil", "uint8"]
-    elif c.form == "uint16":
-        forms = ["uint16"] if fills and np.any(_fill(settings, c)) else ["uint16", "float", "pil", "uint8"]
-    elif c.made_for_pil and c.as_given and name in ("", "Lambda"):  # a probe may miss what only some draws need
-        forms.insert(0, "pil")
-    if fills:
-        _fill(settings, c)
-    c.fall_back(op, forms)
-    return _filling_masks(settings, c, op) if fills and traceable else op
+    fill = _fill(settings, c) if _name(t) and hasattr(t, "fill") else None
+    op = fall_back(t, c, reason, fill)
+    return _filling_masks(settings, c, op) if fill is not None and op.motion.tracer is not None else op
 
 
 def _mode(t: Any) -> Any:
