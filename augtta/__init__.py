@@ -46,6 +46,8 @@ _EXPORTS = {
     "models.preprocessing": "set_preprocessing",
     "ops": "Affine AugMix CenterCropRounded Chain CutMix Cutout Erasing GaussianNoise HSVShift LensDistortion MixUp "
     "OneOf PCALighting Pad RandAugment RandomResize ScaleJitterCrop SomeOf TrivialAugment",
+    "ops.collages": "CopyPaste Mosaic",
+    "ops.target_crops": "BoxSafeCrop CropAtBox CropAtMask IoUCrop",
     "pipeline.config": "presets register_op",
     "pipeline.core": "Pipeline",
     "pipeline.plan": "Plan",

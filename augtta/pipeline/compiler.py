@@ -8,6 +8,7 @@ import numpy as np
 from torch import nn
 
 from augtta import ops
+from augtta.ops.collages import Collage
 from augtta.ops.counterparts import DropBoxes
 from augtta.ops.draw import Draw
 from augtta.ops.policies import Policy
@@ -15,9 +16,11 @@ from augtta.pipeline.fusing import Fuser
 from augtta.pipeline.library import carries, gates_itself, name_of
 from augtta.pipeline.lowering import lower
 from augtta.pipeline.lowering.effects import Blend, Lowered, Mix, Move, Rendering, Tint
+from augtta.pipeline.lowering.targets import Graft, Look, Tiling
 from augtta.pipeline.plan import Output, naming
-from augtta.pipeline.program import BoxCheckTemplate, CallTemplate, Program
+from augtta.pipeline.program import BoxCheckTemplate, CallTemplate, CentreCheckTemplate, Program, SearchTemplate
 from augtta.pipeline.values import Range
+from augtta.plan import tape
 from augtta.plan.recording import Recording, Variable
 from augtta.plan.symbolic import SymbolicGenerator, require, symbolic, unknown_sizes
 
@@ -36,7 +39,7 @@ class Settings:
     learning: Collection[nn.Module]
     """Ops whose ranges are being learned, which only Kornia can differentiate."""
     clip: bool
-    """Whether the images are the frames of one clip, which share all draws."""
+    """Whether the images are the frames of clips."""
     output: Output
 
 
@@ -60,6 +63,8 @@ class _Compiler:
         """Empty if Denormalize came before any."""
         self._resizing_op: str | None = None
         self._mixing_op: str | None = None
+        self._columns = 2
+        """How many numbers the tape is given for each sample: its sides, and the windows that were found since."""
 
     def compile(self, pipeline_ops: Sequence[nn.Module]) -> Programs:
         for op in pipeline_ops:
@@ -67,7 +72,7 @@ class _Compiler:
         self._fuser.flush(self._settings.output)
         yield self._finish(last=True)
 
-    def _finish(self, last: bool, library_op: nn.Module | None = None) -> Program:
+    def _finish(self, last: bool, library_op: nn.Module | None = None, search: SearchTemplate | None = None) -> Program:
         sizes = self._fuser.sizes
         may_differ = last and any(isinstance(side, Variable) for side in sizes[0])
         slot = self._fuser.store(sizes) if may_differ else None
@@ -80,16 +85,17 @@ class _Compiler:
             colour_op=self._colour_op,
             mixing_op=self._mixing_op,
             library_op=None if library_op is None else (name_of(library_op), library_op),
+            search=search,
         )
 
     def _visit(self, op: nn.Module, on: np.ndarray) -> Programs:
         """Apply ``op``, with its probability, to the samples that are ``on``."""
         name = name_of(op)
-        same = bool(vars(op).get("same_on_batch") or self._settings.clip)
+        same = bool(vars(op).get("same_on_batch"))
         generator = SymbolicGenerator(self._recording, same)
         draw = Draw(generator, self._fuser.sizes, self._fuser.channels, on, same, self._settings.antialias)
         chance = vars(op).get("p", 1) * vars(op).get("p_batch", 1)
-        if chance < 1 and (not gates_itself(op) or isinstance(op, ops.MixUp | ops.CutMix)):
+        if chance < 1 and (not gates_itself(op) or isinstance(op, ops.MixUp | ops.CutMix | Collage)):
             draw = replace(draw, on=on & (draw.unit() < float(chance)))
         if isinstance(op, ops.SomeOf):
             yield from self._choose(op, draw)
@@ -104,8 +110,12 @@ class _Compiler:
         self._recording.message_form = "{}"
         self._admit(name, op, lowered, draw.on)
         mixes = lowered is not None and any(isinstance(effect, Mix) for effect in lowered.effects)
-        if lowered and (self._settings.fuse or mixes):
+        ours = lowered is not None and any(isinstance(effect, Look | Tiling | Graft) for effect in lowered.effects)
+        if lowered and (self._settings.fuse or mixes or ours):
             for effect in lowered.effects:
+                if isinstance(effect, Look):
+                    yield from self._look(name, effect, draw.on)
+                    continue
                 self._fuser.add(name, effect, draw.on)
             if mixes:
                 self._mixing_op = name
@@ -116,6 +126,19 @@ class _Compiler:
         if isinstance(op, K.Normalize | K.Denormalize) and chance > 0:
             self._fuser.range = Range.NORMALISED if isinstance(op, K.Normalize) else Range.LOOSE
             self._normalised = np.where(draw.on, isinstance(op, K.Normalize), self._normalised)
+
+    def _look(self, name: str, look: Look, on: np.ndarray) -> Programs:
+        """End the program, but not the open run, so that the crop joins it."""
+        fuser = self._fuser
+        search = SearchTemplate(look.op, fuser.store(on), fuser.store(look.seeds), fuser.map_so_far())
+        yield self._finish(last=False, search=search)
+        fuser.templates = []
+        columns = range(self._columns, self._columns + 4)
+        self._columns += 4
+        windows = symbolic([[self._recording.variable(tape.SIDE, numbers=(column,)) for column in columns]])
+        if look.op.needs_centres:
+            fuser.templates.append((name, CentreCheckTemplate(fuser.store(windows), fuser.map_so_far())))
+        fuser.add(name, look.move(fuser.sizes, windows), on)
 
     def _choose(self, choice: ops.SomeOf, draw: Draw) -> Programs:
         exclusive = choice.shuffle or choice.n[1] == 1  # a sample gets one op a turn at most
@@ -168,6 +191,7 @@ class _Compiler:
         )
         fuser.templates.append((name, template))
         channels = yield self._finish(last=False, library_op=None if lowered else op)
+        self._columns = 2
         fuser.start_again(unknown_sizes(self._recording), channels)
         if carries(op) != "still":
             self._resizing_op = name

@@ -3,7 +3,7 @@
 import copy
 import operator
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import kornia.augmentation as K
@@ -17,16 +17,18 @@ from augtta.ops import SomeOf
 from augtta.pipeline import config, convert
 from augtta.pipeline.compiler import Settings, compile_program
 from augtta.pipeline.config.limits import check_ops
+from augtta.pipeline.conventions import Positional, read_arguments
 from augtta.pipeline.convert.kornia import unpack
+from augtta.pipeline.convert.targets import check_declared, usual_convention
 from augtta.pipeline.explain import explain
 from augtta.pipeline.foreign import Form, form_of
 from augtta.pipeline.inputs import Inputs
 from augtta.pipeline.library import check_carries, mixes_samples, name_of
 from augtta.pipeline.lowering.reading import numbers
-from augtta.pipeline.options import BATCHINGS, BOX_FORMATS, UNITS, TargetOptions
+from augtta.pipeline.options import BATCHINGS, BOX_FORMATS, UNITS, Convention, TargetOptions
 from augtta.pipeline.plan import NOT_RECORDABLE, Fused, Output, Part, Plan, apply, naming, refuse_recording
 from augtta.pipeline.program import Program
-from augtta.pipeline.roles import Keys, with_defaults
+from augtta.pipeline.roles import Keys
 from augtta.pipeline.snapshot import Snapshot
 from augtta.pipeline.stream import Position, as_seed
 from augtta.pipeline.targets import Bundle
@@ -56,10 +58,14 @@ class Pipeline(nn.Module):
         drop_keypoints: whether points that are given as (K,2) are dropped once they leave the picture.
         mask_dtype: what masks are cast to; None keeps their own.
         box_format: ``xyxy``, ``xywh`` or ``cxcywh`` in pixels, or ``yolo`` or ``albumentations``, which are ``cxcywh``
-            and ``xyxy`` in shares of the image. Boxes come back in the format in which they came.
+            and ``xyxy`` in shares of the image. Rotated boxes are ``xywhr``, ``cxcywhr`` or ``xyxyxyxy``, as in
+            torchvision. Boxes come back in the format in which they came.
         batching: ``stack`` gives one tensor, and needs results of one size. ``list`` gives a list of images. ``pad``
-            pads them to the largest. ``auto`` stacks, but gives a list for a list whose results differ in size.
+            pads them to the largest, and adds the ``pixel_mask`` of real pixels. ``auto`` stacks, but gives a list for
+            a list whose results differ in size.
+        pad_multiple: ``pad`` makes both sides a multiple of this.
         units: with ``raw``, values and the ops' arguments stay in the data's own units, and white is not 1.
+        convention: how the source of a converted pipeline is called. `convert` sets it.
     """
 
     def __init__(
@@ -78,7 +84,9 @@ class Pipeline(nn.Module):
         mask_dtype: torch.dtype | None = None,
         box_format: str = "xyxy",
         batching: str = "stack",
+        pad_multiple: int = 1,
         units: str = "unit",
+        convention: Convention | None = None,
     ) -> None:
         super().__init__()
         choices = {
@@ -110,6 +118,8 @@ class Pipeline(nn.Module):
             mask_dtype=mask_dtype,
             box_format=box_format,
             batching=batching,
+            pad_multiple=pad_multiple,
+            convention=convention,
         )
         self._position = Position(as_seed(seed))
         self._programs: dict[tuple, tuple[Any, Any]] = {}
@@ -173,7 +183,9 @@ class Pipeline(nn.Module):
         every batch as the source treats that one. ``options`` are the constructor's, and win over the source's.
         """
         usual, others = convert.convert(source, source_dtype, options)
-        pipeline = cls(*usual.ops, **usual.options | options)
+        defaults = {"batching": "auto", "convention": usual_convention(source)}
+        pipeline = cls(*usual.ops, **defaults | usual.options | options)
+        check_declared(_leaves(pipeline.ops), pipeline._options.convention, pipeline._options.drop_keypoints)
         pipeline.notes = tuple(dict.fromkeys(usual.notes))
         pipeline.roles = usual.roles
         if others and not pipeline.normalized:
@@ -193,19 +205,27 @@ class Pipeline(nn.Module):
         """Which ops are fused and which run in their own library, for images with this many channels."""
         return explain(self.ops, channels, self.antialias, self.backend != "kornia", set(self.stateful), self.notes)
 
-    def forward(self, batch: Any = None, keys: Keys | None = None, return_plan: bool = False, **items: Any) -> Any:
+    def forward(
+        self, batch: Any = None, *more: Any, keys: Keys | None = None, return_plan: bool = False, **items: Any
+    ) -> Any:
         """Augment images, or a dict of images and targets.
 
         Args:
             batch: a (B,C,H,W) tensor, an `ImageBatch`, a list of (C,H,W) tensors, PIL images or (H,W,C) arrays of
-                any sizes, one such image, a ``tv_tensors.Video``, whose frames share one draw, or a dict that holds
-                one of these under ``image``.
+                any sizes, or one such image; a (B,T,C,H,W) tensor, a list of clips or a ``tv_tensors.Video``, whose
+                frames share a draw; or a dict that holds one of these under ``image``.
+            more: targets, as torchvision takes them, for a pipeline that was converted from it or from timm. After a
+                dict, they are ``keys`` and ``return_plan``.
             keys: the roles of a dict's items, where their names do not say.
             return_plan: whether to return the batch's `Plan` as well.
             items: the dict's items by name, as Albumentations takes them.
         """
         if items and batch is not None:
             raise TypeError(f"Give all items by name, as in aug(image=x, {next(iter(items))}=...), or all in one dict.")
+        if more and (isinstance(batch, Mapping) or more[0] is None):
+            keys, return_plan = more if len(more) > 1 else (more[0], return_plan)
+        elif more:
+            batch = Positional((batch, *more))
         batch = items or batch
         if torch.compiler.is_dynamo_compiling():  # all of it is compiled already
             return self._outside_the_graph(batch, keys, return_plan)
@@ -214,7 +234,7 @@ class Pipeline(nn.Module):
 
     @torch.compiler.disable(reason=NOT_RECORDABLE)  # which a strict export shows
     def _outside_the_graph(self, batch: Any, keys: Keys | None, return_plan: bool) -> Any:
-        return self.forward(batch, keys, return_plan)
+        return self.forward(batch, keys=keys, return_plan=return_plan)
 
     def draw(self, batch: Any, key: Sequence[int]) -> Any:
         """As a call, but the draws depend on the integers ``key`` alone, and the pipeline's position stays."""
@@ -223,39 +243,44 @@ class Pipeline(nn.Module):
         return self._augment(batch, None, False, lambda: Key(words))
 
     def _augment(self, batch: Any, keys: Keys | None, return_plan: bool, next_key: Callable[[], Key]) -> Any:
-        inputs = Inputs(batch, with_defaults(batch, keys, self.roles), self._options)
+        options = self._options
+        inputs = Inputs(read_arguments(batch, keys, self.roles, options, bool(self.mixes)), options)
         bundle: Any = inputs.bundle
         images = bundle.images
-        if self.mixes and (inputs.single or inputs.clip):
-            raise ValueError(
-                f"{self.mixes} mixes the samples of a batch, but got one {'clip' if inputs.clip else 'image'}. "
-                "Call it on batches of images, as augtta.wrap does, and not in the data set."
-            )
+        if self.mixes:
+            inputs.check_mixing(self.mixes)
         if self._rgb and images.channels == 1:
             bundle.images = images = images.expand(3)
         backend = "auto" if self.backend == "kornia" else self.backend
         variant = self._variant_for(inputs)
         if variant.units == "raw" and images.mixed:
             raise ValueError('With units="raw", values are not scaled, so all images of a batch need one dtype.')
-        parts, colour_op = self._run(inputs, variant, next_key(), backend)
-        results = [self._output.of(bundle.images)]
+        key = inputs.clips.shared(next_key()) if inputs.clips else next_key()
+        parts, colour_op = self._run(inputs, variant, key, backend)
+        unpadded = bundle.images.sizes if options.batching == "pad" else None
+        if unpadded is not None and not (bundle.images.uniform and options.pad_multiple == 1):
+            parts.append(("Pipeline", Fused.padding(unpadded, options.pad_multiple, self._output)))
+            apply(parts[-1:], bundle, backend)
+        results = [self._output.of(bundle.images, options.batching == "list")]
         if not (return_plan or inputs.other_images):
-            return inputs.result(results, bundle.images.sizes)
+            return inputs.result(results, bundle.images.sizes, unpadded)
         plan = Plan(
             parts=parts,
             source_sizes=images.sizes,
             sizes=bundle.images.sizes,
             channels=images.channels,
+            unpadded=unpadded,
             single=inputs.single,
+            clips=inputs.clips,
             colour_op=None if self.normalized or variant.units == "raw" else colour_op,
-            options=self._options,
+            options=options,
             output=self._output,
             backend=backend,
             roles=self.roles,
             typed=(self._typed_op, form_of(images.dtype)) if self._typed_op else None,
         )
         results += [plan.replay(Bundle(other))[0] for other in inputs.other_images]
-        result = inputs.result(results, plan.sizes)
+        result = inputs.result(results, plan.sizes, unpadded)
         return (result, plan) if return_plan else result
 
     def _run(
@@ -269,11 +294,12 @@ class Pipeline(nn.Module):
         unchecked = range == Range.UNCHECKED and device not in self._checked
         parts: list[tuple[str, Part]] = []
         channels: tuple[int, ...] = ()
+        known = source.sizes
         last = False
         while not last:
             channels += (bundle.images.channels,)
-            program = self._program(variant, range, inputs.clip, channels)
-            if program.mixing_op and not bundle.labels:
+            program = self._program(variant, range, inputs.clips is not None, channels)
+            if program.mixing_op and not (bundle.labels or bundle.targets):
                 raise ValueError(
                     f'{program.mixing_op} mixes labels too: pass {{"image": ..., "label": ...}}, '
                     "or name the labels with keys=."
@@ -286,10 +312,15 @@ class Pipeline(nn.Module):
                 unchecked = False
                 if device.type != "cpu":
                     self._checked.add(device)  # looking again would wait for the GPU in every step
-            drawn = program.draw(bundle.images.sizes, key, device)
+            drawn, search = program.draw(known, key, device, inputs.ragged)
             apply(drawn, bundle, backend)
             parts += drawn
             last = program.last
+            if search is None:
+                known = bundle.images.sizes
+            else:
+                with naming(name_of(search.op)):
+                    known = np.hstack([known, search.windows(bundle, inputs.clips, backend)])
         if bundle.images is source:  # the result is never the caller's own memory
             parts.append(("Pipeline", Fused.copying(source.sizes, self._output)))
             apply(parts[-1:], bundle, backend)

@@ -12,9 +12,11 @@ from augtta.pipeline.foreign import Foreign
 from augtta.pipeline.library import carries, library_of, name_of
 from augtta.pipeline.lowering import lower
 from augtta.pipeline.lowering.effects import Blend, Mix, Move, Rescale, Tint
+from augtta.pipeline.lowering.targets import Graft, Look, Tiling
 
 _CARRIES = {"still": "", "all": "", "masks": "; carries masks, but no boxes or keypoints", "no": "; carries no targets"}
 _KINDS = {Move: "geometry", Tint: "colour", Rescale: "normalisation", Mix: "mixing", Blend: "geometry and colour"}
+_KINDS |= {Look: "geometry", Tiling: "geometry", Graft: "mixing"}
 
 
 def explain(

@@ -14,9 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from augtta.pipeline.collages import GraftTemplate, LayersTemplate
 from augtta.pipeline.config.limits import MAX_PIXELS, MAX_SIDE
 from augtta.pipeline.lowering.colour import PLAIN
 from augtta.pipeline.lowering.effects import Effect, Mix, Move, Rendering, Rescale, Tint
+from augtta.pipeline.lowering.targets import Graft, Tiling
 from augtta.pipeline.plan import Output
 from augtta.pipeline.program import BlendTemplate, MapTemplate, MixTemplate, RenderingTemplate, RunTemplate
 from augtta.pipeline.values import Range
@@ -40,6 +42,7 @@ class _OpenRun:
     """Its one entry is None for the pipeline's own fill."""
     steps: list[np.ndarray] = field(default_factory=list)
     rescale: Rescale | None = None
+    layers: LayersTemplate | None = None
     coloured: bool = False
     """Whether a sample that comes to the next op may have steps."""
 
@@ -73,6 +76,12 @@ class Fuser:
             self._run.rescale = effect
         elif isinstance(effect, Mix):
             self._add_mix(name, effect, on)
+        elif isinstance(effect, Tiling):
+            self._tile(name, effect, on)
+        elif isinstance(effect, Graft):
+            self.flush()
+            template = GraftTemplate(self.store(on), self.store(effect.seeds), effect.share, self.store(self.sizes))
+            self.templates.append((name, template))
         else:
             self.flush()
             chains = [self.runs_of(name, effects, on) for effects in effect.chains]
@@ -113,6 +122,17 @@ class Fuser:
             limits = f"the limit is {MAX_SIDE:,} a side and {MAX_PIXELS:,} pixels"
             fitting = (longest <= MAX_SIDE) & (self.sizes.prod(1) <= MAX_PIXELS)
             require(fitting, f"{name} would make an image with a side of {{:,}}; {limits}.", longest)
+
+    def _tile(self, name: str, tiling: Tiling, on: np.ndarray) -> None:
+        if self._run.layers:
+            self.flush()
+        sizes = self.sizes
+        self._move(name, tiling.scaling, on)
+        params = {key: self.store(value) for key, value in tiling.params.items()}
+        self._run.layers = LayersTemplate(
+            tiling.op, len(self._run.moves) - 1, self.store(on), self.store(sizes), params
+        )
+        self._move(name, tiling.placing, on)
 
     def _check_fill(self, name: str, fill: tuple[float, ...]) -> None:
         if len(fill) not in (1, self.channels):
@@ -191,7 +211,7 @@ class Fuser:
         run = self._run
         if self._mix:
             (name, mix), self._mix = self._mix, None
-            slots = self.store(mix.blend), self.store(mix.box), self.store(mix.share)
+            slots = self.store(mix.blend), self.store(mix.box), self.store(mix.share), self.store(self.sizes)
             self.templates.append((name, MixTemplate(*slots, mix.num_classes)))
         elif run.moves or run.steps or run.rescale:
             drawn = _any_of(run.moves + run.steps)
@@ -213,7 +233,9 @@ class Fuser:
         self._run = _OpenRun(self.sizes, self.range == Range.UNIT)
 
     def map_so_far(self) -> MapTemplate:
-        """The open run's coordinate map."""
+        """The map that the targets have yet to follow, which is the open run's."""
+        if self._mix:
+            self.flush()
         run = self._run
         return MapTemplate(
             source_sizes=self.store(run.source_sizes),
@@ -224,6 +246,7 @@ class Fuser:
             colour=run.fill or (0.0,),
             curved=not _kinds(run.moves) <= {stages.SKIP, stages.MATRIX},
             fields={index: self.store_rendering(rendering) for index, rendering in run.fields.items()},
+            layers=run.layers,
         )
 
     def store(self, array: np.ndarray) -> Slot:

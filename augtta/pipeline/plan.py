@@ -10,18 +10,21 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from augtta.batch import ImageBatch
+from augtta.batch import ImageBatch, all_equal
 from augtta.devices import from_host
 from augtta.executors import execute
-from augtta.ops.counterparts import DropBoxes
 from augtta.ops.mixing import mix_images, mix_labels
+from augtta.pipeline.clips import Clips
+from augtta.pipeline.collages import NO_INVERSE, mix_targets
+from augtta.pipeline.conventions import read_arguments
 from augtta.pipeline.foreign import Form, form_of
 from augtta.pipeline.inputs import Inputs
 from augtta.pipeline.lowering.effects import Mix
 from augtta.pipeline.options import TargetOptions
-from augtta.pipeline.roles import Keys, with_defaults
-from augtta.pipeline.targets import Boxes, Bundle, Pixels
+from augtta.pipeline.roles import Keys
+from augtta.pipeline.targets import Bundle, Pixels
 from augtta.pipeline.values import check_unit
+from augtta.plan import stages
 from augtta.plan.geometry import Geometry, compose
 from augtta.plan.run import Run
 
@@ -55,6 +58,13 @@ class Fused:
         """A run that only changes the form of the pixels."""
         return Fused(Run(compose(sizes, [], sizes), dtype=output.dtype, channels_last=output.channels_last), [])
 
+    @staticmethod
+    def padding(sizes: np.ndarray, multiple: int, output: "Output") -> "Fused":
+        """A run that pads with zeros, at the right and the bottom, to one size that is a multiple."""
+        padded = np.tile(-(-sizes.max(0) // multiple) * multiple, (len(sizes), 1))
+        moved = compose(sizes, [stages.crop(sizes, 0, 0, stages.FILL)], padded)
+        return Fused(Run(moved, dtype=output.dtype, channels_last=output.channels_last), [moved])
+
     def apply(self, bundle: Bundle, backend: str) -> None:
         if bundle.images is not None:
             bundle.images = execute(bundle.images, self.run, backend)
@@ -63,40 +73,23 @@ class Fused:
 
 
 @dataclass(frozen=True, eq=False)
-class BoxCheck:
-    """`DropBoxes`. It stands ahead of the run in which the op lies, so that no run has to end for it."""
-
-    op: DropBoxes
-    on: np.ndarray
-    so_far: Geometry
-    """The run's map up to the op."""
-
-    @property
-    def geometries(self) -> list[Geometry]:
-        return []
-
-    def apply(self, bundle: Bundle, backend: str) -> None:
-        for target in bundle.targets.values():
-            if isinstance(target, Boxes):
-                target.drop(self.so_far, self.on, self.op.fits)
-
-
-@dataclass(frozen=True, eq=False)
 class Mixed:
     """MixUp and CutMix."""
 
     mix: Mix
+    sizes: np.ndarray
 
     @property
     def geometries(self) -> list[Geometry]:
-        raise ValueError("it mixes samples, which no mask, box, keypoint or prediction can follow")
+        raise ValueError(NO_INVERSE)
 
     def apply(self, bundle: Bundle, backend: str) -> None:
+        if not all_equal(self.sizes):
+            raise ValueError("it needs images of one size; resize or crop them first")
         if bundle.targets:
-            self.geometries  # noqa: B018
+            partners = np.roll(np.arange(len(self.sizes)), 1)
+            mix_targets(bundle, partners, self.mix.blend, self.mix.box, self.sizes[0])
         if bundle.images is not None:
-            if not bundle.images.uniform:
-                raise ValueError("it needs images of one size; resize or crop them first")
             bundle.images = ImageBatch.stack(mix_images(bundle.images.float().tensor(), self.mix.blend, self.mix.box))
         for key, labels in bundle.labels.items():
             bundle.labels[key] = mix_labels(torch.as_tensor(labels), self.mix.share, self.mix.num_classes)
@@ -169,8 +162,10 @@ class Output:
     dtype: torch.dtype = torch.float32
     channels_last: bool = False
 
-    def of(self, images: ImageBatch) -> Tensor:
-        """(B,C,H,W) in that form."""
+    def of(self, images: ImageBatch, listed: bool = False) -> Tensor | list[Tensor]:
+        """(B,C,H,W) in that form, or a list of (C,H,W) if that is asked for or the sizes differ."""
+        if listed or not images.uniform:
+            return [self.of(ImageBatch.stack(image[None]))[0] for image in images]
         layout = torch.channels_last if self.channels_last else torch.contiguous_format
         return images.tensor().to(self.dtype).contiguous(memory_format=layout)
 
@@ -184,7 +179,10 @@ class Plan:
     source_sizes: np.ndarray
     sizes: np.ndarray
     channels: int
+    unpadded: np.ndarray | None
+    """The sizes before ``batching="pad"``."""
     single: bool
+    clips: Clips | None
     colour_op: str | None
     """The first op that takes floats to be in [0, 1]."""
     options: TargetOptions
@@ -197,16 +195,18 @@ class Plan:
     def __call__(self, batch: Any, keys: Keys | None = None) -> Any:
         """Do the same to other images or targets of the same sizes. A dict need not have an ``image``."""
         refuse_recording()
-        inputs = Inputs(batch, with_defaults(batch, keys, self.roles), self.options, self.source_sizes, self.single)
+        arguments = read_arguments(batch, keys, self.roles, self.options)
+        inputs = Inputs(arguments, self.options, self.source_sizes, self.single, self.clips)
         if inputs.sizes.shape != self.source_sizes.shape or (inputs.sizes != self.source_sizes).any():
             raise ValueError(
                 f"The plan is for images of the sizes {self.source_sizes.tolist()[:4]}, got "
                 f"{inputs.sizes.tolist()[:4]}."
             )
         first = self.replay(inputs.bundle)
-        return inputs.result([*first, *(self.replay(Bundle(other))[0] for other in inputs.other_images)], self.sizes)
+        others = [self.replay(Bundle(other))[0] for other in inputs.other_images]
+        return inputs.result([*first, *others], self.sizes, self.unpadded if first else None)
 
-    def replay(self, bundle: Bundle) -> list[Tensor]:
+    def replay(self, bundle: Bundle) -> list[Any]:
         """Take the bundle through all parts. Returns its images, if it has any."""
         if (images := bundle.images) is not None:
             bundle.images = images.expand(3) if (images.channels, self.channels) == (1, 3) else images
@@ -223,7 +223,7 @@ class Plan:
             if self.colour_op and images.device.type == "cpu":
                 check_unit(images, self.colour_op)
         apply(self.parts, bundle, self.backend)
-        return [] if bundle.images is None else [self.output.of(bundle.images)]
+        return [] if bundle.images is None else [self.output.of(bundle.images, self.options.batching == "list")]
 
     def invert(self, predictions: Any, keys: Keys | None = None) -> Any:
         """Map predictions on the augmented batch back onto the source images.
@@ -234,9 +234,8 @@ class Plan:
         """
         refuse_recording()
         items = predictions if isinstance(predictions, Mapping) else {"image": predictions}
-        inputs = Inputs(
-            items, with_defaults(items, keys, self.roles), self.options, self.sizes, self.single, any_size=True
-        )
+        arguments = read_arguments(items, keys, self.roles, self.options)
+        inputs = Inputs(arguments, self.options, self.sizes, self.single, self.clips, any_size=True)
         if len(inputs.sizes) != len(self.sizes):
             raise ValueError(
                 f"The plan is for {len(self.sizes)} images, got {len(inputs.sizes)}. A batch of maps is (B,C,h,w)."
@@ -246,6 +245,8 @@ class Plan:
         for name, part in self.parts:
             with naming(name):
                 for geometry in part.geometries:
+                    if geometry.sources is not None:
+                        raise ValueError(NO_INVERSE)
                     undo.append((geometry, sizes))
                     sizes = geometry.sizes
         for geometry, sizes in reversed(undo or [(compose(self.sizes, [], self.sizes), self.sizes)]):

@@ -12,9 +12,12 @@ from torch import Tensor, nn
 from augtta.batch import all_equal
 from augtta.devices import CPU
 from augtta.ops.counterparts import DropBoxes
+from augtta.ops.target_crops import TargetCrop
+from augtta.pipeline.collages import LayersTemplate
 from augtta.pipeline.library import Call
+from augtta.pipeline.looking import BoxCheck, CentreTest, Search, SizeTest
 from augtta.pipeline.lowering.effects import Mix, Rendering
-from augtta.pipeline.plan import Blended, BoxCheck, Fused, Mixed, Output, Part
+from augtta.pipeline.plan import Blended, Fused, Mixed, Output, Part
 from augtta.plan import geometry, stages, steps
 from augtta.plan.run import Run
 from augtta.plan.tape import Key, Slot, Tape, Values
@@ -60,6 +63,7 @@ class MapTemplate:
     curved: bool
     fields: Mapping[int, RenderingTemplate]
     """By the index of the move that reads them."""
+    layers: LayersTemplate | None = None
 
     def fill(self, values: Values, device: torch.device) -> geometry.Geometry:
         moves = values.read(self.moves)
@@ -72,7 +76,12 @@ class MapTemplate:
         field = _render(renderings, device) if renderings else None
         source_sizes = _whole(values, self.source_sizes)
         sizes = _whole(values, self.sizes)
+        if self.layers:
+            sources, source_sizes, moves = self.layers.fill(values, source_sizes, moves)
+            sizes = sizes.repeat(sources.shape[1], 0)
         composed = geometry.compose(source_sizes, moves, sizes, self.filter, self.antialias, self.colour, field)
+        if self.layers:
+            composed = replace(composed, sources=sources)
         if not self.curved:
             return composed
         return replace(composed, curved=True, remake_field=functools.cache(lambda: _render(renderings, CPU)))
@@ -116,7 +125,28 @@ class BoxCheckTemplate:
     map: MapTemplate
 
     def fill(self, values: Values, device: torch.device) -> BoxCheck:
-        return BoxCheck(self.op, values.read(self.on) != 0, self.map.fill(values, device))
+        return BoxCheck(SizeTest(self.op, values.read(self.on) != 0), self.map.fill(values, CPU))
+
+
+@dataclass(frozen=True)
+class CentreCheckTemplate:
+    windows: Slot
+    map: MapTemplate
+
+    def fill(self, values: Values, device: torch.device) -> BoxCheck:
+        return BoxCheck(CentreTest(values.read(self.windows)), self.map.fill(values, CPU))
+
+
+@dataclass(frozen=True)
+class SearchTemplate:
+    op: TargetCrop
+    on: Slot
+    seeds: Slot
+    map: MapTemplate
+
+    def fill(self, values: Values, device: torch.device) -> Search:
+        so_far = self.map.fill(values, device if self.op.looks_at == "mask" else CPU)
+        return Search(self.op, values.read(self.on) != 0, _whole(values, self.seeds), so_far, self.map.moves.size > 0)
 
 
 @dataclass(frozen=True)
@@ -124,10 +154,14 @@ class MixTemplate:
     blend: Slot
     box: Slot
     share: Slot
+    sizes: Slot
     num_classes: int | None
 
     def fill(self, values: Values, device: torch.device) -> Mixed:
-        return Mixed(Mix(values.read(self.blend), _whole(values, self.box), values.read(self.share), self.num_classes))
+        return Mixed(
+            Mix(values.read(self.blend), _whole(values, self.box), values.read(self.share), self.num_classes),
+            _whole(values, self.sizes),
+        )
 
 
 @dataclass(frozen=True)
@@ -184,7 +218,8 @@ class CallTemplate:
 class Program:
     """All ops of a pipeline, or those up to and with the next that runs in its own library.
 
-    The sizes after such an op are not known until it has run, so another program goes on from there.
+    The sizes after such an op are not known until it has run, so another program goes on from there. A program also
+    ends at a crop that looks at the targets. The next one gets its windows as further columns of the sizes.
     """
 
     tape: Tape
@@ -200,18 +235,25 @@ class Program:
     mixing_op: str | None
     library_op: tuple[str, nn.Module] | None
     """The op at the end, if it has no lowering."""
+    search: SearchTemplate | None = None
 
-    def draw(self, sizes: np.ndarray, key: Key, device: torch.device) -> list[tuple[str, Part]]:
-        """The parts of a plan for images of (B,2) sizes. It needs no pixels."""
+    def draw(
+        self, sizes: np.ndarray, key: Key, device: torch.device, ragged: bool = False
+    ) -> tuple[list[tuple[str, Part]], Search | None]:
+        """The parts of a plan for images of these sizes, and what has to be found next. It needs no pixels.
+
+        With ``ragged``, the results may differ in size.
+        """
         values = self.tape.run(sizes, key)
-        if self.sizes and not all_equal(values.read(self.sizes)):
+        if self.sizes and not ragged and not all_equal(values.read(self.sizes)):
             self._refuse(_whole(values, self.sizes))
-        return [(name, part) for name, template in self.templates if (part := template.fill(values, device))]
+        parts = [(name, part) for name, template in self.templates if (part := template.fill(values, device))]
+        return parts, self.search.fill(values, device) if self.search else None
 
     def _refuse(self, sizes: np.ndarray) -> None:
         cause = f"{self.resizing_op} leaves" if self.resizing_op else "No op evens out"
         some = ", ".join(f"{height}×{width}" for height, width in np.unique(sizes, axis=0)[:3])
         raise ValueError(
             f"{cause} images of different sizes ({some}), which cannot form a batch. "
-            "End with a crop, a pad or a resize to one size."
+            'End with a crop, a pad or a resize to one size, or pass batching="list" or "pad".'
         )

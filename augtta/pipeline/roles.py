@@ -9,9 +9,12 @@ from torch import Tensor
 from torchvision import tv_tensors
 
 PIXEL_ROLES = ("image", "image2", "mask", "instance_masks")
-ROLES = (*PIXEL_ROLES, "boxes", "box_labels", "keypoints", "keypoint_labels", "label", "target", "other")
+TARGETS = ("image2", "mask", "instance_masks", "boxes", "polygons", "keypoints")
+"""The roles that follow the pixels."""
+PER_IMAGE_ROLES = ("image", *TARGETS, "box_labels", "keypoint_labels", "target")
+ROLES = (*PER_IMAGE_ROLES, "label", "other")
 TARGET_ROLES = {
-    **{"boxes": "boxes", "masks": "instance_masks", "keypoints": "keypoints"},
+    **{"boxes": "boxes", "masks": "instance_masks", "polygons": "polygons", "keypoints": "keypoints"},
     **dict.fromkeys(["labels", "class_labels", "scores", "area", "iscrowd"], "box_labels"),
     **dict.fromkeys(["image_id", "size", "orig_size"], "other"),
 }
@@ -46,8 +49,21 @@ def evident_role(key: Any, value: Any) -> str | None:
     if key in ROLES and key not in ("label", "target", "other"):
         return key
     first = value[0] if isinstance(value, list | tuple) and value else value
-    role = "target" if is_target(first) else _TYPES.get(type(first), "label" if key == "label" else None)
+    role = "target" if _has_target(value) else _TYPES.get(type(first), "label" if key == "label" else None)
     return "instance_masks" if (key, role) == ("masks", "mask") else role  # torchvision's name for them
+
+
+def _has_target(value: Any) -> bool:
+    """An image without objects may have a dict without boxes."""
+    if isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
+        return any(map(is_target, value))
+    return is_target(value)
+
+
+def entry_role(name: Any, value: Any) -> str | None:
+    """The role of an entry of one image's dict of objects."""
+    role = TARGET_ROLES.get(name) or _TYPES.get(type(value))
+    return "mask" if role == "instance_masks" and getattr(value, "ndim", 3) == 2 else role
 
 
 def is_target(value: Any) -> bool:

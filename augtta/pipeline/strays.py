@@ -14,7 +14,7 @@ from torchvision import tv_tensors
 
 from augtta.batch import ImageBatch
 
-_POLYGONS = "polygons"  # which have no role
+_POLYGONS = "polygons"
 _COORDINATES = {
     **dict.fromkeys(["box", "boxes", "bbox", "bboxes", "bounding_boxes"], "boxes"),
     **dict.fromkeys(["keypoints", "kps", "kpts", "points", "landmarks", "joints"], "keypoints"),
@@ -53,11 +53,6 @@ def _message(key: Any, role: str) -> str:
             return "keys=(" + ", ".join(['"image"', *['"other"'] * (key - 1), f'"{role}"']) + ")"
         return f"keys={{{key!r}: {role!r}}}"
 
-    if role == _POLYGONS:
-        return (
-            f"Item {key!r} of the batch looks like polygons, which a pipeline cannot move. Draw them as "
-            f'"instance_masks", or give their corners as "keypoints". {keys("other")} passes them through unmoved.'
-        )
     return (
         f"Item {key!r} of the batch looks like the role {role!r}, and would stay behind while its image moves. "
         f'Say what it is, as in {keys(role)}, or give it the role "other" to pass it through. '

@@ -8,6 +8,7 @@ import torch
 import augtta
 from augtta import Pipeline
 from augtta.pipeline.config.names import OPS
+from augtta.pipeline.options import Convention
 from tests.pipeline.cases import COLOUR, GEOMETRY, NEEDED, POLICIES, name
 
 IMAGES = torch.randint(0, 256, (4, 3, 32, 32), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
@@ -67,7 +68,9 @@ def test_options_are_saved(tmp_path):
         "mask_dtype": torch.int64,
         "box_format": "yolo",
         "batching": "pad",
+        "pad_multiple": 32,
         "units": "raw",
+        "convention": Convention("albumentations", keypoint_format="yx"),
     }
     assert reloaded(Pipeline(**options), tmp_path)._settings() == options | {"normalized": False}
 
@@ -88,7 +91,7 @@ def test_presets_are_fused_and_adapt(preset):
 
 def test_the_list_of_presets():
     names = "cifar creative detection heavy mnist randaugment resnet resnet-paper segmentation simclr standard"
-    assert " ".join(augtta.presets()) == f"{names} trivialaugment"
+    assert " ".join(augtta.presets()) == f"{names} trivialaugment yolo"
 
 
 def test_a_model_sets_size_and_statistics():

@@ -46,12 +46,6 @@ def test_clips_differ_and_their_masks_follow():
     assert len(places) > 3
 
 
-@pytest.mark.parametrize("batch", [lambda clip: [clip, clip], lambda clip: tv_tensors.Video(clip[None])])
-def test_a_batch_of_clips_is_refused(batch):
-    with pytest.raises(ValueError, match="Call it for each clip"):
-        Pipeline(K.RandomHorizontalFlip())(batch(tv_tensors.Video(FRAME[None])))
-
-
 @pytest.mark.parametrize("image", [FRAME, tv_tensors.Video(FRAME.expand(2, -1, -1, -1))], ids=["image", "clip"])
 @pytest.mark.parametrize(
     "op", [augtta.MixUp(num_classes=3), augtta.OneOf(augtta.CutMix(num_classes=3), p=0.1), K.RandomMixUpV2()], ids=name

@@ -81,7 +81,6 @@ def test_other_items_pass(case, collate):
 @pytest.mark.parametrize(
     "items",
     [
-        {"polygons": [[OUTLINE, OUTLINE * 2], []]},
         {"shapes": [[], [OUTLINE, OUTLINE * 2]]},
         {"gt_polygons": [object(), object()]},
         {"segmentation": [[[OUTLINE]], [[OUTLINE, OUTLINE]]]},
@@ -89,8 +88,8 @@ def test_other_items_pass(case, collate):
     ],
     ids=lambda items: next(iter(items)),
 )
-def test_polygons_are_refused_as_such(items):
-    with pytest.raises(ValueError, match="looks like polygons, which a pipeline cannot move"):
+def test_polygons_without_their_role_are_refused(items):
+    with pytest.raises(ValueError, match="looks like the role 'polygons'"):
         FLIP({"image": [IMAGE, IMAGE], **items})
 
 
@@ -98,7 +97,7 @@ def test_polygons_are_refused_as_such(items):
 @pytest.mark.parametrize("keys", [None, {("target", "segmentation"): "box_labels"}])
 def test_cocos_outlines_are_not_taken_for_labels_of_boxes(keys, outlines):
     target = {"boxes": torch.tensor([[1.0, 2, 9, 12]]), "segmentation": outlines}
-    with pytest.raises(ValueError, match="looks like polygons") as error:
+    with pytest.raises(ValueError, match="looks like the role 'polygons'") as error:
         FLIP({"image": IMAGE, "target": target}, keys)
     assert "box_labels" not in str(error.value)
 

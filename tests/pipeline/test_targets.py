@@ -220,7 +220,7 @@ def test_masks_follow_ops_that_run_in_kornia(op):
 
 @pytest.mark.parametrize(
     "op",
-    [augtta.AugMix(), augtta.CutMix(num_classes=2), K.RandomMosaic(), torch.nn.AvgPool2d(2)],
+    [augtta.AugMix(), K.RandomMosaic(), torch.nn.AvgPool2d(2)],
     ids=lambda op: type(op).__name__,
 )
 def test_an_op_that_cannot_carry_a_target_is_named(op):

@@ -20,6 +20,7 @@ from augtta.pipeline.config.limits import check_arguments
 from augtta.pipeline.config.names import OPS
 from augtta.pipeline.config.schema import PipelineFile, arguments_schema
 from augtta.pipeline.library import name_of
+from augtta.pipeline.options import Convention
 from augtta.pipeline.roles import Keys
 from augtta.validation import validate
 
@@ -160,6 +161,10 @@ def save(path: str | os.PathLike[str], ops: Sequence[nn.Module], settings: dict[
     """See `Pipeline.save`."""
     fields = PipelineFile.model_fields
     options = {name: plain(value) for name, value in settings.items() if plain(value) != plain(fields[name].default)}
+    if convention := options.get("convention"):
+        options["convention"] = {
+            name: value for name, value in vars(convention).items() if value != getattr(Convention, name, None)
+        }
     if roles:
         options["roles"] = {key: role or "other" for key, role in roles.items()}
     text = yaml.safe_dump(

@@ -5,11 +5,11 @@ import inspect
 from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import AfterValidator, BeforeValidator, Field, StrictStr, create_model, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, StrictStr, create_model, field_validator
 
 from augtta.flip_pairs import check_pairs
 from augtta.pipeline.config.arguments import parameters
-from augtta.pipeline.options import BATCHINGS, BOX_FORMATS, UNITS
+from augtta.pipeline.options import BATCHINGS, BOX_FORMATS, UNITS, Convention
 from augtta.pipeline.roles import ROLES
 from augtta.validation import Flag, Number, Schema, Version
 
@@ -42,6 +42,8 @@ class PipelineFile(Schema):
     mask_dtype: _MaskDtype | None = Field(default=None, description="a dtype, such as int64")
     box_format: Literal[BOX_FORMATS] = "xyxy"  # type: ignore[valid-type]
     batching: Literal[BATCHINGS] = "stack"  # type: ignore[valid-type]
+    pad_multiple: StrictInt = Field(default=1, ge=1, description="a whole number")
+    convention: Convention | None = Field(default=None, description="what Pipeline.convert wrote")
     units: Literal[UNITS] = "unit"  # type: ignore[valid-type]
 
     @field_validator("flip_pairs")

@@ -19,13 +19,12 @@ from augtta.pipeline.convert.conversion import (
 )
 from augtta.pipeline.convert.fallback_albumentations import fall_back
 from augtta.pipeline.convert.settings import Settings
+from augtta.pipeline.convert.targets import albumentations_crops, read_targets
 from augtta.pipeline.foreign import WHITE
 
 try:
     import albumentations as A
     import cv2
-
-    from augtta.pipeline.convert.targets import read_targets
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         "Converting from Albumentations needs that package: install augtta's extra `albumentations`."
@@ -277,6 +276,7 @@ _CONVERTERS: dict[str, Converter] = {
     **dict.fromkeys(["RandomCrop", "CenterCrop"], _crop),
     **dict.fromkeys(["Affine", "ShiftScaleRotate"], _affine),
     **dict.fromkeys(["D4", "SquareSymmetry"], lambda t, c: [_quarter_turns(0, 3), K.RandomHorizontalFlip()]),
+    **albumentations_crops(_filter),
     "Compose": _compose,
     "Sequential": _in_order,
     "OneOf": _one_of,

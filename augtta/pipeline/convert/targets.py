@@ -1,60 +1,133 @@
-"""What Albumentations' Compose says of its targets."""
+"""What sources say of their targets, and their transforms that look at those."""
 
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
-from albumentations.augmentations.dropout.transforms import BaseDropout
+import numpy as np
+from torch import nn
 
+from augtta import ops
 from augtta.ops.counterparts import DropBoxes
-from augtta.pipeline.convert.conversion import Conversion
+from augtta.pipeline.convert.conversion import Conversion, Converter, require
 from augtta.pipeline.convert.settings import Settings
+from augtta.pipeline.foreign import Foreign
+from augtta.pipeline.library import carries, name_of
+from augtta.pipeline.options import Convention
+
+_BOX_FORMATS = {"pascal_voc": "xyxy", "coco": "xywh", "yolo": "yolo", "albumentations": "albumentations"}
+_ROLES = {"images": "image", "masks": "instance_masks", "bboxes": "boxes"}
+
+
+def usual_convention(source: Any) -> Convention | None:
+    """How the source is called, if its conversion says no more."""
+    libraries = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
+    if libraries & {"albumentations", "pathlib"} or isinstance(source, str):
+        return Convention("albumentations")
+    return None if "kornia" in libraries else Convention("torchvision")
+
+
+def _declare(c: Conversion, library: Any, **settings: Any) -> None:
+    c.options["convention"] = replace(c.options.get("convention") or Convention(library), **settings)
 
 
 def read_targets(compose: Any, c: Conversion) -> None:
-    """Take over what a Compose says of its targets."""
-    renamed = {"images": "image", "masks": "instance_masks", "bboxes": "boxes"}
-    c.roles = {key: renamed.get(kind, kind) for key, kind in compose.additional_targets.items()}
+    """Take over what Albumentations' Compose says of its targets."""
+    c.roles = {key: _ROLES.get(kind, kind) for key, kind in compose.additional_targets.items()}
     for name, reader in (("bboxes", _read_boxes), ("keypoints", _read_keypoints)):
         if processor := compose.processors.get(name):
             params = Settings(processor.params)
             reader(params, c)
             if lost := params.left_over():
                 raise ValueError(f"{params.name} has {' and '.join(lost)}, which a pipeline cannot do. Leave that out.")
-    if "bboxes" in compose.processors or c.options.get("drop_keypoints"):
-        _refuse_holes(compose)
-
-
-def _refuse_holes(t: Any) -> None:
-    if isinstance(t, BaseDropout):
-        raise ValueError(
-            f"{type(t).__name__} drops or shrinks the boxes and keypoints under its holes, which a pipeline cannot do. "
-            "Keep it in the data set. Or, to leave them as they are, convert a Compose without bbox_params and with "
-            "remove_invisible=False, and pass min_visibility= and drop_keypoints= to convert."
-        )
-    for child in getattr(t, "transforms", ()):
-        _refuse_holes(child)
 
 
 def _read_boxes(t: Settings, c: Conversion) -> None:
-    if t.format != "pascal_voc":
-        raise ValueError(
-            f"The Compose takes {t.format} boxes, but a pipeline takes XYXY pixels. "
-            "Convert them, and set format='pascal_voc'."
-        )
+    c.options["box_format"] = _BOX_FORMATS[t.format]
     c.options["min_visibility"] = t.min_visibility
     c.roles |= dict.fromkeys(t.label_fields or (), "box_labels")
     if any(limits := (t.min_width, t.min_height, t.min_area, t.max_accept_ratio)):
         c.box_filter = DropBoxes(*limits)
     c.filters_each_op = t.check_each_transform
-    t.consume("clip", "filter_invalid_bboxes")  # boxes are always clipped, and invalid ones are an error
-    c.note(t, 'becomes the item "boxes". min_visibility is the share of a box that all ops together leave in view')
+    t.consume("clip")  # boxes are always clipped
+    _declare(c, "albumentations", boxes=True, drop_invalid_boxes=t.filter_invalid_bboxes)
+    c.note(t, "draws boxes tight around what stays in view. min_visibility is the share that all ops together leave")
 
 
 def _read_keypoints(t: Settings, c: Conversion) -> None:
-    if t.format != "xy":
-        raise ValueError(
-            f"The Compose takes {t.format} keypoints, but a pipeline takes xy. Convert them, and set format='xy'."
-        )
     c.options["drop_keypoints"] = t.remove_invisible
     c.roles |= dict.fromkeys(t.label_fields or (), "keypoint_labels")
-    t.consume("angle_in_degrees", "check_each_transform")  # xy has no angle, and a point that was cut off stays so
-    c.note(t, 'becomes the item "keypoints", with pixel centres at halves')
+    t.consume("check_each_transform")  # a point that was cut off stays so
+    _declare(c, "albumentations", keypoint_format=t.format, angle_in_degrees=t.angle_in_degrees)
+    c.note(t, "keeps points on their pixels in a resize, where Albumentations scales their indices")
+    if "a" in t.format:
+        c.note(t, "keeps angles anticlockwise, where Albumentations' quarter turns and transposes reverse them")
+
+
+def check_declared(leaves: Iterable[nn.Module], convention: Convention | None, drops_keypoints: bool) -> None:
+    """Raise if an op cannot carry the targets that the source declares."""
+    if convention is None or not (convention.boxes or convention.keypoint_format):
+        return
+    declared = "boxes" if convention.boxes else "keypoints"
+    for op in leaves:
+        cause = f", since it is not fused because of {op.reason}" if isinstance(op, Foreign) and op.reason else ""
+        if isinstance(op, ops.AugMix) or (isinstance(op, Foreign) and carries(op) in ("no", "masks")):
+            raise ValueError(
+                f"The source has {declared}, but {name_of(op)} cannot carry them{cause}. "
+                "Keep that op in the data set, ahead of the pipeline."
+            )
+        if isinstance(op, Foreign) and _makes_holes(op.transform) and (convention.boxes or drops_keypoints):
+            raise ValueError(
+                f"{op.name} drops or shrinks the boxes and keypoints under its holes, which a pipeline cannot do for "
+                f"it{cause}. Keep that op in the data set, ahead of the pipeline."
+            )
+
+
+def _makes_holes(t: Any) -> bool:
+    bases = {kind.__name__ for kind in type(t).__mro__}
+    return "BaseDropout" in bases or any(map(_makes_holes, getattr(t, "transforms", ())))
+
+
+def albumentations_crops(filter_of: Callable[[Settings, Conversion], str]) -> dict[str, Converter]:
+    """Converters for the crops that look at targets. ``filter_of`` reads an op's interpolation."""
+    return {
+        "BBoxSafeRandomCrop": lambda t, c: ops.BoxSafeCrop(None, t.erosion_rate),
+        "RandomSizedBBoxSafeCrop": lambda t, c: ops.BoxSafeCrop((t.height, t.width), t.erosion_rate, filter_of(t, c)),
+        "AtLeastOneBBoxRandomCrop": lambda t, c: ops.CropAtBox((t.height, t.width), t.erosion_factor),
+        "CropNonEmptyMaskIfExists": lambda t, c: ops.CropAtMask(
+            (t.height, t.width), t.ignore_values or (), t.ignore_channels or ()
+        ),
+    }
+
+
+def _iou_crop(t: Settings, c: Conversion) -> nn.Module:
+    t.consume("sampler_options")
+    require(np.isfinite(t.max_aspect_ratio) and t.max_scale <= 1, "max_scale or max_aspect_ratio")
+    _declare(c, "torchvision", boxes=True)
+    return ops.IoUCrop((t.min_scale, t.max_scale), (t.min_aspect_ratio, t.max_aspect_ratio), t.options, t.trials)
+
+
+def _sanitise(t: Settings, c: Conversion) -> nn.Module:
+    if t.labels_getter != "default":
+        c.note(t, 'does not call labels_getter: the items with the role "box_labels" are dropped with their boxes')
+    _declare(c, "torchvision", boxes=True)
+    return DropBoxes(t.min_size, t.min_size, t.min_area)
+
+
+def _change_box_format(t: Settings, c: Conversion) -> list[nn.Module]:
+    _declare(c, "torchvision", boxes=True, typed_box_format=getattr(t.format, "value", t.format).lower())
+    return []
+
+
+def _to_plain_tensors(t: Settings, c: Conversion) -> list[nn.Module]:
+    _declare(c, "torchvision", plain_tensors=True)
+    return []
+
+
+TORCHVISION: dict[str, Converter] = {
+    "RandomIoUCrop": _iou_crop,
+    "SanitizeBoundingBoxes": _sanitise,
+    "ConvertBoundingBoxFormat": _change_box_format,
+    "ToPureTensor": _to_plain_tensors,
+}
+"""Converters for torchvision's transforms."""

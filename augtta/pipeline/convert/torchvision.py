@@ -12,7 +12,8 @@ from torchvision import tv_tensors
 from torchvision.transforms import ToTensor, v2
 
 from augtta import ops
-from augtta.ops.counterparts import AutoContrast, CappedResize, DropBoxes
+from augtta.ops.counterparts import AutoContrast, CappedResize
+from augtta.pipeline.convert import targets
 from augtta.pipeline.convert.conversion import (
     Conversion,
     Converter,
@@ -155,12 +156,6 @@ def _change_dtype(t: Settings, c: Conversion) -> list[nn.Module]:
     return []
 
 
-def _sanitise(t: Settings, c: Conversion) -> nn.Module:
-    if t.labels_getter != "default":
-        c.note(t, 'does not call labels_getter: the items with the role "box_labels" are dropped with their boxes')
-    return DropBoxes(t.min_size, t.min_size, t.min_area)
-
-
 def _clamp(t: Settings, c: Conversion) -> list[nn.Module]:
     require(t.clamping_mode is not None, "clamping_mode")  # the other modes differ only for rotated boxes
     c.note(t, "is built in: boxes are always clipped")
@@ -266,10 +261,10 @@ def _choices(t: Settings, c: Conversion) -> list[nn.Module]:
 
 
 _CONVERTERS: dict[str, Converter] = {
-    **dict.fromkeys([*_FORMS, "ToImage", "ToPureTensor"], _change_form),
+    **dict.fromkeys([*_FORMS, "ToImage"], _change_form),
     **dict.fromkeys(["ToDtype", "ConvertImageDtype"], _change_dtype),
     **dict.fromkeys(["MixUp", "CutMix"], _mix),
-    "SanitizeBoundingBoxes": _sanitise,
+    **targets.TORCHVISION,
     "ClampBoundingBoxes": _clamp,
     "Identity": lambda t, c: [],
     "RandomApply": lambda t, c: with_chance([op for child in t.transforms for op in _convert(child, c)], t.p),
