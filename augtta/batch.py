@@ -89,7 +89,7 @@ class ImageBatch:
             images = [image.expand(3, -1, -1) if len(image) == 1 else image for image in images]
         mixed = len({image.dtype for image in images}) > 1
         if mixed:
-            images = [image if _check_dtype(image).dtype in FULL_SCALE else image.float() for image in images]
+            images = [image if _check_dtype(image).dtype in FULL_SCALE else to_unit(image) for image in images]
         numbers: list[int] = []
         for index, (_, height, width) in enumerate(shapes):
             numbers += (index, 0, height, width)
@@ -322,8 +322,8 @@ def _refuse_unlike(images: Sequence[Tensor], expanding: bool) -> None:
 
 
 def _check_dtype(pixels: Tensor) -> Tensor:
-    if pixels.dtype not in FULL_SCALE and not pixels.dtype.is_floating_point:
-        raise TypeError(f"Pixels must be uint8, uint16 or floats in [0, 1], got {pixels.dtype}.")
+    if pixels.dtype not in (*FULL_SCALE, torch.int16) and not pixels.dtype.is_floating_point:
+        raise TypeError(f"Pixels must be uint8, uint16 or floats in [0, 1], or int16 in raw units, got {pixels.dtype}.")
     return pixels
 
 

@@ -91,8 +91,18 @@ def as_tensor(image: Any) -> Tensor:
     )
 
 
+def refuse_signed(dtype: torch.dtype) -> None:
+    """Raise for the pixels that only raw units can take."""
+    if dtype == torch.int16:
+        raise TypeError(
+            'Pixels of torch.int16 do not say what is black and what is white. Give a Pipeline units="raw", '
+            "or scale them to uint8, uint16 or floats in [0, 1]."
+        )
+
+
 def to_unit(pixels: Tensor) -> Tensor:
     """Float32 pixels in which white is 1."""
+    refuse_signed(pixels.dtype)
     if pixels.dtype not in FULL_SCALE:
         return pixels.float()
     # CUDA would multiply by the reciprocal of a plain number, which rounds differently.

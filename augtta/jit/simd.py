@@ -204,12 +204,11 @@ def _first(builder: Any, count: Any) -> Any:
     return builder.icmp_signed("<", _constant(range(LANES)), _repeat(builder, builder.trunc(count, _I32)))
 
 
-def _widen(builder: Any, value: Any) -> Any:
-    return (
-        builder.uitofp(value, ir.VectorType(ir.FloatType(), value.type.count))
-        if value.type.element in (ir.IntType(8), ir.IntType(16))
-        else value
-    )
+def _widen(builder: Any, start: Any, value: Any) -> Any:
+    if value.type.element not in (ir.IntType(8), ir.IntType(16)):
+        return value
+    convert = builder.sitofp if start.dtype.signed else builder.uitofp
+    return convert(value, ir.VectorType(ir.FloatType(), value.type.count))
 
 
 def _suffix(lane: Any) -> str:
@@ -225,11 +224,29 @@ def load(typing: Any, start: Any, index: Any) -> Any:
     """Sixteen elements from ``start[index]`` on. Pixels of 8 and 16 bits become floats."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _widen(
-            builder, builder.load(_place(builder, args[0], args[1], context.get_data_type(start.dtype)), align=1)
-        )
+        place = _place(builder, args[0], args[1], context.get_data_type(start.dtype))
+        return _widen(builder, start, builder.load(place, align=1))
 
     return _loaded(start)(start, types.intp), emit
+
+
+def _interleaved_load(stride: int) -> Any:
+    def typer(typing: Any, start: Any, index: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            place = _place(builder, args[0], args[1], context.get_data_type(start.dtype), stride * LANES)
+            every = builder.load(place, align=1)
+            picked = (_shuffle(builder, every, every, range(first, stride * LANES, stride)) for first in range(3))
+            return context.make_tuple(builder, signature.return_type, [_widen(builder, start, own) for own in picked])
+
+        return types.UniTuple(_FLOATS, 3)(start, types.intp), emit
+
+    return intrinsic(typer)
+
+
+load_rgb = _interleaved_load(3)
+"""``load_rgb(start, index)`` gives the three channels of sixteen interleaved pixels."""
+load_rgbx = _interleaved_load(4)
+"""The same where a pixel has a fourth element."""
 
 
 @intrinsic
@@ -238,7 +255,7 @@ def load_half(typing: Any, start: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         place = _place(builder, args[0], args[1], context.get_data_type(start.dtype), LANES // 2)
-        half = _widen(builder, builder.load(place, align=1))
+        half = _widen(builder, start, builder.load(place, align=1))
         return _shuffle(builder, half, half.type(ir.Undefined), range(LANES))
 
     return _FLOATS(start, types.intp), emit
@@ -263,7 +280,7 @@ def load_first(typing: Any, start: Any, index: Any, count: Any) -> Any:
         lane = context.get_data_type(start.dtype)
         zeros = ir.Constant(ir.VectorType(lane, LANES), None)
         operands = _place(builder, args[0], args[1], lane), _I32(1), _first(builder, args[2]), zeros
-        return _widen(builder, _call(builder, f"llvm.masked.load.{_suffix(lane)}", zeros.type, *operands))
+        return _widen(builder, start, _call(builder, f"llvm.masked.load.{_suffix(lane)}", zeros.type, *operands))
 
     return _loaded(start)(start, types.intp, types.intp), emit
 
@@ -274,6 +291,17 @@ def store(typing: Any, start: Any, index: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[2], _place(builder, args[0], args[1], args[2].type.element), align=1)
+
+    return types.void(start, types.intp, value), emit
+
+
+@intrinsic
+def store_bytes(typing: Any, start: Any, index: Any, value: Any) -> Any:
+    """Write the lowest byte of each of sixteen integers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        narrow = builder.trunc(args[2], ir.VectorType(ir.IntType(8), LANES))
+        builder.store(narrow, _place(builder, args[0], args[1], ir.IntType(8)), align=1)
 
     return types.void(start, types.intp, value), emit
 
@@ -315,7 +343,7 @@ def gather(typing: Any, start: Any, indices: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lane = context.get_data_type(start.dtype)
-        return _widen(builder, _gather(builder, args[0], args[1], lane, lane))
+        return _widen(builder, start, _gather(builder, args[0], args[1], lane, lane))
 
     return _loaded(start)(start, indices), emit
 
@@ -328,6 +356,48 @@ def gather_words(typing: Any, start: Any, indices: Any) -> Any:
         return _gather(builder, args[0], args[1], context.get_data_type(start.dtype), _I32)
 
     return _INTS(start, indices), emit
+
+
+def _gather_halves(context: Any, builder: Any, start: Any, args: Any, bits: int) -> list[Any]:
+    """Gather twice as many bits, and part them."""
+    both = _gather(builder, args[0], args[1], context.get_data_type(start.dtype), ir.IntType(2 * bits))
+    upper = builder.lshr(both, ir.Constant(both.type, [bits] * LANES))
+    return [builder.trunc(half, ir.VectorType(ir.IntType(bits), LANES)) for half in (both, upper)]
+
+
+@intrinsic
+def gather_two_words(typing: Any, start: Any, indices: Any) -> Any:
+    """The eight bytes from each of ``start[indices]`` on, as two vectors of integers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_tuple(builder, signature.return_type, _gather_halves(context, builder, start, args, 32))
+
+    return types.UniTuple(_INTS, 2)(start, indices), emit
+
+
+@intrinsic
+def gather_pairs(typing: Any, start: Any, indices: Any) -> Any:
+    """``start[indices]`` and ``start[indices + 1]`` in one gather, which reads four bytes at least."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lane = context.get_data_type(start.dtype)
+        if start.dtype.bitwidth == 8:  # no processor gathers less than a word
+            words = _gather(builder, args[0], args[1], lane, _I32)
+            shifted = words, builder.lshr(words, _constant([8] * LANES))
+            pair = [builder.sitofp(builder.and_(own, _constant([255] * LANES)), _FLOAT_VECTOR) for own in shifted]
+        else:
+            halves = _gather_halves(context, builder, start, args, start.dtype.bitwidth)
+            pair = [_widen(builder, start, builder.bitcast(own, ir.VectorType(lane, LANES))) for own in halves]
+        return context.make_tuple(builder, signature.return_type, pair)
+
+    return types.UniTuple(_FLOATS, 2)(start, indices), emit
+
+
+@intrinsic
+def holds_floats(typing: Any, start: Any) -> Any:
+    """Whether the elements are floats, and so may be NaN. The compiler knows the answer."""
+    known = isinstance(start.dtype, types.Float)
+    return types.boolean(start), lambda context, builder, signature, args: context.get_constant(types.boolean, known)
 
 
 def _zip(builder: Any, rows: list[Any], span: int) -> list[Any]:

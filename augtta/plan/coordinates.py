@@ -32,11 +32,14 @@ def columns(rows: np.ndarray, like: Tensor) -> Tensor:
 def pull(rows: np.ndarray, x: Tensor, y: Tensor, field: Tensor | None) -> Points:
     """Where points of the stage's output lie in its input, before the edge mode."""
     table = None if field is None else Table(field)
-    for kind in np.unique(rows[:, KIND]):
+    counts = np.where(rows[:, KIND] > stages.FIELD, rows[:, TERMS + 2], 0)  # the host has to know a loop's length
+    for kind, count in sorted(set(zip(rows[:, KIND].tolist(), counts.tolist(), strict=True))):
         if kind != stages.SKIP:
-            own = np.flatnonzero(rows[:, KIND] == kind)
+            own = np.flatnonzero((rows[:, KIND] == kind) & (counts == count))
             chosen = from_host(own, x.device)
-            u, v = MAPS[kind]({"x": x[chosen], "y": y[chosen], "field": table}, columns(rows[own, TERMS:], x).unbind())
+            terms: list = [*columns(rows[own, TERMS:], x)]
+            terms[2] = int(count) or terms[2]
+            u, v = MAPS[kind]({"x": x[chosen], "y": y[chosen], "field": table}, terms)
             x = x.index_copy(0, chosen, u)
             y = y.index_copy(0, chosen, v)
     return x, y

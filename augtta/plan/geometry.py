@@ -15,10 +15,12 @@ from augtta.plan.stages import (
     BOTTOM,
     COLUMNS,
     EDGE,
+    FILTER,
     INSIDE,
     KIND,
     LEFT,
     MATRIX,
+    RAMPS,
     RESIZE,
     RIGHT,
     SCALE_X,
@@ -34,8 +36,10 @@ from augtta.primitives.maps import MAPS
 # Filters. All but SHARP_CUBIC drop the taps outside the source's frame and renormalise, as Pillow does.
 NEAREST = 0
 LINEAR = filters.linear.number
+AREA = filters.area.number  # always antialiased, and only as a sample's own filter
 CUBIC = filters.cubic.number
 SHARP_CUBIC = filters.sharp_cubic.number  # the source's edge mode applies to each tap, not to the point
+OWN_FILTER = -1  # each sample has one from LINEAR to CUBIC, in its first stage
 
 TIE = 2.0**-21
 """NEAREST adds this share of the frame to a point, so that rounding cannot decide a tie."""
@@ -45,6 +49,7 @@ WARPED = 0
 STRAIGHT = 1  # x depends on x alone and y on y
 TURNED = 2  # x depends on y alone and y on x
 WHOLE = 3  # straight, and each output pixel is one source pixel or fill, whatever the filter
+SAME = 4  # the output is the source
 
 _LAST_MAP = max(MAPS)
 _LAST_EDGE = max(EDGES)
@@ -70,6 +75,13 @@ class Geometry:
     """Whether a stage is more than a matrix, or could be under another draw."""
     remake_field: Callable[[], Tensor] | None = None
     """Computes a device's field on the host, where downloading it would wait for the device."""
+    sources: np.ndarray | None = None
+    """(B,L) if each output is the overlay of L maps that do not overlap: the images that these read. The stages, the
+    forms and the sizes then have L rows for each output."""
+
+    @property
+    def layers(self) -> int:
+        return 1 if self.sources is None else self.sources.shape[1]
 
     def field_on_host(self) -> Tensor | None:
         """The displacements, for boxes and keypoints."""
@@ -79,7 +91,11 @@ class Geometry:
 
     def take(self, rows: np.ndarray) -> "Geometry":
         """The maps of the samples ``rows``, which may repeat."""
-        return replace(self, stages=self.stages[rows], forms=self.forms[rows], sizes=self.sizes[rows])
+        sources = self.sources
+        if sources is not None:
+            sources = sources[rows]
+            rows = (rows[:, None] * self.layers + np.arange(self.layers)).ravel()
+        return replace(self, stages=self.stages[rows], forms=self.forms[rows], sizes=self.sizes[rows], sources=sources)
 
 
 def compose(
@@ -116,10 +132,13 @@ def _compose(
         own[KIND] = MATRIX
         own[BOTTOM] = source_sizes[0, sample]
         own[RIGHT] = source_sizes[1, sample]
+        own[FILTER] = LINEAR
         own[TERMS] = own[TERMS + 4] = own[TERMS + 8] = 1
         depth = _join(own, advance(pointer(moves), sample * COLUMNS), len(moves), count * COLUMNS)
-        _measure(own, depth, sizes[1, sample] / 2, sizes[0, sample] / 2, antialias)
+        _measure(own, depth, sizes[1, sample] / 2, sizes[0, sample] / 2, antialias or own[FILTER] == AREA)
         forms[sample] = _form(own, depth)
+        if depth == 1 and forms[sample] == WHOLE and _keeps(own, source_sizes, sizes, sample):
+            forms[sample] = SAME
         deepest = max(deepest, depth)
     return stages, forms, deepest
 
@@ -136,6 +155,7 @@ def _join(source: Pointer, moves: Pointer, count: int, pitch: int) -> int:
         edge = int(move[EDGE])
         if not (MATRIX <= move[KIND] <= _LAST_MAP and INSIDE <= edge <= _LAST_EDGE):
             raise ValueError("A stage has a kind of map or of edge mode that augtta.primitives does not define.")
+        source[FILTER] = max(source[FILTER], move[FILTER])
         if edge != INSIDE and (so_far == INSIDE or so_far == edge == RESIZE):
             # The op's frame is a rectangle of the source, so the source can take over its edge.
             _narrow(source, move)
@@ -192,11 +212,24 @@ def _measure(stages: Pointer, depth: int, x: float, y: float, antialias: bool) -
 
 
 @inline
+def _keeps(source: Pointer, source_sizes: np.ndarray, sizes: np.ndarray, sample: int) -> bool:
+    """Whether a stage that moves whole pixels leaves them all in their places."""
+    same = source[TERMS] == source[TERMS + 4] == 1
+    for axis in range(2):
+        same &= source[LEFT + axis] == source[TERMS + 3 * axis + 2] == 0
+        same &= source[RIGHT + axis] == source_sizes[1 - axis, sample] == sizes[1 - axis, sample]
+    return same
+
+
+@inline
 def _form(stages: Pointer, depth: int) -> int:
     turned = False
     whole = True
     for index in range(depth):
         m = advance(stages, index * COLUMNS + TERMS)
+        if stages[index * COLUMNS + KIND] == RAMPS:
+            whole = False
+            continue
         if stages[index * COLUMNS + KIND] != MATRIX or m[6] != 0 or m[7] != 0:
             return WARPED
         if m[0] == 0 and m[4] == 0 and (m[1] != 0 or m[3] != 0):

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from augtta.pixels import FULL_SCALE
 from augtta.plan.geometry import Geometry
-from augtta.plan.steps import Colour
+from augtta.plan.steps import KIND, SKIP, Colour
+from augtta.primitives.colour import USUAL
 
 FILL, GAIN, BIAS = range(3)
 
@@ -27,11 +29,25 @@ class Run:
     channels_last: bool = False
     possible_steps: frozenset[int] = frozenset()
     """The kinds of step that any draw could bring. Kernels are chosen for these, so a later draw compiles nothing."""
+    raw: bool = False
+    """Whether integers keep their values, so that white is not scaled to 1."""
+    labels: bool = False
+    """Whether the channels are the bytes of labels, which it only moves: nearest pixels, uint8, and channels last."""
+
+    @property
+    def usual(self) -> bool:
+        """Whether the kernels without the rarer steps will do."""
+        if self.possible_steps or not self.colour:
+            return self.possible_steps <= USUAL
+        return set(self.colour.steps[..., KIND].ravel().tolist()) - {SKIP} <= USUAL
+
+    def white(self, dtype: torch.dtype) -> float:
+        """What pixels of this type are divided by."""
+        return 1.0 if self.raw else FULL_SCALE.get(dtype, 1.0)
 
     def take(self, rows: np.ndarray) -> "Run":
         """The run for the samples ``rows``."""
-        colour = self.colour and Colour(self.colour.steps[rows], self.colour.cuts[rows])
-        return replace(self, geometry=self.geometry.take(rows), colour=colour)
+        return replace(self, geometry=self.geometry.take(rows), colour=self.colour and self.colour.take(rows))
 
     def tones(self, channels: int) -> np.ndarray:
         """(C,3) float32: each channel's FILL, GAIN and BIAS."""

@@ -73,7 +73,7 @@ def _within(points: np.ndarray, frames: np.ndarray) -> np.ndarray:
 
 
 def _through(geometry: Geometry, rows: np.ndarray, points: np.ndarray, forwards: bool) -> np.ndarray:
-    field = geometry.field_on_host() if FIELD in rows[:, KIND] else None
+    field = geometry.field_on_host() if (rows[:, KIND] >= FIELD).any() else None
     x, y = torch.from_numpy(points).unbind(2)
     return torch.stack((push if forwards else pull)(rows, x, y, field), 2).numpy()
 

@@ -12,16 +12,19 @@ from augtta.plan import symbolic
 from augtta.primitives import edges, maps
 from augtta.primitives.maps import SPLIT
 
-KIND, EDGE, LEFT, TOP, RIGHT, BOTTOM, SCALE_X, SCALE_Y, TERMS = range(9)
+KIND, EDGE, LEFT, TOP, RIGHT, BOTTOM, SCALE_X, SCALE_Y, FILTER, TERMS = range(10)
 COLUMNS = TERMS + 9
 # SCALE_X and SCALE_Y say how many of the frame's pixels one final pixel spans, and are at least 1.
+# FILTER is read only where each sample has its own. It is then the highest that any of the sample's stages asks for.
 
 # Kinds. Their terms are the parameters of their functions.
 SKIP = 0
 MATRIX = maps.matrix.number
 LENS = maps.lens.number
 BULGE = maps.bulge.number
-FIELD = maps.displace.number
+FIELD = maps.displace.number  # this and the following read a block of the field
+RAMPS = maps.ramps.number
+SPLINE = maps.spline.number
 
 # Edge modes
 INSIDE = 0  # never leaves the frame; in an op's stage, also moves whole pixels only
@@ -115,17 +118,51 @@ def about_centre(
 
 
 def displace(
-    edge: int, sizes: np.ndarray, to: np.ndarray, scale_x: ArrayLike = 1, scale_y: ArrayLike = 1
+    edge: int,
+    sizes: np.ndarray,
+    blocks: np.ndarray,
+    scale_x: ArrayLike = 1,
+    scale_y: ArrayLike = 1,
+    density_x: ArrayLike = 1,
+    density_y: ArrayLike = 1,
 ) -> np.ndarray:
-    """Rows that each read a (2,H,W) block of the sizes ``to``. `place_fields` says where the blocks lie."""
-    return stage(FIELD, edge, sizes, 0, 0, to[:, 1], to[:, 0], scale_x, scale_y)
+    """Rows that each read a (2,H,W) block of the sizes ``blocks``. `place_fields` says where those lie."""
+    return stage(FIELD, edge, sizes, 0, 0, blocks[:, 1], blocks[:, 0], scale_x, scale_y, density_x, density_y)
 
 
-def place_fields(rows: np.ndarray, start: int = 0) -> np.ndarray:
-    """Point rows from `displace` at blocks that lie end to end in the field buffer, from ``start``. In place."""
-    lengths = 2 * rows[:, TERMS + 2] * rows[:, TERMS + 3]
+def place_fields(rows: np.ndarray, start: int = 0, lengths: np.ndarray | None = None) -> np.ndarray:
+    """Point rows at blocks that lie end to end in the field, from ``start``. In place.
+
+    Rows from `displace` know their blocks' lengths.
+    """
+    lengths = 2 * rows[:, TERMS + 2] * rows[:, TERMS + 3] if lengths is None else lengths
     rows[:, TERMS], rows[:, TERMS + 1] = np.divmod(start + np.cumsum(lengths) - lengths, SPLIT)
     return rows
+
+
+def from_unit_square(corners: np.ndarray) -> np.ndarray:
+    """(B,3,3) homographies that take the unit square to (B,4,2) corners, clockwise from (0, 0) (Heckbert 1989)."""
+    first, second, third, fourth = corners.transpose(1, 2, 0)
+    a = second - third
+    b = fourth - third
+    twist = first - second + third - fourth
+    determinant = a[0] * b[1] - a[1] * b[0]
+    g = (twist[0] * b[1] - twist[1] * b[0]) / determinant
+    h = (a[0] * twist[1] - a[1] * twist[0]) / determinant
+    along_x = np.stack([*(second * (1 + g) - first), g], 1)
+    along_y = np.stack([*(fourth * (1 + h) - first), h], 1)
+    return np.stack([along_x, along_y, np.stack([*first, 0 * g + 1], 1)], 2)
+
+
+def adjugates(matrices: np.ndarray) -> np.ndarray:
+    """(B,3,3) matrices that undo these, up to a factor."""
+    a, b, c, d, e, f, g, h, i = matrices.reshape(-1, 9).T
+    entries = [
+        *(e * i - f * h, c * h - b * i, b * f - c * e),
+        *(f * g - d * i, a * i - c * g, c * d - a * f),
+        *(d * h - e * g, b * g - a * h, a * e - b * d),
+    ]
+    return np.stack(entries, 1).reshape(-1, 3, 3)
 
 
 def projective(edge: int, sizes: np.ndarray, matrices: np.ndarray) -> np.ndarray:
@@ -135,11 +172,5 @@ def projective(edge: int, sizes: np.ndarray, matrices: np.ndarray) -> np.ndarray
 
 def from_index_matrices(edge: int, sizes: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """Rows from Kornia's (B,3,3) matrices, which lead from the input to the output and count pixels' centres."""
-    a, b, c, d, e, f, g, h, i = matrices.reshape(-1, 9).T
-    adjugate = [
-        *(e * i - f * h, c * h - b * i, b * f - c * e),
-        *(f * g - d * i, a * i - c * g, c * d - a * f),
-        *(d * h - e * g, b * g - a * h, a * e - b * d),
-    ]
     to_indices = np.array([[1, 0, -0.5], [0, 1, -0.5], [0, 0, 1]])
-    return projective(edge, sizes, np.linalg.inv(to_indices) @ np.stack(adjugate, 1).reshape(-1, 3, 3) @ to_indices)
+    return projective(edge, sizes, np.linalg.inv(to_indices) @ adjugates(matrices) @ to_indices)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from augtta.jit import kernel
 from augtta.plan import symbolic
-from augtta.primitives import colour
+from augtta.primitives import colour, neighbourhoods, speckles, tones
 from augtta.primitives.colour import GREY, LEVEL_SLACK, PER_NEED
 
 KIND, CLAMP, TERMS = range(3)  # CLAMP: whether the result is limited to [0, 1]
@@ -21,6 +21,7 @@ COLUMNS = TERMS + colour.MAX_TERMS
 # Kinds. Their terms are the parameters of their functions.
 SKIP = 0
 MATRIX = colour.matrix.number
+LINEAR = colour.linear.number
 HUE = colour.hue.number
 CHROMA = colour.chroma.number
 GAMMA = colour.gamma.number
@@ -34,6 +35,19 @@ EQUALIZE = colour.equalize.number
 SHARPEN = colour.sharpen.number
 BLUR_X = colour.blur_x.number
 BLUR_Y = colour.blur_y.number
+SOLARIZE_ADD = tones.solarize_add.number
+
+UNIT_FREE = frozenset(
+    kind.number
+    for kind in (
+        *(colour.matrix, colour.linear, colour.noise, colour.erase, colour.contrast, colour.stretch, colour.sharpen),
+        *(colour.blur_x, colour.blur_y, tones.clip, tones.drop_channels, tones.lift),
+        *(tones.standardise, tones.standardise_together, tones.span, tones.span_together),
+        *(speckles.multiply_noise, speckles.speckle, speckles.erase_with_noise, speckles.erase_grid),
+        *(neighbourhoods.convolve, neighbourhoods.unsharp, neighbourhoods.take_median),
+    )
+)
+"""The kinds that do not take white to be 1."""
 
 GREY_SLACK = colour.GREY_SLACK
 
@@ -46,6 +60,10 @@ class Colour:
     """(B,N,COLUMNS); unused rows at the end are SKIP."""
     cuts: np.ndarray
     """(B,P+1): pass p runs the steps from ``cuts[:, p]`` up to ``cuts[:, p + 1]``."""
+
+    def take(self, rows: np.ndarray) -> "Colour":
+        """The steps of the samples ``rows``."""
+        return Colour(self.steps[rows], self.cuts[rows])
 
 
 def step(kind: ArrayLike, count: int, *terms: ArrayLike, clamp: bool = True) -> np.ndarray:
@@ -60,8 +78,8 @@ def step(kind: ArrayLike, count: int, *terms: ArrayLike, clamp: bool = True) -> 
 
 def linear(count: int, scale: ArrayLike = 1, shift: ArrayLike = 0, clamp: bool = True) -> np.ndarray:
     """``value · scale + shift``; both broadcast to (count, 3)."""
-    scales = np.add(np.zeros((count, 3)), scale)
-    return mix(count, scales[..., None] * np.eye(3), clamp, shift)
+    zeros = np.zeros((count, 3))
+    return step(LINEAR, count, *np.add(zeros, scale).T, *np.add(zeros, shift).T, clamp=clamp)
 
 
 def mix(count: int, matrices: np.ndarray, clamp: bool = True, shift: ArrayLike = 0) -> np.ndarray:

@@ -2,7 +2,9 @@
 
 A step is a function of ``r, g, b`` that returns all three, or a function of ``value`` that is applied to each channel.
 Its parameters say what else it needs: those named in `INPUTS` come from the executor, and the rest are the terms of
-its row, in order.
+its row, in order. A function of ``r, g, b`` gets three of each input that belongs to a channel.
+
+This file has the steps of the usual pipelines. Kernels that need no others are compiled without them.
 """
 
 import math
@@ -42,6 +44,11 @@ EQUALIZING_TABLE = 3
 SMOOTHING = 4
 BLUR_X = 5
 BLUR_Y = 6
+MOMENTS = 7
+TILE_TABLES = 8
+CONVOLUTION = 9
+MEDIAN = 10
+COMPRESSION = 11
 
 INPUTS = {
     # Its pixel
@@ -51,18 +58,27 @@ INPUTS = {
     "value": PIXEL,
     "x": PIXEL,  # the column
     "y": PIXEL,  # the row
+    "pixel": PIXEL,  # an integer that counts the pixels
+    "channel": PIXEL,  # an integer
     "index": PIXEL,  # an integer that counts the image's values, channel by channel
     # Statistics
     "mean_grey": MEAN,
     "darkest": RANGE,  # of the channel
     "brightest": RANGE,
+    "channel_mean": MOMENTS,  # like the range, it leaves out NaN
+    "channel_deviation": MOMENTS,
     # A table for each sample and channel
     "equalized": EQUALIZING_TABLE,  # each 8-bit level's value in a flat histogram; all -1 if there can be none
+    "tile_tables": TILE_TABLES,  # the same for each tile; see `neighbourhoods.equalize_tiles` for the first terms
     # Neighbours
     "smoothed": SMOOTHING,  # by a 3×3 box whose centre counts five times; the outer pixels stay as they are
     "blurred_x": BLUR_X,  # by a Gaussian; the step's first terms are its sigma, its taps and an edge mode
     "blurred_y": BLUR_Y,
+    "convolved": CONVOLUTION,  # the first terms are a radius, an edge mode, and one of `shapes` with its terms
+    "median": MEDIAN,  # of a square; the first terms are its radius and an edge mode
+    "compressed": COMPRESSION,  # see `jpeg`. It takes the place of the value; the first term is a quality's scale
 }
+_OF_ALL_CHANNELS = ("r", "g", "b", "x", "y", "pixel", "mean_grey")
 
 PER_NEED = 1024
 """A step's number, divided by this, gives its need. So no kernel has to look that up."""
@@ -101,17 +117,22 @@ def colour_step(function: Callable[..., Any]) -> Kind:
 def apply_step(kind: Kind, terms: Sequence[Term], rgb: Sequence[Values], supply: Callable[[str, int], Any]) -> Rgb:
     """The new r, g and b. ``supply(name, channel)`` gives each input but the pixel's own values."""
 
-    def call(channel: int) -> Any:
-        inputs = dict(zip("rgb", rgb, strict=True), value=rgb[channel])
-        inputs.update({name: supply(name, channel) for name in kind.inputs if name not in inputs})
-        return kind(inputs, terms)
+    def given(name: str, channel: int) -> Any:
+        own = dict(zip("rgb", rgb, strict=True), value=rgb[channel])
+        return own[name] if name in own else supply(name, channel)
 
-    first = call(0)
-    if not isinstance(first, tuple):
-        return first, call(1), call(2)
-    if len(first) != 3:
-        raise ValueError(f"{kind.function.__name__} returns {len(first)} values. Return one, or r, g and b.")
-    return first
+    def of_group(name: str) -> Any:
+        return given(name, 0) if name in _OF_ALL_CHANNELS else tuple(given(name, channel) for channel in range(3))
+
+    if "value" in kind.inputs or {*"rgb"}.isdisjoint(kind.inputs):
+        r, g, b = (kind({name: given(name, channel) for name in kind.inputs}, terms) for channel in range(3))
+        values = r if isinstance(r, tuple) else (r, g, b)
+    else:
+        values = kind({name: of_group(name) for name in kind.inputs}, terms)
+        values = values if isinstance(values, tuple) else (values,) * 3
+    if len(values) != 3:
+        raise ValueError(f"{kind.function.__name__} returns {len(values)} values. Return one, or r, g and b.")
+    return values
 
 
 def write_step(source: Source, kind: Kind, terms: Sequence[Symbol]) -> None:
@@ -155,6 +176,22 @@ def matrix(
         gr * r + (gg * g + (gb * b + g_shift)),
         br * r + (bg * g + (bb * b + b_shift)),
     )
+
+
+@colour_step
+def linear(
+    r: Values,
+    g: Values,
+    b: Values,
+    r_gain: Term,
+    g_gain: Term,
+    b_gain: Term,
+    r_shift: Term,
+    g_shift: Term,
+    b_shift: Term,
+) -> Rgb:
+    """A gain and a shift for each channel. Unlike a matrix, it keeps NaN in its channel."""
+    return r * r_gain + r_shift, g * g_gain + g_shift, b * b_gain + b_shift
 
 
 @colour_step
@@ -212,19 +249,48 @@ def _fraction(bits: Values) -> Values:
     return (to_floats(bits >> 9) + 0.5) * 2.0**-23
 
 
+class Random:
+    """Random numbers for each integer ``key``. The seeds are whole and below 2**24."""
+
+    def __init__(self, key: Values, seed: Term, other_seed: Term) -> None:
+        self._seed = to_bits(seed)
+        self._bits = _hash(_hash(to_bits(key) ^ self._seed) ^ to_bits(other_seed))
+        self.first = _fraction(self._bits)
+        """Uniform in (0, 1)."""
+
+    def second(self) -> Values:
+        """Another such number."""
+        return _fraction(_hash(self._bits ^ self._seed))
+
+    def around_zero(self, uniform: Term) -> Values:
+        """Standard normal, or if ``uniform`` is 1, uniform within ±1."""
+
+        def normal() -> Values:
+            return sqrt(log2(self.first) * (-2 * math.log(2))) * cos_turns(self.second())
+
+        return branch(uniform == 0, normal, self.first * 2 - 1)
+
+
 @colour_step
 def noise(
-    value: Values, index: Values, mean: Term, spread: Term, seed: Term, other_seed: Term, uniform: Term
+    value: Values,
+    index: Values,
+    pixel: Values,
+    mean: Term,
+    spread: Term,
+    seed: Term,
+    other_seed: Term,
+    uniform: Term,
+    shared: Term,
 ) -> Values:
-    """Add Gaussian noise, or if ``uniform`` is 1, noise within ±spread. The seeds are whole and below 2**24."""
-    bits = _hash(_hash(to_bits(index) ^ to_bits(seed)) ^ to_bits(other_seed))
-    fraction = _fraction(bits)
+    """Add Gaussian or ``uniform`` noise, which a pixel's channels may have ``shared``."""
+    random = Random(where(shared != 0, pixel, index), seed, other_seed)
+    return value + (mean + spread * random.around_zero(uniform))
 
-    def gaussian() -> Values:
-        radius = sqrt(log2(fraction) * (-2 * math.log(2)))
-        return radius * cos_turns(_fraction(_hash(bits ^ to_bits(seed))))
 
-    return value + (mean + spread * branch(uniform == 0, gaussian, fraction * 2 - 1))
+def in_box(x: Values, y: Values, left: Term, top: Term, right: Term, bottom: Term) -> Values:
+    """Flags. A step whose first terms have these four names changes nothing outside the box."""
+    return (x >= left) & (y >= top) & (x < right) & (y < bottom)
 
 
 @colour_step
@@ -243,7 +309,7 @@ def erase(
     blue: Term,
 ) -> Rgb:
     """Paint a rectangle."""
-    inside = (x >= left) & (y >= top) & (x < right) & (y < bottom)
+    inside = in_box(x, y, left, top, right, bottom)
     return where(inside, red, r), where(inside, green, g), where(inside, blue, b)
 
 
@@ -280,3 +346,7 @@ def blur_x(blurred_x: Values, sigma: Term, taps: Term, edge: Term) -> Values:
 @colour_step
 def blur_y(blurred_y: Values, sigma: Term, taps: Term, edge: Term) -> Values:
     return blurred_y
+
+
+USUAL = frozenset(STEPS)
+"""The numbers of this file's steps."""

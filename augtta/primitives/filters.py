@@ -1,9 +1,9 @@
 """Resampling filters. Each gives a tap's weight from its distance, in units of the filter's scale."""
 
 from augtta.primitives.kinds import Kinds
-from augtta.primitives.maths import Values, maximum, minimum, where
+from augtta.primitives.maths import Term, Values, clamp, maximum, minimum, where
 
-FILTERS = Kinds("filter", ("distance",))
+FILTERS = Kinds("filter", ("distance", "scale"))
 
 
 def _keys(distance: Values, a: float) -> Values:
@@ -14,6 +14,12 @@ def _keys(distance: Values, a: float) -> Values:
 @FILTERS.add
 def linear(distance: Values) -> Values:
     return maximum(1 - distance, 0.0)
+
+
+@FILTERS.add
+def area(distance: Values, scale: Term) -> Values:
+    """The share of a source pixel that the output pixel covers, as OpenCV's INTER_AREA."""
+    return clamp((0.5 - distance) * scale + 0.5, 0.0, 1.0)
 
 
 @FILTERS.add

@@ -1,7 +1,24 @@
 """Coordinate maps. Each takes points ``x, y`` of a stage's output to its input; the other parameters are its terms."""
 
+import math
+
 from augtta.primitives.kinds import Kinds
-from augtta.primitives.maths import Table, Term, Values, branch, clamp, floor, look_up, minimum, power, skip, to_ints
+from augtta.primitives.maths import (
+    Table,
+    Term,
+    Values,
+    accumulate,
+    branch,
+    clamp,
+    floor,
+    log2,
+    look_up,
+    minimum,
+    power,
+    skip,
+    term,
+    to_ints,
+)
 
 Points = tuple[Values, Values]
 
@@ -80,6 +97,11 @@ def bulge(
     return x + (x - origin_x) * push, y + (y - origin_y) * push
 
 
+def _block(field: Table, splits: Term, remainder: Term) -> Table:
+    """A sample's own numbers, which start ``splits · SPLIT + remainder`` into the field."""
+    return skip(skip(field, splits * SPLIT), remainder)
+
+
 @MAPS.add
 def displace(
     x: Values,
@@ -91,11 +113,13 @@ def displace(
     height: Term,
     scale_x: Term,
     scale_y: Term,
+    density_x: Term,
+    density_y: Term,
 ) -> Points:
-    """Add shifts from the (2,H,W) block that starts ``splits · SPLIT + remainder`` numbers into the field."""
-    block = skip(skip(field, splits * SPLIT), remainder)
-    across = clamp(x - 0.5, 0.0, width - 1)
-    down = clamp(y - 0.5, 0.0, height - 1)
+    """Add shifts from a (2,H,W) block, which has ``density`` entries for each pixel."""
+    block = _block(field, splits, remainder)
+    across = clamp(x * density_x - 0.5, 0.0, width - 1)
+    down = clamp(y * density_y - 0.5, 0.0, height - 1)
     left = to_ints(across)
     right = to_ints(minimum(across + 1, width - 1))
     top = to_ints(down) * to_ints(width)
@@ -110,3 +134,38 @@ def displace(
         return upper + (along(bottom + plane) - upper) * (down - floor(down))
 
     return x + scale_x * bilinear(0), y + scale_y * bilinear(to_ints(width) * to_ints(height))
+
+
+@MAPS.add
+def ramps(x: Values, y: Values, field: Table, splits: Term, remainder: Term, count: Term) -> Points:
+    """Stretch each axis piece by piece. The block has each ramp's start, 1 / length and rise, for x and then for y."""
+    block = _block(field, splits, remainder)
+
+    def ramp(point: Values, first: int) -> Values:
+        start, inverse, rise = (term(block, first + column) for column in range(3))
+        return rise * clamp((point - start) * inverse, 0.0, 1.0)
+
+    return accumulate(count, (x * 0 + 0.5, y * 0 + 0.5), lambda index: (ramp(x, index * 6), ramp(y, index * 6 + 3)))
+
+
+@MAPS.add
+def spline(
+    x: Values, y: Values, field: Table, splits: Term, remainder: Term, count: Term, width: Term, height: Term
+) -> Points:
+    """Add a thin-plate spline, in shares of the width and the height.
+
+    The block has pairs: a constant, the factors of x and of y, and then each control point's place and weight.
+    """
+    block = _block(field, splits, remainder)
+    u = (x - 0.5) * (1 / width)
+    v = (y - 0.5) * (1 / height)
+
+    def bend(index: int) -> Points:
+        centre_u, centre_v, weight_u, weight_v = (term(block, index * 4 + 6 + column) for column in range(4))
+        square = (u - centre_u) * (u - centre_u) + (v - centre_v) * (v - centre_v)
+        energy = square * log2(square + 1e-6) * math.log(2)
+        return energy * weight_u, energy * weight_v
+
+    plane = tuple(term(block, axis) + u * term(block, 2 + axis) + v * term(block, 4 + axis) for axis in range(2))
+    shift_u, shift_v = accumulate(count, plane, bend)
+    return x + shift_u * width, y + shift_v * height

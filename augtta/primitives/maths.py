@@ -55,6 +55,20 @@ def branch(flag: Term, compute: Callable[[], Values], otherwise: Values) -> Valu
     return torch.where(flag, compute(), otherwise)
 
 
+def accumulate(count: Term, sums: tuple[Values, ...], summands: Callable[[Any], tuple[Values, ...]]) -> Any:
+    """Add ``summands(index)`` to ``sums`` for each index below ``count``, which is the term of that name."""
+    if not isinstance(count, Symbol):
+        for index in range(count):
+            sums = tuple(own + more for own, more in zip(sums, summands(index), strict=True))
+        return sums
+    source = count.source
+    sums = tuple(source.assign(literal(own)) for own in sums)
+    with source.block(f"for turn in range({source.call('whole', count)}):"):
+        added = summands(Symbol(source, "turn"))
+        source.update(tuple(map(str, sums)), [own + more for own, more in zip(sums, added, strict=True)])
+    return sums
+
+
 @_traced
 def minimum(a: Values, b: Values) -> Values:
     """The smaller of each pair."""
@@ -133,6 +147,12 @@ def to_floats(value: Values) -> Values:
 def skip(table: Table, count: Term) -> Table:
     """The table without its first ``count`` entries."""
     return Table(table.values, table.start + count.long())
+
+
+@_traced
+def term(table: Table, index: Any) -> Term:
+    """One entry, for all pixels of a sample."""
+    return table.values[table.start + index]
 
 
 @_traced

@@ -20,7 +20,7 @@ class Source:
     """The text of one function, as it is being written.
 
     ``spellings`` has a format string for each function that is not simply called by its name. Besides those of
-    `maths`, there are ``term(terms, column)``, ``like(value, variable)`` and the inputs of colour steps.
+    `maths`, there are ``whole(term)``, ``like(value, variable)`` and the inputs of colour steps.
     """
 
     def __init__(self, name: str, parameters: str, spellings: Mapping[str, str]) -> None:

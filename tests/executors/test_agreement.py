@@ -1,5 +1,7 @@
 """Seeded random plans, on which the fast executors must agree with the reference."""
 
+from dataclasses import replace
+
 import kornia.augmentation as K
 import numpy as np
 import pytest
@@ -7,9 +9,10 @@ import torch
 
 import augtta
 from augtta.batch import ImageBatch
-from augtta.executors import execute
+from augtta.executors import execute, execute_all
 from augtta.plan import geometry, stages, steps
 from augtta.plan.run import Run
+from augtta.primitives import neighbourhoods, speckles, tones
 from augtta.primitives.colour import PER_NEED, STEPS
 
 EDGES = [stages.BORDER, stages.FILL, stages.REFLECT, stages.MIRROR]
@@ -48,11 +51,12 @@ def random_images(rng, device, channels=None, largest=40):
 
 def random_geometry(rng, source, device):
     count, sizes, moves, field = len(source), source, [], None
+    filter = int(rng.choice([geometry.OWN_FILTER, 0, 1, 1, geometry.CUBIC, geometry.SHARP_CUBIC]))
 
     def uniform(low, high):
         return rng.uniform(low, high, count)
 
-    for choice in rng.choice(10, rng.integers(0, 4), replace=False):
+    for choice in rng.choice(12, rng.integers(0, 4), replace=False):
         edge, new, (height, width) = int(rng.choice(EDGES)), sizes, sizes.T
         if choice in (0, 1):
             box, new = rng.integers(1, sizes + 1), rng.integers(1, 36, (count, 2))
@@ -80,27 +84,71 @@ def random_geometry(rng, source, device):
             move = stages.stage(
                 stages.BULGE, edge, sizes, width / 2, height / 2, width / 2, height / 2, 0.1, -0.2, uniform(1, 2)
             )
+        elif field is not None:
+            continue
+        elif choice == 10:
+            ramps = [[0.5 + 5 * cell, 0.25, 0] * 2 for cell in range(4)] + rng.uniform(3, 6, (count, 4, 6)) * (
+                [0, 0, 1] * 2
+            )
+            field = torch.tensor(ramps.ravel(), dtype=torch.float32, device=device)
+            move = stages.stage(stages.RAMPS, edge, sizes, 0, 24 * np.arange(count), rng.integers(2, 5, count))
+        elif choice == 11:
+            field = torch.tensor(rng.uniform(-0.1, 0.1, count * 18), dtype=torch.float32, device=device)
+            move = stages.stage(stages.SPLINE, edge, sizes, 0, 18 * np.arange(count), 3, width, height)
         else:
             lengths = 2 * height * width
             field = torch.tensor(rng.uniform(-1, 1, lengths.sum()), dtype=torch.float32, device=device)
-            move = stages.stage(stages.FIELD, edge, sizes, 0, np.cumsum(lengths) - lengths, width, height, 1.5, 0.7)
+            move = stages.stage(
+                stages.FIELD, edge, sizes, 0, np.cumsum(lengths) - lengths, width, height, 1.5, 0.7, 1, 0.5
+            )
+        move[:, stages.FILTER] = rng.integers(geometry.CUBIC + 1, size=count) * (filter == geometry.OWN_FILTER)
         moves.append(move)
         sizes = new
-    return geometry.compose(source, moves, sizes, int(rng.integers(4)), bool(rng.integers(2)), (rng.random(),), field)
+    return geometry.compose(source, moves, sizes, filter, bool(rng.integers(2)), (rng.random(),), field)
 
 
 def random_steps(rng, count, kind):
     def uniform(low, high):
         return rng.uniform(low, high, count)
 
+    def seeds():
+        return rng.integers(2**24, size=(2, count))
+
+    def kernel():
+        cos, sin = stages.cos_sin(uniform(0, 360))
+        shapes = [
+            [1, *(uniform(-0.3, 0.3) for _ in range(9))],
+            [2, uniform(0.5, 1), 0.2, uniform(0.5, 1), uniform(0.5, 2)],
+            [3, 2, uniform(0, 0.3)],
+            [4, -2 * cos + 0.3, -2 * sin, 0.8 * cos, 0.8 * sin],
+            [5, cos, sin, uniform(-0.1, 0.1)],
+        ]
+        shape = shapes[rng.integers(5)]
+        return [1 if shape[0] == 1 else 3, rng.choice(EDGES), *shape]
+
+    def tiles():
+        return [14, 21, 3, 2, rng.integers(1, 9, count), 3]
+
     terms = {
+        neighbourhoods.convolve.number: kernel,
+        neighbourhoods.convolve_chroma.number: kernel,
+        neighbourhoods.unsharp.number: lambda: [2, stages.REFLECT, 2, 1, 0, 1, 1, uniform(0, 1), 0.05],
+        neighbourhoods.take_median.number: lambda: [rng.integers(1, 3, count), rng.choice(EDGES)],
+        neighbourhoods.equalize_tiles.number: tiles,
+        neighbourhoods.equalize_first_tiles.number: tiles,
+        speckles.multiply_noise.number: lambda: [0.5, 1.5, *seeds(), rng.integers(3, size=count)],
+        speckles.speckle.number: lambda: [0.2, 0, 0.3, 1, *seeds(), rng.integers(3, size=count)],
+        speckles.sensor_noise.number: lambda: [uniform(0.3, 0.9), *seeds()],
+        speckles.erase_with_noise.number: lambda: [1, 2, 19, 7, 0.5, 0.2, *seeds(), *rng.integers(2, size=(2, count))],
+        speckles.erase_grid.number: lambda: [41, 43, 6, 5, 0.5, -1, 1, seeds()[0], 0.1, 0.5, 0.9],
+        tones.drop_channels.number: lambda: [rng.integers(32, size=count), 0.5],
         steps.MATRIX: lambda: [uniform(-0.2, 0.7) for _ in range(12)],
         steps.HUE: lambda: [uniform(-0.5, 0.5)],
         steps.CHROMA: lambda: [uniform(0, 2), uniform(-0.2, 0.2), uniform(-0.2, 0.2)],
         steps.GAMMA: lambda: [uniform(1, 2), uniform(0.8, 1.2)],
         steps.SOLARIZE: lambda: [uniform(0, 1)],
         steps.POSTERIZE: lambda: [2 ** rng.integers(0, 9, count)],
-        steps.NOISE: lambda: [0.1, 0.2, *rng.integers(2**24, size=(2, count)), rng.integers(2, size=count)],
+        steps.NOISE: lambda: [0.1, 0.2, *rng.integers(2**24, size=(2, count)), *rng.integers(2, size=(2, count))],
         steps.ERASE: lambda: [1, 2, 19, 7, 0.1, 0.5, 0.9],
         steps.STRETCH: lambda: [rng.integers(2, size=count)],
         steps.BLUR_X: lambda: [uniform(0.1, 3), rng.integers(1, 9, count), rng.choice([*EDGES, stages.WRAP])],
@@ -134,7 +182,77 @@ def test_geometry(seed, backend, device):
     check(images, run, backend)
 
 
-@pytest.mark.parametrize("kind", STEPS, ids=lambda kind: STEPS[kind].function.__name__)
+@pytest.mark.parametrize("channels", [1, 3])
+def test_compression(channels, backend, device):
+    """A coefficient within rounding of a tie may go either way, which changes its block."""
+    levels = torch.rand(2, channels, 70, 90, device=device) * 255 - 128
+    images = ImageBatch.of(levels.round())
+    colour = steps.schedule([steps.step(neighbourhoods.compress.number, 2, [60, 250], clamp=False)])
+    run = Run(geometry.compose(images.sizes, [], images.sizes), colour)
+    got, want = execute(images, run, backend).tensor(), execute(images, run, "torch").tensor()
+    assert (want - levels).abs().mean() > 5
+    assert ((got - want).abs() > 1e-2).float().mean() < 0.02
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_layers(seed, backend, device):
+    rng = np.random.default_rng(seed)
+    images = ImageBatch.of([torch.rand(3, *rng.integers(9, 30, 2), device=device).mul(255).byte() for _ in range(3)])
+    sources = rng.integers(3, size=(2, 2))
+    sizes = images.sizes[sources.ravel()]
+    canvas = np.full((4, 2), 40)
+    side_by_side = stages.crop(sizes, np.where(np.arange(4) % 2, -20, sizes[:, 1] - 20), -3, stages.FILL)
+    moves = [side_by_side, stages.about_centre(stages.FILL, canvas, 0.8, 0.2, -0.2, 0.8)]
+    maps = geometry.compose(sizes, moves, canvas, seed % 2, seed % 4 == 1, (0.4,))
+    colour = steps.schedule([steps.step(steps.CONTRAST, 2, 1.2)] if seed % 3 == 0 else [])
+    check(images, Run(replace(maps, sources=sources), colour, (0.7,), (0.1,)), backend)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_chain_equals_its_runs_in_turn(seed):
+    rng = np.random.default_rng(seed)
+    images = want = random_images(rng, "cpu", 3)
+    runs = []
+    for _ in range(4):
+        still = geometry.compose(want.sizes, [], want.sizes)
+        colour = steps.schedule([random_steps(rng, len(images), steps.CONTRAST)] * rng.integers(2))
+        maps = random_geometry(rng, want.sizes, "cpu") if rng.random() < 0.5 else still
+        runs.append(Run(maps, colour, (rng.choice([1.0, 0.8]),), channels_last=seed % 2 == 0))
+        want = execute(want, runs[-1], "numba")
+    for got, own in zip(execute_all(images, runs, "numba"), want, strict=True):
+        torch.testing.assert_close(got, own, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_labels_move_as_images_of_their_bytes_do(seed):
+    rng = np.random.default_rng(seed)
+    width = 2 ** (seed % 4)
+    images = ImageBatch.stack(torch.randint(0, 256, (3, 37, 51, width), dtype=torch.uint8).permute(0, 3, 1, 2))
+    maps = replace(random_geometry(rng, images.sizes, "cpu"), filter=0, fill=tuple(rng.integers(256, size=width) / 255))
+    run = Run(maps, None, (255.0,), (0.5,), dtype=torch.uint8, channels_last=True, labels=True)
+    for got, want in zip(execute(images, run, "numba"), execute(images, run, "torch"), strict=True):
+        assert (got != want).float().mean() < 0.003  # ties
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_raw_values_and_gaps(seed, backend, device):
+    rng = np.random.default_rng(seed)
+    values = torch.randint(-1000, 1000, (2, 23, 29, 5), dtype=torch.int16, device=device).permute(0, 3, 1, 2)
+    if seed % 4:
+        values = values.float() if seed % 2 else values.float().contiguous()
+        values[:, 1, 5:9, 7:15] = torch.nan
+    images = ImageBatch.of(values)
+    run = Run(random_geometry(rng, images.sizes, device), raw=True)
+    for got, want in zip(execute(images, run, backend), execute(images, run, "torch"), strict=True):
+        assert (got.isnan() != want.isnan()).float().mean() < 0.003  # weights within rounding of 0
+        assert (got - want).nan_to_num().abs().max() < 0.2
+        assert not got[[0, 2]].isnan().any()
+
+
+CONTINUOUS = [kind for kind in STEPS if kind != neighbourhoods.compress.number]
+
+
+@pytest.mark.parametrize("kind", CONTINUOUS, ids=lambda kind: STEPS[kind].function.__name__)
 @pytest.mark.parametrize("channels", [1, 3, 5])
 def test_each_step(kind, channels, backend, device):
     rng = np.random.default_rng([kind, channels])
@@ -237,7 +355,7 @@ def test_floats_at_any_address(backend, device):
 
 
 @pytest.mark.parametrize("backend", ["torch", "numba", "triton"])
-@pytest.mark.parametrize("kind", [-1, PER_NEED - 1, steps.CONTRAST - 1, 9 * PER_NEED])
+@pytest.mark.parametrize("kind", [-1, PER_NEED - 1, steps.CONTRAST - 1, 19 * PER_NEED])
 def test_an_unknown_kind_of_step_is_refused(kind, backend, device):
     images = ImageBatch.of(torch.zeros(2, 3, 4, 4, device=device))
     run = Run(geometry.compose(images.sizes, [], images.sizes), steps.schedule([steps.step(kind, 2)]))
@@ -245,7 +363,7 @@ def test_an_unknown_kind_of_step_is_refused(kind, backend, device):
         execute(images, run, backend)
 
 
-@pytest.mark.parametrize(("kind", "edge"), [(stages.FIELD + 1, stages.FILL), (stages.MATRIX, stages.WRAP + 1)])
+@pytest.mark.parametrize(("kind", "edge"), [(stages.SPLINE + 1, stages.FILL), (stages.MATRIX, stages.WRAP + 1)])
 def test_an_unknown_kind_of_stage_is_refused(kind, edge):
     sizes = np.array([[4, 4]])
     with pytest.raises(ValueError, match="kind"):

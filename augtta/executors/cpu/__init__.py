@@ -1,88 +1,91 @@
 """The executor for the CPU, in Numba."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from numba.core.errors import NumbaError
 
-from augtta.batch import BUFFER, OFFSET, ImageBatch
-from augtta.devices import CPU, move
-from augtta.executors.cpu.colour import recolouring
-from augtta.executors.cpu.memory import allocate
+from augtta.batch import BUFFER, CHANNEL_STRIDE, ROW_STRIDE, ImageBatch
+from augtta.executors.cpu.chain import ELEMENTS, Link, Place, field_of, run_chain
+from augtta.executors.cpu.inputs import SUMMARY, TILE_ROOM
+from augtta.executors.cpu.labels import move_labels
+from augtta.executors.cpu.memory import allocate, workspace
 from augtta.executors.cpu.rows import has_gaps
-from augtta.executors.cpu.separable import resample_separable
 from augtta.executors.cpu.threads import share
-from augtta.executors.cpu.warp import resample_warped
 from augtta.executors.cpu.writing import convert
-from augtta.pixels import FULL_SCALE
-from augtta.plan.geometry import WARPED
-from augtta.plan.run import Run, tones
-from augtta.primitives.colour import STEPS
+from augtta.plan.run import FILL, Run
 
 COMPILE_ERRORS = (NumbaError,)
+CHAINS = True
+"""Whether `execute` takes several runs."""
 
-_CHUNK = 2**18
-"""Output values in one piece of work: few enough to stay in the cache between the kernels."""
-
-_NO_FIELD = np.zeros(1, np.float32)
-_ELEMENTS = {dtype: torch.zeros(1, dtype=dtype, device=CPU).numpy() for dtype in (*FULL_SCALE, torch.float32)}
-"""Kernels take the type of the pixels from one of these, and their addresses from the table."""
+_CHUNK = 2**20
+"""Bytes of output in one piece of work: few enough to stay in the cache between the kernels."""
 
 
-def execute(images: ImageBatch, run: Run) -> ImageBatch:
+def execute(images: ImageBatch, *runs: Run) -> ImageBatch:
+    """Several runs at once, of which only the first may have layers."""
     if not images.buffers[0].is_cpu:
         raise ValueError(f'backend="numba" runs on the CPU, but the images are on {images.device}.')
-    images = _readable(images)
-    geometry = run.geometry
+    last = runs[-1]
     channels = images.channels
-    out = ImageBatch.empty(geometry.sizes, channels, lambda count: allocate(count, run.dtype), run.channels_last)
+    sizes = last.geometry.sizes[:: last.geometry.layers]
+    out = ImageBatch.empty(sizes, channels, lambda count: allocate(count, last.dtype), last.channels_last)
+    if last.labels and channels in (1, 2, 4, 8) and not (images.layout[:, ROW_STRIDE:] % channels).any():
+        _move_labels(images, last, out)
+    else:
+        _resample(_readable(images), [Link(run, channels) for run in runs], out)
+    return out
+
+
+def _resample(images: ImageBatch, links: Sequence[Link], out: ImageBatch) -> None:
+    first, last = links[0], links[-1]
     buffer = out.buffers[0]
     table = images.table()
-    stages = geometry.stages.astype(np.float32, order="C")
-    field = _NO_FIELD if geometry.field is None else move(geometry.field, CPU).numpy()
-    last_tones = run.tones(channels)
-    first_tones = tones(channels, geometry.fill) if run.colour else last_tones
-    direct = run.dtype == torch.float32 and not run.channels_last
+    direct = last.run.dtype == torch.float32 and not (last.run.channels_last and images.channels > 1)
 
     def work(part: slice) -> None:
-        places = out.layout[part]
-        if direct:
-            address = buffer.data_ptr()
-        else:
-            start = places[0, OFFSET]
-            places = places.copy()
-            places[:, OFFSET] -= start
-            planes = np.empty(geometry.sizes[part].prod(1).sum() * channels, np.float32)
-            address = planes.ctypes.data
-        dtype = images.buffers[table[part.start, BUFFER]].dtype
-        forms = geometry.forms[part]
-        for resample in {resample_warped if form == WARPED else resample_separable for form in set(forms.tolist())}:
-            resample(
-                _ELEMENTS[dtype],
-                table[part],
-                FULL_SCALE.get(dtype, 1.0),
-                stages[part],
-                forms,
-                geometry.filter,
-                field,
-                run.clip,
-                first_tones,
-                address,
-                places,
-            )
-        if run.colour:
-            recolouring(len(STEPS))(address, places, run.colour.steps[part], run.colour.cuts[part], last_tones)
+        room = max(link.addresses[part.stop] - link.addresses[part.start] for link in links) // 64 * 16 + 32
+        memory, address = workspace(3 * room + 3 * SUMMARY + max(room, 3 * TILE_ROOM))
+        scratch = address + 4 * room, address + 8 * room, address + 12 * room
+        start, end = last.addresses[part.start], last.addresses[part.stop]
+        rows = table[part.start * first.layers : part.stop * first.layers]
+        dtype = images.buffers[rows[0, BUFFER]].dtype
+        source = Place(dtype, first.run.white(dtype), rows, 0)
+        run_chain(links, part, source, buffer.data_ptr() + start if direct else address, scratch)
         if not direct:
-            convert(planes, places, channels, run.channels_last, buffer.as_strided(planes.shape, (1,), start))
+            planes = memory[: (end - start) // 4]
+            flat = buffer.as_strided(planes.shape, (1,), start // 4)
+            convert(planes, last.table[part], images.channels, last.run.channels_last, flat)
 
-    share(work, _parts(images, max(1, _CHUNK * len(table) // buffer.numel())))
-    return out
+    share(work, _parts(images, len(out), max(link.addresses[-1] for link in links)))
+
+
+def _move_labels(images: ImageBatch, run: Run, out: ImageBatch) -> None:
+    width = images.channels
+    geometry = run.geometry
+    layers = geometry.layers
+    fill = np.rint(run.tones(width)[:, FILL] * 255).astype(np.uint8).view(f"u{width}")
+    table = images.table()
+    table[:, CHANNEL_STRIDE:] //= width
+    stages = geometry.stages.astype(np.float32, order="C")
+    field = field_of(geometry)
+    out_table = out.table()
+
+    def work(part: slice) -> None:
+        for layer in range(layers):
+            rows = slice(part.start * layers + layer, part.stop * layers, layers)
+            own = np.ascontiguousarray(table[rows]), np.ascontiguousarray(stages[rows])
+            move_labels(fill, *own, field, out_table[part], layer > 0)
+
+    share(work, _parts(images, len(out), out.buffers[0].numel()))
 
 
 def _readable(images: ImageBatch) -> ImageBatch:
     """The batch, with a copy of each image that the kernels cannot read, or only slowly."""
-    if images.dtype not in _ELEMENTS:
+    if images.dtype not in ELEMENTS:
         images = images.float()
     widest = max(4, images.channels)
     if not has_gaps(images.layout, widest):
@@ -91,9 +94,9 @@ def _readable(images: ImageBatch) -> ImageBatch:
     return ImageBatch.gather([view.contiguous() if min(view.stride()[1:]) > widest else view for view in views])
 
 
-def _parts(images: ImageBatch, length: int) -> list[slice]:
-    """Pieces of work, each of at most ``length`` images of one dtype."""
-    count = len(images.layout)
+def _parts(images: ImageBatch, count: int, size: int) -> list[slice]:
+    """Pieces of work for ``count`` outputs that take ``size`` bytes. Each reads images of one dtype."""
+    length = max(1, _CHUNK * count // size)
     if count <= length and not images.mixed:
         return [slice(0, count)]
     starts = set(range(0, count, length))

@@ -3,11 +3,13 @@
 from typing import NamedTuple
 
 from augtta.jit import inline
-from augtta.jit.simd import Pointer, Vector, advance, floor, lanes, to_floats
+from augtta.jit.simd import LANES, Pointer, Vector, advance, floor, lanes, to_floats
 from augtta.jit.vectors import clamp, read, write
+from augtta.primitives.neighbourhoods import MAX_TILES
 
 SUMMARY = 256
 """The room for one channel's statistics or table."""
+TILE_ROOM = MAX_TILES * 256
 
 
 class Group(NamedTuple):
@@ -23,7 +25,7 @@ class Group(NamedTuple):
     summaries: Pointer
     """Each channel's statistics or table, if the pass needs them."""
     filtered: Pointer
-    """Each plane, smoothed or blurred, if the pass needs that."""
+    """Each plane as a filter leaves it, or its tiles' tables, if the pass needs that."""
 
 
 @inline
@@ -45,6 +47,18 @@ def write_pixels(group: Group, at: int, r: Vector, g: Vector, b: Vector, clamped
     write(plane(group, 2), at, group.area, b)
     write(plane(group, 1), at, group.area, g)
     write(plane(group, 0), at, group.area, r)
+
+
+@inline
+def write_values(group: Group, channel: int, at: int, value: Vector, clamped: bool) -> None:
+    write(plane(group, channel), at, group.area, clamp(value, 0.0, 1.0) if clamped else value)
+
+
+@inline
+def within_rows(group: Group, box: Pointer, start: int, end: int) -> tuple[int, int]:
+    """The part of a block that the rows of an XYXY box reach, from a whole vector on."""
+    first = int(max(box[1], 0)) * group.width // LANES * LANES
+    return max(start, first), min(end, int(min(box[3] + 1, group.height)) * group.width)
 
 
 @inline
@@ -71,17 +85,26 @@ def filtered(group: Group, channel: int) -> Pointer:
     return advance(group.filtered, min(channel, group.last) * group.area)
 
 
+@inline
+def tile_tables(group: Group, channel: int) -> Pointer:
+    return advance(group.filtered, min(channel, group.last) * TILE_ROOM)
+
+
 SPELLINGS = {
+    **dict.fromkeys(["value", "compressed"], "read(plane(group, {1}), at, group.area)"),
     "x": "position(group, at)[0]",
     "y": "position(group, at)[1]",
+    "pixel": "lanes() + at",
+    "channel": "lanes() * 0 + (group.first_channel + {1})",
     "index": "lanes() + ((group.first_channel + {1}) * group.area + at)",
     "mean_grey": "firsts[0]",
     "darkest": "firsts[{1}]",
     "brightest": "seconds[{1}]",
     "equalized": "summary(group, {1})",
-    "smoothed": "load(filtered(group, {1}), at)",
-    "blurred_x": "load(filtered(group, {1}), at)",
-    "blurred_y": "load(filtered(group, {1}), at)",
+    "channel_mean": "firsts[{1}]",
+    "channel_deviation": "seconds[{1}]",
+    "tile_tables": "tile_tables(group, {1})",
+    **dict.fromkeys(["smoothed", "blurred_x", "blurred_y", "convolved", "median"], "load(filtered(group, {1}), at)"),
 }
 """Each input, for the sixteen pixels of ``group`` from ``at`` on. The second argument is the channel.
 

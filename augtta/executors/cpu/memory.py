@@ -1,6 +1,7 @@
 """Memory for outputs."""
 
 import collections
+import threading
 import weakref
 
 import numpy as np
@@ -11,7 +12,8 @@ from augtta.devices import CPU
 
 _SMALLEST = 2**20
 _LARGEST = 2**28
-_spare: collections.deque[np.ndarray] = collections.deque(maxlen=3)
+_spare: collections.deque[np.ndarray] = collections.deque(maxlen=4)
+_local = threading.local()
 
 
 def allocate(count: int, dtype: torch.dtype) -> Tensor:
@@ -31,13 +33,25 @@ def allocate(count: int, dtype: torch.dtype) -> Tensor:
     return torch.empty(0, dtype=dtype, device=CPU).set_(torch.from_numpy(lease).untyped_storage())
 
 
+def workspace(count: int) -> tuple[np.ndarray, int]:
+    """Unset float32 numbers that start on a cache line, and their address. A thread keeps its own for the next call."""
+    kept = getattr(_local, "workspace", None)
+    if kept is None or len(kept[0]) < count:
+        block = np.empty(count + count // 8 + 16, np.float32)
+        block = block[-block.ctypes.data % 64 // 4 :]
+        kept = block, block.ctypes.data
+        if block.nbytes <= _LARGEST:
+            _local.workspace = kept
+    return kept
+
+
 def _take(size: int) -> np.ndarray:
     for _ in range(len(_spare)):
         try:
             block = _spare.pop()
         except IndexError:  # another thread was first
             break
-        if size <= len(block) <= size * 1.25:
+        if size <= len(block) <= size * 1.5:
             return block
         _spare.appendleft(block)
     return np.empty(size, np.uint8)  # NumPy asks for huge pages, which PyTorch does not

@@ -5,9 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from augtta.batch import ADDRESS, CHANNEL_STRIDE, HEIGHT, PIXEL_STRIDE, ROW_STRIDE, WIDTH
+from augtta.executors.cpu.writing import interleave
 from augtta.jit import inline, kernel
 from augtta.jit.simd import LANES, Pointer, advance, at_address, load, pointer, prefetch, spread, store
 from augtta.jit.vectors import read
+from augtta.plan.stages import LEFT, RIGHT
+
+_SPARSE = 8
+"""From how many source pixels for each output pixel on it does not pay to interleave three planes first."""
 
 
 class Stored(NamedTuple):
@@ -26,16 +31,43 @@ class Stored(NamedTuple):
 
 
 @inline
-def locate(pixels: np.ndarray, table: np.ndarray, sample: int, channels: int) -> Stored:
-    """One image of a batch's table. ``pixels`` gives its type."""
+def locate(pixels: np.ndarray, table: np.ndarray, base: int, sample: int, channels: int) -> Stored:
+    """One image of a batch's table, whose addresses count from ``base``. ``pixels`` gives its type."""
     step_x = table[sample, PIXEL_STRIDE]
     step_y = table[sample, ROW_STRIDE]
     channel_stride = table[sample, CHANNEL_STRIDE]
     reach = channel_stride * (channels - 1)
     together = channels if reach < max(min(step_x, step_y), 1) else 1
     span = (table[sample, HEIGHT] - 1) * step_y + (table[sample, WIDTH] - 1) * step_x + reach + 1
-    start = at_address(pixels, table[sample, ADDRESS])
+    start = at_address(pixels, base + table[sample, ADDRESS])
     return Stored(start, int(step_y < step_x), min(step_x, step_y), max(step_x, step_y), channel_stride, together, span)
+
+
+@inline
+def is_rgb(image: Stored) -> bool:
+    """Whether each pixel is three neighbouring elements, and perhaps one of padding."""
+    return image.together == 3 and image.channel_stride == 1 and 3 <= image.pixel_stride <= 4
+
+
+@inline
+def interleaved(
+    pixels: np.ndarray, image: Stored, channels: int, source: Pointer, outputs: int
+) -> tuple[Stored, np.ndarray]:
+    """The image, or a copy of the frame of three planes in which one load serves all, and the copy's memory."""
+    left = int(source[LEFT + image.axis])
+    top = int(source[LEFT + 1 - image.axis])
+    width = int(source[RIGHT + image.axis]) - left
+    height = int(source[RIGHT + 1 - image.axis]) - top
+    pitch = 3 * width
+    planar = channels == 3 and image.together == 1 and image.pixel_stride == 1
+    if not planar or width * height > _SPARSE * outputs or (top + height + 1) * pitch + 3 * left >= 2**31 - LANES:
+        return image, pixels
+    copy = np.empty(height * pitch + LANES, pixels.dtype)
+    for row in range(height):
+        line = advance(image.start, (top + row) * image.row_stride + left)
+        interleave(line, image.channel_stride, 3, width, advance(pointer(copy), row * pitch))
+    before = top * pitch + 3 * left
+    return Stored(advance(pointer(copy), -before), image.axis, 3, pitch, 1, 3, before + len(copy)), copy
 
 
 @kernel

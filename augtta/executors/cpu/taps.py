@@ -21,11 +21,12 @@ from augtta.jit.simd import (
     store,
     to_floats,
     to_ints,
+    where,
 )
-from augtta.jit.vectors import clamp
-from augtta.plan.geometry import LINEAR, NEAREST, SHARP_CUBIC, TIE
+from augtta.jit.vectors import clamp, read, write
+from augtta.plan.geometry import CUBIC, LINEAR, NEAREST, OWN_FILTER, SHARP_CUBIC, TIE
 from augtta.plan.run import BIAS, FILL, GAIN
-from augtta.plan.stages import COLUMNS, EDGE, INSIDE, KIND, LEFT, MATRIX, RIGHT, SCALE_X, TERMS
+from augtta.plan.stages import COLUMNS, EDGE, FILTER, INSIDE, KIND, LEFT, MATRIX, RIGHT, SCALE_X, TERMS
 
 
 @inline
@@ -42,12 +43,11 @@ def _confine(stage: Pointer, axis: int, point: Vector, cover: Vector, hard: bool
 
 @inline
 def walk(
-    first: Pointer, depth: int, kind: int, x: Vector, y: Vector, field: Pointer, along_x: Axis, along_y: Axis, at: int
-) -> None:
-    """Take output points to the source, and note them in the axes from ``at`` on, for `find_taps`.
+    first: Pointer, depth: int, kind: int, x: Vector, y: Vector, field: Pointer
+) -> tuple[Vector, Vector, Vector, Vector]:
+    """Output points in the source, and two factors of the share that is not fill.
 
-    An axis's first weights get the points, and ``shown`` the shares that are not fill. Only in a map that is not
-    WARPED does each share belong to its axis.
+    In a map that is not WARPED, these belong to the source's x and to its y.
     """
     cover_x = cover_y = spread(1)
     for index in range(depth - 1, -1, -1):
@@ -59,6 +59,19 @@ def walk(
         if stage[EDGE] != INSIDE and (index or kind != SHARP_CUBIC):
             x, cover_x = _confine(stage, 0, x, cover_x, kind == NEAREST)
             y, cover_y = _confine(stage, 1, y, cover_y, kind == NEAREST)
+    return x, y, cover_x, cover_y
+
+
+@inline
+def own_filter(source: Pointer, filter: int) -> int:
+    """One sample's filter."""
+    return int(source[FILTER]) if filter == OWN_FILTER else filter
+
+
+@inline
+def note(walked: tuple[Vector, Vector, Vector, Vector], along_x: Axis, along_y: Axis, at: int) -> None:
+    """Keep what `walk` gave in the axes' first weights and in ``shown``, for `find_taps`."""
+    x, y, cover_x, cover_y = walked
     store(along_x.weights, at, x)
     store(along_y.weights, at, y)
     store(along_x.shown, at, cover_x)
@@ -70,13 +83,13 @@ def count_taps(source: Pointer, axis: int, kind: int) -> int:
     """How many source pixels along one axis an output pixel reads."""
     if kind == NEAREST:
         return 1
-    taps = math.ceil((2 if kind == LINEAR else 4) * source[SCALE_X + axis])
+    taps = math.ceil((2 if kind < CUBIC else 4) * source[SCALE_X + axis])
     return taps if kind == SHARP_CUBIC else min(taps, int(source[RIGHT + axis] - source[LEFT + axis]))
 
 
 @subroutine
 def find_taps(source: Pointer, axis: int, kind: int, step: int, out: Axis) -> None:
-    """After `walk`, write each tap's place (``step`` times its pixel index) and weight. They sum to ``shown``.
+    """After `note`, write each tap's place (``step`` times its pixel index) and weight. They sum to ``shown``.
 
     But for SHARP_CUBIC, the taps are neighbours: at the frame's edge they move inwards, where their weight is 0.
     """
@@ -111,7 +124,7 @@ def _find_confined(source: Pointer, axis: int, frame: tuple[float, float, float]
         total = spread(0)
         for tap in range(out.taps):
             centre = floor(point - 2 * scale + 0.5) + (tap + 0.5)
-            weight = weigh(SHARP_CUBIC, source, absolute(centre - point) * (1 / scale)) * load(out.shown, at)
+            weight = weigh(SHARP_CUBIC, source, absolute(centre - point) * (1 / scale), scale) * load(out.shown, at)
             centre, weight = _confine(source, axis, centre, weight, True)
             store(out.places, tap * out.pitch + at, to_ints(clamp(centre, low, high - 1)) * step)
             store(out.weights, tap * out.pitch + at, weight)
@@ -125,15 +138,15 @@ def _find_neighbours(kind: int, taps: int, frame: tuple[float, float, float], st
     for at in range(0, out.outputs, LANES):
         places, weights, shown, _, pitch, _ = starting_at(out, at)
         point = load(weights, 0)
-        first = clamp(floor(point - (scale if kind == LINEAR else 2 * scale) + 0.5), low, high - taps)
+        first = clamp(floor(point - (scale if kind < CUBIC else 2 * scale) + 0.5), low, high - taps)
         offset = first + 0.5 - point
         total = spread(1e-12)
         for tap in range(taps):
-            total += weigh(kind, weights, absolute(offset + tap) * (1 / scale))
+            total += weigh(kind, weights, absolute(offset + tap) * (1 / scale), scale)
         factor = load(shown, 0) / total
         for tap in range(taps):
             store(places, tap * pitch, to_ints(first) * step + tap * step)
-            store(weights, tap * pitch, weigh(kind, weights, absolute(offset + tap) * (1 / scale)) * factor)
+            store(weights, tap * pitch, weigh(kind, weights, absolute(offset + tap) * (1 / scale), scale) * factor)
 
 
 class Tone(NamedTuple):
@@ -148,24 +161,46 @@ class Tone(NamedTuple):
     """Division keeps an untouched pixel exactly what dividing the input by white gives."""
     plain: bool
     """Whether the gain and the bias are all there is to it."""
+    overlays: bool
+    """Whether the output already holds the fill, or other layers."""
 
 
 @inline
-def read_tone(tones: np.ndarray, channel: int, white: float, clip: bool, exact: bool) -> Tone:
+def read_tone(tones: np.ndarray, channel: int, white: float, clip: bool, exact: bool, overlays: bool) -> Tone:
     """One channel's row of `Run.tones` as values, which stay in registers while the output is written."""
     fill = tones[channel, FILL]
     gain = tones[channel, GAIN]
     divides = exact and gain == 1 and white != 1
-    return Tone(white, fill, gain, tones[channel, BIAS], clip, divides, not (clip or divides or fill != 0))
+    return Tone(
+        white, fill, gain, tones[channel, BIAS], clip, divides, not (clip or divides or overlays or fill != 0), overlays
+    )
 
 
 @inline
-def finish(value: Vector, shown: Vector, tone: Tone) -> Vector:
-    """The value that is stored. ``shown`` is the share that is not fill."""
+def weighted(value: Vector, weight: Vector) -> Vector:
+    """A tap's part of the sum. Without weight it has none, even if it is NaN."""
+    return where(weight != 0, value * weight, 0.0)
+
+
+@inline
+def deliver(line: Pointer, at: int, end: int, value: Vector, shown: Vector, tone: Tone) -> None:
+    """Store a weighted sum of source pixels. ``shown`` is the share that is not fill."""
     if tone.plain:
-        return value * (tone.gain / tone.white) + tone.bias
-    value = value / tone.white if tone.divides else value * (1 / tone.white)
-    value += (1 - shown) * tone.fill
-    if tone.clip:
-        value = clamp(value, 0.0, 1.0)
-    return value * tone.gain + tone.bias
+        value = value * (tone.gain / tone.white) + tone.bias
+    elif tone.overlays:
+        value = read(line, at, end) + (value * (1 / tone.white) - shown * tone.fill) * tone.gain
+    else:
+        value = value / tone.white if tone.divides else value * (1 / tone.white)
+        value += weighted(spread(tone.fill), 1 - shown)
+        if tone.clip:
+            value = clamp(value, 0.0, 1.0)
+        value = value * tone.gain + tone.bias
+    write(line, at, end, value)
+
+
+@inline
+def fill_line(line: Pointer, start: int, end: int, tone: Tone) -> None:
+    """Store the fill from ``start`` up to ``end``."""
+    value = spread(tone.fill) * tone.gain + tone.bias
+    for at in range(start, end, LANES):
+        write(line, at, end, value)

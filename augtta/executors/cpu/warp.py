@@ -9,11 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from augtta.batch import HEIGHT, OFFSET, WIDTH
-from augtta.executors.cpu.rows import Axis, Stored, locate, make_axis, starting_at
+from augtta.batch import ADDRESS, HEIGHT, WIDTH
+from augtta.executors.cpu.bilinear import is_simple
+from augtta.executors.cpu.rows import Axis, Stored, interleaved, locate, make_axis, starting_at
 from augtta.executors.cpu.scratch import floats, ints, keep, round_up
-from augtta.executors.cpu.taps import centres, count_taps, find_taps, finish, read_tone, walk
-from augtta.executors.cpu.writing import interleave
+from augtta.executors.cpu.taps import (
+    centres,
+    count_taps,
+    deliver,
+    find_taps,
+    note,
+    own_filter,
+    read_tone,
+    walk,
+    weighted,
+)
 from augtta.jit import inline, kernel, subroutine
 from augtta.jit.simd import (
     LANES,
@@ -23,7 +33,7 @@ from augtta.jit.simd import (
     any_of,
     at_address,
     gather,
-    gather_words,
+    holds_floats,
     load,
     load_half,
     minimum,
@@ -32,18 +42,14 @@ from augtta.jit.simd import (
     spread,
     store,
     store_half,
-    to_floats,
     transpose_four,
+    where,
 )
-from augtta.jit.vectors import write
-from augtta.plan.geometry import NEAREST, SHARP_CUBIC, WARPED
-from augtta.plan.stages import LEFT, RIGHT
+from augtta.plan.geometry import SHARP_CUBIC, WARPED
 
 _ROWS = 14
 _TILE = _ROWS * LANES
 """A tile is one vector wide. Each stage of the work is a short loop over all of it."""
-_SPARSE = 8
-"""From how many source pixels for each output pixel on it does not pay to interleave three planes first."""
 _FOOTPRINT = 2**10
 """A tile has fewer rows where one column of its windows would exceed this many elements, and so the cache."""
 
@@ -67,26 +73,30 @@ class _Windows(NamedTuple):
 def resample_warped(
     pixels: np.ndarray,
     table: np.ndarray,
+    base: int,
     white: float,
     stages: np.ndarray,
     forms: np.ndarray,
-    kind: int,
+    filter: int,
     field: np.ndarray,
     clip: bool,
     tones: np.ndarray,
     out: int,
     out_table: np.ndarray,
+    overlays: bool,
 ) -> None:
-    """Write the WARPED samples to the address ``out``, as planar float32."""
+    """Write the WARPED samples that are not simple, as planar float32."""
     channels = len(tones)
     for sample in range(len(table)):
-        if forms[sample] != WARPED:
-            continue
         source = pointer(stages[sample])
+        kind = own_filter(source, filter)
+        image = locate(pixels, table, base, sample, channels)
+        if forms[sample] != WARPED or is_simple(image, source, kind, pixels.itemsize):
+            continue
         height = out_table[sample, HEIGHT]
         width = out_table[sample, WIDTH]
-        planes = advance(at_address(tones, out), out_table[sample, OFFSET])
-        image, copy = _interleaved(pixels, locate(pixels, table, sample, channels), channels, source, height * width)
+        planes = at_address(tones, out + out_table[sample, ADDRESS])
+        image, copy = interleaved(pixels, image, channels, source, height * width)
         taps_across = count_taps(source, image.axis, kind)
         taps_down = count_taps(source, 1 - image.axis, kind)
         length = (taps_across - 1) * image.pixel_stride + (image.together - 1) * image.channel_stride + 1
@@ -104,49 +114,32 @@ def resample_warped(
             windows = _Windows(across, down, length, pointer(corners), pointer(sums), pointer(columns))
             along_x, along_y = (down, across) if image.axis else (across, down)
             for left in range(0, width, LANES):
+                covered = spread(0)
                 for row in range(rows):
-                    y = spread(top + row + 0.5)
-                    walk(source, stages.shape[1], kind, centres(left), y, pointer(field), along_x, along_y, row * LANES)
+                    walked = walk(source, stages.shape[1], kind, centres(left), spread(top + row + 0.5), pointer(field))
+                    note(walked, along_x, along_y, row * LANES)
+                    covered += walked[2] * walked[3]
+                if overlays and not any_of(covered > 0):
+                    continue
                 find_taps(source, image.axis, kind, image.pixel_stride, across)
                 find_taps(source, 1 - image.axis, kind, image.row_stride, down)
                 unloaded = 0
                 for channel in range(channels):
                     first = channel * image.channel_stride
                     if channel == 0 or image.together == 1:
-                        unloaded = _sum_down(image, first, kind == SHARP_CUBIC, pixels.itemsize, windows)
+                        unloaded = _sum_down(image, first, kind == SHARP_CUBIC, windows)
                     _sum_across(image, first, unloaded, windows)
-                    tone = read_tone(tones, channel, white, clip, kind == NEAREST)
+                    tone = read_tone(tones, channel, white, clip, False, overlays)
                     for row in range(rows):
                         line = advance(planes, (channel * height + top + row) * width)
                         shown = load(across.shown, row * LANES) * load(down.shown, row * LANES)
-                        write(line, left, width, finish(load(windows.sums, row * LANES), shown, tone))
+                        deliver(line, left, width, load(windows.sums, row * LANES), shown, tone)
                         prefetch(line, rows * width + left)
         keep(copy, room_across, room_down, corners, sums, columns)
 
 
-@inline
-def _interleaved(
-    pixels: np.ndarray, image: Stored, channels: int, source: Pointer, outputs: int
-) -> tuple[Stored, np.ndarray]:
-    """The image, or a copy of the frame of three planes in which one load serves all, and the copy's memory."""
-    left = int(source[LEFT + image.axis])
-    top = int(source[LEFT + 1 - image.axis])
-    width = int(source[RIGHT + image.axis]) - left
-    height = int(source[RIGHT + 1 - image.axis]) - top
-    pitch = 3 * width
-    planar = channels == 3 and image.together == 1 and image.pixel_stride == 1
-    if not planar or width * height > _SPARSE * outputs or (top + height + 1) * pitch + 3 * left >= 2**31 - LANES:
-        return image, pixels
-    copy = np.empty(height * pitch + LANES, pixels.dtype)
-    for row in range(height):
-        line = advance(image.start, (top + row) * image.row_stride + left)
-        interleave(line, image.channel_stride, 3, width, advance(pointer(copy), row * pitch))
-    before = top * pitch + 3 * left
-    return Stored(advance(pointer(copy), -before), image.axis, 3, pitch, 1, 3, before + len(copy)), copy
-
-
 @subroutine
-def _sum_down(image: Stored, first: int, confined: bool, itemsize: int, windows: _Windows) -> int:
+def _sum_down(image: Stored, first: int, confined: bool, windows: _Windows) -> int:
     """Fill the columns from the plane that starts at ``first``. Returns a bit for each row of the tile that failed.
 
     A window cannot be loaded if that would read past the image, or if an edge mode ``confined`` its taps apart.
@@ -165,12 +158,6 @@ def _sum_down(image: Stored, first: int, confined: bool, itemsize: int, windows:
         return unloaded
 
     start = advance(image.start, first)
-    if itemsize == down.taps == 1 and length <= 4:  # one gather fetches all of sixteen windows
-        for at in range(0, down.outputs, LANES):
-            words = gather_words(start, load(corners, at))
-            for column in range(4):
-                store(columns, column * _TILE + at, to_floats(words >> 8 * column & 255) * load(down.weights, at))
-        return unloaded
     if down.taps > 4:
         _sum_many_rows(start, image.row_stride, length, corners, down, sums)
     for left in range(0, length, LANES):
@@ -250,6 +237,8 @@ def _sum_across(image: Stored, first: int, unloaded: int, windows: _Windows) -> 
             value += load(column, 0) * load(across.weights, tap)
             tap += across.pitch
         store(sums, at, value)
+        if holds_floats(image.start) and any_of(where(value * 0 == 0, 0.0, 1.0) > 0):
+            unloaded |= 1 << at // LANES  # a NaN may come from a tap without weight
     for at in range(0, across.outputs if unloaded else 0, LANES):
         if unloaded >> at // LANES & 1:
             store(sums, at, _gather(advance(image.start, first), starting_at(across, at), starting_at(down, at)))
@@ -262,5 +251,5 @@ def _gather(plane: Pointer, across: Axis, down: Axis) -> Vector:
         for row in range(0, down.taps * _TILE, _TILE):
             for column in range(0, across.taps * _TILE, _TILE):
                 weight = load(down.weights, row) * load(across.weights, column)
-                value += gather(plane, load(down.places, row) + load(across.places, column)) * weight
+                value += weighted(gather(plane, load(down.places, row) + load(across.places, column)), weight)
     return value

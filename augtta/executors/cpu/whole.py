@@ -9,7 +9,7 @@ from augtta.executors.cpu.maths import confine, level
 from augtta.executors.cpu.rows import Axis, sum_rows
 from augtta.executors.cpu.scratch import floats, ints, keep, round_up
 from augtta.executors.cpu.taps import centres
-from augtta.jit import inline
+from augtta.jit import inline, subroutine
 from augtta.jit.simd import (
     LANES,
     Pointer,
@@ -27,7 +27,7 @@ from augtta.jit.simd import (
     where,
 )
 from augtta.jit.vectors import read, write
-from augtta.plan.steps import KIND, TERMS
+from augtta.plan.steps import BLUR_X, BLUR_Y, CLAMP, COLUMNS, KIND, TERMS
 from augtta.primitives import colour
 
 _SUMMED = 4096
@@ -55,6 +55,20 @@ def prepare(step: Pointer, group: Group) -> None:
 
 
 @inline
+def blur_twice(step: Pointer, group: Group) -> bool:
+    """If this step and the next only blur, do both, to the filtered planes and back. Returns whether they do."""
+    following = advance(step, COLUMNS)
+    for own in (step, following):
+        if own[CLAMP] or (own[KIND] != BLUR_X and own[KIND] != BLUR_Y):
+            return False
+    for channel in range(group.last + 1):
+        values = plane(group, channel)
+        _blur(values, group.height, group.width, step[KIND] == BLUR_X, advance(step, TERMS), group.filtered)
+        _blur(group.filtered, group.height, group.width, following[KIND] == BLUR_X, advance(following, TERMS), values)
+    return True
+
+
+@inline
 def _mean_grey(group: Group) -> float:
     result = 0.0
     for channel in range(3):
@@ -68,11 +82,12 @@ def _mean_grey(group: Group) -> float:
 
 @inline
 def _find_range(values: Pointer, area: int, ends: Pointer) -> None:
-    lows = highs = spread(values[0])
+    lows = spread(np.inf)
+    highs = spread(-np.inf)
     for at in range(0, area, LANES):
         value = where(lanes() < area - at, read(values, at, area), values[0])
-        lows = minimum(lows, value)
-        highs = maximum(highs, value)
+        lows = minimum(value, lows)
+        highs = maximum(value, highs)
     ends[0] = smallest(lows)
     ends[1] = largest(highs)
 
@@ -134,34 +149,53 @@ def _gaussian(sigma: float, taps: int) -> tuple[np.ndarray, int]:
 
 
 @inline
+def pad_axis(length: int, first: int, count: int, edge: float) -> tuple[np.ndarray, np.ndarray]:
+    """For ``count`` places from ``first`` on, which may lie outside the axis: where each reads, and 0 if it is fill."""
+    places = ints(round_up(count))
+    shown = floats(round_up(count))
+    for at in range(0, count, LANES):
+        place, cover = confine(edge, pointer(shown), centres(at + first), spread(1), 0.0, float(length), 1.0, True)
+        store(pointer(places), at, to_ints(place))
+        store(pointer(shown), at, cover)
+    return places, shown
+
+
+@inline
+def pad_row(row: Pointer, width: int, before: int, after: int, places: Pointer, shown: Pointer, out: Pointer) -> None:
+    """Copy a row with its borders, as `pad_axis` gave them."""
+    _copy(row, advance(out, before), width)
+    for border in range(before + after):
+        at = border if border < before else border + width
+        out[at] = row[places[at]] if shown[at] else 0.0
+
+
+@inline
+def filter_row(source: Pointer, width: int, axis: Axis, out: Pointer, spare: Pointer) -> None:
+    """As `sum_rows`, but it writes nothing past the row. ``spare`` has room for a vector."""
+    sum_rows(source, width, axis, out if width >= LANES else spare)
+    if width < LANES:
+        _copy(spare, out, width)
+
+
+@subroutine
 def _blur(values: Pointer, height: int, width: int, across: bool, terms: Pointer, out: Pointer) -> None:
     weights, first = _gaussian(terms[0], int(terms[1]))
     taps = len(weights)
     length = width if across else height
-
-    # Where each place of the padded axis reads, and whether it is fill.
-    padded = round_up(length + taps - 1)
-    places = ints(padded)
-    shown = floats(padded)
-    for at in range(0, padded, LANES):
-        place, cover = confine(terms[2], terms, centres(at + first), spread(1), 0.0, float(length), 1.0, True)
-        store(pointer(places), at, to_ints(place))
-        store(pointer(shown), at, cover)
+    places, shown = pad_axis(length, first, length + taps - 1, terms[2])
 
     # Across, a row is copied with its borders and the taps are shifts of the copy. Down, they are the plane's rows.
-    line = floats(padded)
+    line = floats(width + taps)
+    spare = floats(LANES)
     starts = ints(taps)
     shares = floats(taps)
     axis = Axis(pointer(starts), pointer(shares), pointer(shares), taps, 1, 1)
     for row in range(height):
         source = advance(values, row * width) if across else values
         if across:
-            _copy(source, advance(pointer(line), -first), width)
-            for border in range(taps - 1):
-                at = border if border < -first else border + width
-                line[at] = source[places[at]] * shown[at]
+            pad_row(source, width, -first, taps - 1 + first, pointer(places), pointer(shown), pointer(line))
         for tap in range(taps):
             starts[tap] = tap if across else places[row + tap] * width
             shares[tap] = weights[tap] if across else weights[tap] * shown[row + tap]
-        sum_rows(pointer(line) if across else source, width, axis, advance(out, row * width))
-    keep(line, starts, shares)
+        filter_row(pointer(line) if across else source, width, axis, advance(out, row * width), pointer(spare))
+    keep(places, shown, line, spare, starts, shares)

@@ -4,30 +4,35 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from augtta.batch import HEIGHT, OFFSET, WIDTH
+from augtta.batch import ADDRESS, HEIGHT, WIDTH
 from augtta.jit import inline, kernel
 from augtta.jit.simd import Pointer, advance, pointer
 
 
 def convert(planes: np.ndarray, table: np.ndarray, channels: int, channels_last: bool, out: Tensor) -> None:
-    """Write the images that lie in ``planes`` to the flat ``out``."""
-    if channels_last and (channels > 1 or out.dtype == torch.float32):
-        interleaved = out.numpy() if out.dtype == torch.float32 else np.empty_like(planes)
+    """Write the images that lie end to end in ``planes`` to the flat ``out``."""
+    if channels_last and out.dtype in (torch.float32, torch.uint8):
+        _interleave(planes, table, channels, out.numpy())
+        return
+    if channels_last and channels > 1:
+        interleaved = np.empty_like(planes)
         _interleave(planes, table, channels, interleaved)
         planes = interleaved
-    if out.dtype != torch.float32:
-        # Through NumPy's views, since a thread of the pool is outside its caller's inference mode.
-        torch.from_numpy(out.view(torch.uint8).numpy()).view(out.dtype).copy_(torch.from_numpy(planes))
+    # Through NumPy's views, since a thread of the pool is outside its caller's inference mode.
+    torch.from_numpy(out.view(torch.uint8).numpy()).view(out.dtype).copy_(torch.from_numpy(planes))
 
 
 @kernel
 def _interleave(planes: np.ndarray, table: np.ndarray, channels: int, out: np.ndarray) -> None:
     for sample in range(len(table)):
         area = table[sample, HEIGHT] * table[sample, WIDTH]
-        source = advance(pointer(planes), table[sample, OFFSET])
-        target = advance(pointer(out), table[sample, OFFSET])
-        if channels == 3:  # a constant lets the compiler vectorise the usual case
+        offset = (table[sample, ADDRESS] - table[0, ADDRESS]) // planes.itemsize
+        source = advance(pointer(planes), offset)
+        target = advance(pointer(out), offset)
+        if channels == 3:  # a constant lets the compiler vectorise the usual cases
             interleave(source, area, 3, area, target)
+        elif channels == 1:
+            interleave(source, area, 1, area, target)
         else:
             interleave(source, area, channels, area, target)
 

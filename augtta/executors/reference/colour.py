@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from augtta.devices import from_host
+from augtta.executors.reference import surroundings
 from augtta.plan import stages
 from augtta.plan.coordinates import confine
 from augtta.plan.steps import CLAMP, KIND, SKIP, TERMS
@@ -57,6 +58,10 @@ def _index(groups: Tensor) -> Tensor:
     return torch.arange(groups[0].numel(), device=groups.device).view(1, *groups.shape[1:])
 
 
+def _known(planes: Tensor, otherwise: float) -> Tensor:
+    return torch.where(planes.isnan(), otherwise, planes)
+
+
 def _mean_grey(groups: Tensor) -> Tensor:
     return (groups.mean((3, 4)) * from_host(GREY, groups.device, groups.dtype)).sum(2)[..., None, None]
 
@@ -90,7 +95,8 @@ def _blurred(planes: Tensor, terms: np.ndarray) -> Tensor:
         weight = torch.exp(-(offset**2) / (2 * sigma**2)) * (tap < taps)
         place, shown = confine(frame, 0, centres + offset[:, None], hard=True)
         read = planes.gather(-1, place.long()[:, None, None].expand_as(planes))
-        value = value + read * (weight[:, None] * shown)[:, None, None]
+        share = (weight[:, None] * shown)[:, None, None]
+        value = value + torch.where(share > 1e-9, read, 0.0) * share
         total = total + weight
     return value / total[:, None, None, None]
 
@@ -98,10 +104,18 @@ def _blurred(planes: Tensor, terms: np.ndarray) -> Tensor:
 _INPUTS: dict[str, Any] = {
     "x": lambda groups, channel, terms: torch.arange(groups.shape[4], device=groups.device).float(),
     "y": lambda groups, channel, terms: torch.arange(groups.shape[3], device=groups.device).float()[:, None],
+    "pixel": lambda groups, channel, terms: _index(groups)[:, :1, 0],
+    "channel": lambda groups, channel, terms: _index(groups)[:, :, channel] // groups.shape[3:].numel(),
     "index": lambda groups, channel, terms: _index(groups)[:, :, channel],
     "mean_grey": lambda groups, channel, terms: _mean_grey(groups),
-    "darkest": lambda groups, channel, terms: groups[:, :, channel].amin((2, 3), keepdim=True),
-    "brightest": lambda groups, channel, terms: groups[:, :, channel].amax((2, 3), keepdim=True),
+    "darkest": lambda groups, channel, terms: _known(groups[:, :, channel], math.inf).amin((2, 3), keepdim=True),
+    "brightest": lambda groups, channel, terms: _known(groups[:, :, channel], -math.inf).amax((2, 3), keepdim=True),
+    "channel_mean": lambda groups, channel, terms: groups[:, :, channel].nanmean((2, 3), keepdim=True),
+    "channel_deviation": lambda groups, channel, terms: surroundings.deviation(groups[:, :, channel]),
+    "tile_tables": lambda groups, channel, terms: surroundings.tile_tables(groups[:, :, channel], terms),
+    "convolved": lambda groups, channel, terms: surroundings.convolved(groups[:, :, channel], terms),
+    "median": lambda groups, channel, terms: surroundings.median(groups[:, :, channel], terms),
+    "compressed": lambda groups, channel, terms: surroundings.compressed(groups[:, :, channel], channel, terms),
     "equalized": lambda groups, channel, terms: _equalized(groups[:, :, channel]),
     "smoothed": lambda groups, channel, terms: _smoothed(groups[:, :, channel]),
     "blurred_x": lambda groups, channel, terms: _blurred(groups[:, :, channel], terms),

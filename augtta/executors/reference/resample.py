@@ -12,12 +12,12 @@ from augtta.pixels import to_unit
 from augtta.plan import geometry
 from augtta.plan.coordinates import columns, confine, pull
 from augtta.plan.run import FILL, Run
-from augtta.plan.stages import LEFT, RIGHT, SCALE_X
+from augtta.plan.stages import FILTER, LEFT, RIGHT, SCALE_X
 from augtta.primitives.filters import FILTERS
 
 
 def resample(images: ImageBatch, run: Run, rows: np.ndarray) -> Tensor:
-    """(B,C,H,W) float32 for the run's samples ``rows``, which share one output size."""
+    """(B,C,H,W) float32 from the run's maps ``rows``, which share one output size."""
     device = images.device
     kind = run.geometry.filter
     stages = run.geometry.stages[rows]
@@ -35,27 +35,39 @@ def resample(images: ImageBatch, run: Run, rows: np.ndarray) -> Tensor:
             y, cover_y = confine(stages[:, depth], 1, y, hard=kind == geometry.NEAREST)
             cover = cover * cover_x * cover_y
 
-    pixels, starts = _flatten(images)
+    pixels, starts = _flatten(images, run.raw)
     widths = from_host(images.sizes[:, 1:], device)
     across = _taps(stages[:, 0], 0, x, kind)
     down = _taps(stages[:, 0], 1, y, kind)
     value = torch.zeros((), device=device)
     for row, row_weight in down:
         for column, weight in across:
-            value = value + pixels[:, starts + row * widths + column] * (row_weight * weight)
-    shown = cover * sum(weight for _, weight in across) * sum(weight for _, weight in down)
+            value = value + _weighted(pixels[:, starts + row * widths + column], row_weight * weight)
+    value = _weighted(value, cover)
+    shown = cover.expand_as(x)
+    if kind == geometry.SHARP_CUBIC:
+        shown = cover * sum(weight for _, weight in across) * sum(weight for _, weight in down)
+    if run.geometry.layers > 1:
+        value = value.unflatten(1, (-1, run.geometry.layers)).sum(2)
+        shown = shown.unflatten(0, (-1, run.geometry.layers)).sum(1)
     fill = from_host(run.tones(images.channels)[:, FILL, None, None], device)
-    value = value * cover + (1 - (shown if kind == geometry.SHARP_CUBIC else cover)) * fill
+    value = value + _weighted(fill, 1 - shown)
     return (value.clamp(0, 1) if run.clip else value).transpose(0, 1).unflatten(2, (height, width))
 
 
-def _flatten(images: ImageBatch) -> tuple[Tensor, Tensor]:
+def _weighted(value: Tensor, weight: Tensor) -> Tensor:
+    """What has no weight adds nothing, even if it is NaN."""
+    return torch.where(weight != 0, value, 0.0) * weight
+
+
+def _flatten(images: ImageBatch, raw: bool) -> tuple[Tensor, Tensor]:
     """All pixels as (C, total), and (B,1) starts."""
     areas = images.sizes.prod(1)
     starts = from_host((np.cumsum(areas) - areas)[:, None], images.device)
+    as_floats = Tensor.float if raw else to_unit
     if images.stacked:
-        return to_unit(images.tensor()).transpose(0, 1).flatten(1), starts
-    return torch.cat([to_unit(image).flatten(1) for image in images], 1), starts
+        return as_floats(images.tensor()).transpose(0, 1).flatten(1), starts
+    return torch.cat([as_floats(image).flatten(1) for image in images], 1), starts
 
 
 def _taps(source: np.ndarray, axis: int, point: Tensor, kind: int) -> list[tuple[Tensor, Tensor]]:
@@ -70,10 +82,19 @@ def _taps(source: np.ndarray, axis: int, point: Tensor, kind: int) -> list[tuple
 
     if kind == geometry.NEAREST:
         return [(index(point + geometry.TIE * high), torch.ones_like(point))]
-    support = 1 if kind == geometry.LINEAR else 2
+    kinds = np.unique(source[:, FILTER]).tolist() if kind == geometry.OWN_FILTER else [kind]
+    support = 1 if max(kinds) < geometry.CUBIC else 2
+
+    def weigh(distance: Tensor) -> Tensor:
+        inputs = {"distance": distance, "scale": scale}
+        weight = FILTERS[kinds[0]](inputs)
+        for other in kinds[1:]:
+            weight = torch.where(column[FILTER] == other, FILTERS[other](inputs), weight)
+        return weight
+
     first = torch.floor(point - support * scale + 0.5) + 0.5
     centres = [first + tap for tap in range(math.ceil(2 * support * source[:, SCALE_X + axis].max()))]
-    weights = [FILTERS[kind].function((centre - point).abs() / scale) for centre in centres]
+    weights = [weigh((centre - point).abs() / scale) for centre in centres]
     if kind == geometry.SHARP_CUBIC:
         confined = [confine(source, axis, centre, hard=True) for centre in centres]
         return [(index(centre), weight * shown) for (centre, shown), weight in zip(confined, weights, strict=True)]
