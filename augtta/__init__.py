@@ -44,8 +44,8 @@ _EXPORTS = {
     "data.wrapping": "wrap",
     "models.loading": "load_model",
     "models.preprocessing": "set_preprocessing",
-    "ops": "Affine AugMix CenterCropRounded Chain CutMix Cutout Erasing GaussianNoise HSVShift LensDistortion MixUp "
-    "OneOf PCALighting Pad RandAugment RandomResize ScaleJitterCrop SomeOf TrivialAugment",
+    "ops": "Affine AugMix AutoAugment CenterCropRounded Chain CutMix Cutout Erasing GaussianNoise HSVShift "
+    "LensDistortion MixUp OneOf PCALighting Pad RandAugment RandomResize ScaleJitterCrop SomeOf TrivialAugment",
     "pipeline.config": "presets register_op",
     "pipeline.core": "Pipeline",
     "pipeline.plan": "Plan",

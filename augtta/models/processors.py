@@ -103,8 +103,42 @@ def _resized_length(crop: np.ndarray, cycles: float) -> int:
     return int(lengths[errors.argmin(), 0])
 
 
-def _unsupported(what: str) -> ValueError:
-    return ValueError(
+def rounds_crop_down(processor: Any, found: Preprocessing) -> bool:
+    """Whether the crop starts at half an odd margin rounded down, and not to the even pixel as torchvision's does.
+
+    It compares with Pillow on noise, and so raises if the processor differs from ``found`` in any pixel's place.
+    """
+    assert found.mean is not None
+    assert found.std is not None
+    height, width = found.size or (64, 64)
+    resized = found.resize or (height + 3, width + 3)
+    if not found.squash:  # a margin of 4n + 3 tells the roundings apart
+        resized = resized[0], resized[1] + (width + 3 - resized[1]) % 4
+    shape = np.multiply(resized, 2 if found.resize else 1)
+    noise = np.random.default_rng(0).integers(0, 256, (*shape, len(found.mean)), np.uint8)
+    levels = 255 * (_process(processor, noise) * found.std + found.mean)
+    resample = Image.Resampling[found.interpolation.upper()]
+    planes = [Image.fromarray(plane).resize(resized[::-1], resample) for plane in noise.transpose(2, 0, 1)]
+    halves = np.subtract(resized, levels.shape[:2]) / 2
+    for rounding in (np.floor, np.rint):
+        top, left = rounding(halves).astype(int)
+        crop = np.dstack(planes)[top:, left:][: levels.shape[0], : levels.shape[1]]
+        if crop.shape == levels.shape and np.abs(crop - levels).mean() < 1:
+            return rounding is np.floor
+    raise _unsupported("does not resize and crop as Pillow does")
+
+
+class UnsupportedProcessorError(ValueError):
+    """A processor does more than resize, crop the centre and normalise."""
+
+    finding: str
+    """What, as a clause."""
+
+
+def _unsupported(what: str) -> UnsupportedProcessorError:
+    error = UnsupportedProcessorError(
         f"its processor {what}, which augtta's views cannot do. "
         "Wrap the model in a module that does so, and name it as module:function."
     )
+    error.finding = what
+    return error

@@ -6,11 +6,12 @@ from augtta.ops.erasing import Cutout, Erasing
 from augtta.ops.geometry import Affine, CenterCropRounded, Pad, RandomResize, ScaleJitterCrop
 from augtta.ops.lens import LensDistortion
 from augtta.ops.mixing import CutMix, MixUp
-from augtta.ops.policies import AugMix, RandAugment, TrivialAugment
+from augtta.ops.policies import AugMix, AutoAugment, RandAugment, TrivialAugment
 
 __all__ = [
     "Affine",
     "AugMix",
+    "AutoAugment",
     "CenterCropRounded",
     "Chain",
     "CutMix",

@@ -5,6 +5,8 @@ import torch
 
 import augtta
 from augtta.ops.counterparts import AutoContrast, CappedResize, ResizedCrop
+from augtta.ops.timm import EDITS, CropOrPad, ResizeKeepRatio, TimmAugMix, TimmAutoAugment, TimmRandAugment, TrimBorder
+from augtta.ops.torchvision import FilledPerspective, ZoomOut
 
 FILTERS = ["bilinear", "bicubic", "nearest"]
 BOTH = [False, True]
@@ -58,6 +60,11 @@ GEOMETRY = [
     augtta.ScaleJitterCrop((30, 26), (18, 40), fill=0.3),
     augtta.RandomResize((10, 40), scale=(0.8, 1.2), max_size=45, same_on_batch=True),
     CappedResize(17, 19),
+    ResizeKeepRatio((17, 19), 0.5, (0.8, 1.2), 0.5, True, (0.8, 1.2), 0.5, same_on_batch=True),
+    *(CropOrPad((20, 35), True, mode, 0.4) for mode in ["constant", "reflect"]),
+    TrimBorder(3),
+    ZoomOut((1.2, 1.6), (0.1, 0.2, 0.3), same_on_batch=True, p=1),
+    FilledPerspective(0.5, fill=(0.1, 0.2, 0.3)),
     augtta.CenterCropRounded((12, 34)),
     *(augtta.Pad((1, 2), 30, 8, "random", mode, 0.4) for mode in ["constant", "replicate", "reflect", "symmetric"]),
     augtta.Affine(20, (0.8, 1.2), (0.7, 1.1), 10, 5, 0.1, 0.2, fill=(0.1, 0.2, 0.3)),
@@ -101,6 +108,10 @@ POLICIES = [
     augtta.RandAugment(1, 17, fill=0.5),
     augtta.TrivialAugment(),
     augtta.AugMix(5, 2, 1),
+    augtta.AutoAugment(sub_policies=[[("Invert", 0.9, None), ("Rotate", 0.9, 5)], [("Color", 0.5, 9)]]),
+    TimmRandAugment(list(EDITS), 6, 1, 1, magnitude_std=2, translate_pixels=9),
+    TimmAutoAugment([[("SolarizeAdd", 1, 5), ("GaussianBlurRand", 0.8, 9)], [("ShearY", 1, 5)]]),
+    TimmAugMix(["Rotate", "Color"], 8, width=2, depth=1),
     augtta.OneOf(K.RandomRotation(30.0, p=1), K.RandomInvert(p=1), K.RandomVerticalFlip()),
     augtta.SomeOf(K.RandomHorizontalFlip(p=1), K.ColorJitter(0.4, 0.4), K.RandomInvert(p=1), n=(0, 3), shuffle=True),
     augtta.Chain(K.RandomVerticalFlip(p=1), K.RandomGamma((0.5, 2.0)), p=0.6),

@@ -84,8 +84,10 @@ def test_presets_are_fused_and_adapt(preset):
 
 
 def test_the_list_of_presets():
-    names = "cifar creative detection heavy mnist randaugment resnet resnet-paper segmentation simclr standard"
-    assert " ".join(augtta.presets()) == f"{names} trivialaugment"
+    assert " ".join(augtta.presets()) == (
+        "cifar creative detection dino-global-1 dino-global-2 dino-local heavy mnist randaugment resnet resnet-paper "
+        "segmentation simclr standard timm trivialaugment"
+    )
 
 
 def test_a_model_sets_size_and_statistics():

@@ -12,6 +12,8 @@ from torchvision.transforms import v2
 
 import augtta
 from augtta.ops.draw import Draw
+from augtta.ops.timm import ResizeKeepRatio, TimmMixup
+from augtta.ops.torchvision import ZoomOut
 from augtta.pipeline.lowering import lower
 from augtta.pipeline.lowering.registry import SPECS
 from tests.pipeline.cases import COLOUR, GEOMETRY, POLICIES, name
@@ -45,7 +47,7 @@ def test_the_kornia_backend_runs_kornia(monkeypatch):
 
 def test_the_table_has_every_lowering():
     ours = {kind for kind, spec in SPECS.items() if spec.lower and spec.lower.__module__.startswith("augtta.")}
-    assert ours - {type(op) for op in CASES} == {augtta.MixUp, augtta.CutMix}  # see test_mixing
+    assert ours - {type(op) for op in CASES} == {augtta.MixUp, augtta.CutMix, TimmMixup}  # see test_mixing
 
 
 @pytest.mark.parametrize("channels", [1, 5])
@@ -178,7 +180,7 @@ def test_own_ops_work_in_a_stock_container(op):
     op.p = 1.0
     stock = K.AugmentationSequential(op)
     out = stock(images)
-    axes = 2 if isinstance(op, augtta.RandomResize) else 4  # each draws its own size
+    axes = 2 if isinstance(op, augtta.RandomResize | ResizeKeepRatio | ZoomOut) else 4  # they draw sizes
     assert out.shape[:axes] == augtta.Pipeline(op)(images).shape[:axes]
     assert out.shape != images.shape or not torch.equal(out, images)
     assert torch.equal(stock(images, params=stock._params), out)

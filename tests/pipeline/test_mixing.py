@@ -57,7 +57,7 @@ def test_policies_have_the_published_magnitudes(ours, theirs, bins, levels):
             assert np.unique(drawn["amounts"][drawn["edits"] == edit]) == pytest.approx(want, abs=1e-5), edit
 
 
-@pytest.mark.parametrize("edit", Edit, ids=lambda edit: edit.name)
+@pytest.mark.parametrize("edit", list(Edit)[: Edit.INVERT], ids=lambda edit: edit.name)
 def test_each_edit_is_torchvisions(edit, monkeypatch):
     amount = {Edit.POSTERIZE: 3, Edit.ROTATE: -25, Edit.TRANSLATE_X: 5, Edit.TRANSLATE_Y: -4}.get(edit, 0.3)
     monkeypatch.setattr(
@@ -120,6 +120,65 @@ def test_mixing_without_a_pipeline():
 def test_labels_are_never_left_unmixed(op, keys, message):
     with pytest.raises(ValueError, match=message):
         Pipeline(op)(flat_images(8), keys)
+
+
+FLAGS = torch.tensor([1, 0, 0, 1, 1, 0])
+
+
+@pytest.mark.parametrize("kind", [augtta.MixUp, augtta.CutMix])
+@pytest.mark.parametrize(
+    ("labels", "settings", "unmixed"),
+    [
+        (FLAGS.float(), {}, FLAGS),
+        (FLAGS.bool(), {}, FLAGS),
+        (FLAGS, {"label_type": "binary"}, FLAGS),
+        (FLAGS[:, None], {"label_type": "binary", "label_smoothing": 0.2}, FLAGS[:, None] * 0.8 + 0.1),
+        (torch.eye(6)[:, :4].bool(), {"label_smoothing": 0.2}, torch.eye(6)[:, :4] * 0.8 + 0.1),
+        (torch.ones(6, 4).tril(), {"label_type": "multilabel", "label_smoothing": 1.0}, torch.full((6, 4), 0.5)),
+        (torch.arange(6) * -7.5, {}, torch.arange(6) * -7.5),
+        (torch.arange(60).view(6, 2, 5), {"label_type": "regression"}, torch.arange(60).view(6, 2, 5)),
+        (torch.arange(6), {"num_classes": 6, "label_smoothing": 0.3}, torch.eye(6) * 0.7 + 0.05),
+        (torch.eye(6), {"label_type": "classes", "label_smoothing": 0.3}, torch.eye(6) * 0.7 + 0.05),
+    ],
+)
+def test_each_type_of_label_mixes_as_the_pixels_do(kind, labels, settings, unmixed, tmp_path):
+    Pipeline(kind(p=0.6, **settings)).save(tmp_path / "saved.yaml")
+    images = torch.eye(6)[..., None, None].expand(-1, -1, 20, 24)  # a channel for each sample
+    out = Pipeline.load(tmp_path / "saved.yaml", seed=1)({"image": images, "label": labels})
+    shares = out["image"].mean((2, 3))
+    assert 0 < (shares.diagonal() == 1).sum() < 6
+    torch.testing.assert_close(out["label"], torch.tensordot(shares, unmixed.float(), 1))
+
+
+def test_smoothed_labels_give_pytorchs_smoothed_loss():
+    either = augtta.OneOf(augtta.MixUp(1.0, 8, label_smoothing=0.1), augtta.CutMix(label_smoothing=0.1), p=0)
+    logits = torch.randn(8, 8)
+    loss = torch.nn.functional.cross_entropy
+    soft = Pipeline(either)(flat_images(8))["label"]
+    torch.testing.assert_close(loss(logits, soft), loss(logits, torch.arange(8), label_smoothing=0.1))
+
+
+def test_a_missing_measurement_stays_with_its_sample_unless_that_is_mixed_in():
+    labels = torch.tensor([1.0, torch.nan, 3.0])
+    out = Pipeline(augtta.MixUp(p=0))({"image": torch.zeros(3, 1, 2, 2), "label": labels})
+    torch.testing.assert_close(out["label"], labels, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("make", "labels", "message"),
+    [
+        (lambda: augtta.MixUp(label_smoothing=0.1), torch.eye(6), "Pass label_type="),
+        (lambda: augtta.MixUp(num_classes=2), FLAGS.float(), "must be .B,. class indices"),
+        (lambda: augtta.MixUp(), FLAGS, 'pass label_type="binary" or "regression"'),
+        (lambda: augtta.MixUp(label_type="binary"), FLAGS - 1, "binary labels lie in"),
+        (lambda: augtta.MixUp(label_type="soft"), FLAGS, "label_type must be one of"),
+        (lambda: augtta.MixUp(label_type="regression", label_smoothing=0.1), FLAGS, "must be 0 in regression"),
+        (lambda: augtta.OneOf(augtta.MixUp(1.0, 2), augtta.CutMix(1.0, 3)), FLAGS, "must agree on num_classes"),
+    ],
+)
+def test_labels_of_uncertain_meaning_are_refused(make, labels, message):
+    with pytest.raises(ValueError, match=message):
+        Pipeline(make())({"image": torch.zeros(6, 1, 2, 2), "label": labels})
 
 
 def test_lighting_has_the_papers_covariance():

@@ -6,7 +6,7 @@ import kornia.augmentation as K
 from torch import nn
 
 from augtta import ops
-from augtta.ops import counterparts
+from augtta.ops import counterparts, timm, torchvision
 
 T = TypeVar("T", bound=type[nn.Module])
 
@@ -19,6 +19,7 @@ OPS: dict[str, type[nn.Module]] = {
 }
 OPS |= {name: getattr(ops, name) for name in ops.__all__}
 OPS |= {name: getattr(counterparts, name) for name in counterparts.__all__}
+OPS |= {name: getattr(module, name) for module in (timm, torchvision) for name in module.__all__}
 
 
 def register_op(kind: T) -> T:

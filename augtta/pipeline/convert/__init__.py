@@ -4,15 +4,22 @@ A source's numbers are in its pixels' units, and its ops may treat PIL images an
 converted once for each form of input, and a batch gets the conversion for its own.
 """
 
+import functools
+import itertools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import nn
 
 from augtta.pipeline.convert.conversion import Conversion
+from augtta.pipeline.convert.hugging_face import processor_converter
 from augtta.pipeline.convert.kornia import unpack
+from augtta.pipeline.convert.torchvision import convert_torchvision
 from augtta.pipeline.foreign import Form, form_of
+
+_Fill = Callable[[Conversion], None]
 
 
 def convert(
@@ -47,21 +54,58 @@ def _stated_form(dtype: torch.dtype) -> Form:
     return form_of(dtype)
 
 
-def _converter(source: Any) -> Callable[[Conversion], None]:
-    """The function that fills a conversion from this source."""
+def _library(source: Any) -> str | None:
+    """The library whose converter takes this source."""
+    if isinstance(source, str | os.PathLike):
+        return "albumentations"
     libraries = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
-    if isinstance(source, str | os.PathLike) or "albumentations" in libraries:
+    if libraries & {"albumentations", "transformers"}:
+        return "albumentations" if "albumentations" in libraries else "transformers"
+    if "kornia" in libraries:
+        return "kornia"
+    return "torchvision" if libraries & {"torchvision", "torch", "timm"} else None
+
+
+def _converter(source: Any) -> _Fill:
+    """The function that fills a conversion from this source."""
+    if isinstance(source, list | tuple):
+        return _in_turn(source)
+    library = _library(source)
+    if library == "albumentations":
         os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # or importing it goes online
         from augtta.pipeline.convert.albumentations import convert_albumentations, read
 
         loaded = read(source) if isinstance(source, str | os.PathLike) else source
         return lambda c: convert_albumentations(loaded, c)
-    if "kornia" in libraries:
+    if library == "transformers":
+        return processor_converter(source)
+    if library == "kornia":
         return lambda c: c.ops.extend(unpack(source))
-    if libraries & {"torchvision", "torch"}:
-        from augtta.pipeline.convert.torchvision import convert_torchvision
-
+    if library == "torchvision":
         return lambda c: convert_torchvision(source, c)
     raise TypeError(
-        f"Expected a Kornia container, or a Compose of torchvision or Albumentations, got {type(source).__name__}."
+        "Expected a Kornia container, transforms of torchvision, timm or Albumentations, or a Hugging Face image "
+        f"processor, got {type(source).__name__}."
     )
+
+
+def _in_turn(sources: Sequence[Any]) -> _Fill:
+    """The same for several sources. All but Albumentations' and Hugging Face's count as one Compose."""
+    for place, source in enumerate(sources):
+        if not (callable(source) or _library(source) or isinstance(source, list | tuple)):
+            raise TypeError(f"Item {place} of the list is {source!r}, and not a transform.")
+        if place and _library(source) == "albumentations":
+            raise ValueError("Albumentations' transforms must come first in the list, in one Compose.")
+    fills: list[_Fill] = []
+    for alone, group in itertools.groupby(sources, lambda own: _library(own) in ("albumentations", "transformers")):
+        members = list(group)
+        fills += map(_converter, members) if alone else [functools.partial(convert_torchvision, members)]
+
+    def fill_all(c: Conversion) -> None:
+        made: list[nn.Module] = []
+        for fill in fills:
+            fill(c)
+            made += c.ops
+        c.ops = made
+
+    return fill_all

@@ -9,10 +9,13 @@ import torch
 from PIL import Image
 from torch import nn
 from torchvision import tv_tensors
-from torchvision.transforms import ToTensor, v2
+from torchvision.transforms import v2
 
 from augtta import ops
 from augtta.ops.counterparts import AutoContrast, CappedResize, DropBoxes
+from augtta.ops.policies import published_table
+from augtta.ops.torchvision import FilledPerspective, ZoomOut
+from augtta.pipeline.convert import timm
 from augtta.pipeline.convert.conversion import (
     Conversion,
     Converter,
@@ -23,20 +26,26 @@ from augtta.pipeline.convert.conversion import (
     with_chance,
 )
 from augtta.pipeline.convert.fallback_callables import fall_back
+from augtta.pipeline.convert.filters import PADDING, resize_filter, warp_filter
+from augtta.pipeline.convert.helpers import converts_to_rgb
 from augtta.pipeline.convert.kornia import unpack
 from augtta.pipeline.convert.settings import Settings
-from augtta.pipeline.foreign import WHITE, Form
+from augtta.pipeline.foreign import WHITE, Form, own_name
 
-_MODES = {0: "nearest", 2: "bilinear", 3: "bicubic"}  # Pillow's constants
-_FILTERS = {"nearest": "nearest", "nearest-exact": "nearest", "bilinear": "bilinear", "bicubic": "bicubic"}
-_PADDING = {"constant": "constant", "edge": "replicate", "reflect": "reflect", "symmetric": "symmetric"}
 _FORMS: dict[str, Form] = {"ToTensor": "float", "PILToTensor": "uint8", "ToPILImage": "pil"}
+_LIKE_TORCHVISIONS = {
+    "MaybePILToTensor": "ToImage",
+    "ToNumpy": "PILToTensor",
+    "ToTensor": "PILToTensor",
+}
+"""For timm's conversions to tensors, the one that takes the same forms of image."""
 
 
 def convert_torchvision(source: Any, c: Conversion) -> None:
-    """Fill ``c`` from a Compose, an nn.Sequential or a single transform."""
-    # timm's subclass of ToTensor takes tensors too, as ToImage does.
-    names = [_name(t) or ("ToImage" if isinstance(t, ToTensor) else "") for t in _flatten(source)]
+    """Fill ``c`` from a Compose, an nn.Sequential, a list or a single transform, of torchvision or of timm."""
+    # MaybeToTensor makes floats of PIL images and lets floats pass. Normalize fails on the 8-bit tensors it leaves.
+    alike = _LIKE_TORCHVISIONS | {"MaybeToTensor": "ToTensor" if WHITE[c.given] == 255 else "ToImage"}
+    names = [_name(t) or alike.get(own_name(t, "timm"), "") for t in _flatten(source)]
     telling = (*_FORMS, "ToImage", "ToDtype", "ConvertImageDtype", "Normalize")
     first = next((name for name in names if name in telling), None)
     c.made_for_pil = first == "ToImage"
@@ -48,12 +57,17 @@ def convert_torchvision(source: Any, c: Conversion) -> None:
 
 
 def _name(t: Any) -> str:
-    """The class's name if it is torchvision's own; a subclass may mean something else."""
-    return type(t).__name__ if type(t).__module__.startswith("torchvision.") else ""
+    return own_name(t, "torchvision")
+
+
+def _converter(t: Any) -> Converter | None:
+    if converts_to_rgb(t.lambd if _name(t) == "Lambda" else t):
+        return _to_rgb
+    return _CONVERTERS.get(_name(t)) or timm.CONVERTERS.get(own_name(t, "timm"))
 
 
 def _flatten(t: Any) -> Iterator[Any]:
-    if _name(t) == "Compose" or type(t) is nn.Sequential:
+    if _name(t) == "Compose" or type(t) in (nn.Sequential, list, tuple):
         for child in getattr(t, "transforms", t):
             yield from _flatten(child)
     else:
@@ -65,7 +79,7 @@ def _convert(source: Any, c: Conversion) -> list[nn.Module]:
     for t in _flatten(source):
         try:
             native = type(t).__module__.startswith(("kornia.", "augtta."))
-            converted += unpack(t) if native else c.convert(t, _CONVERTERS.get(_name(t)), "inplace")
+            converted += unpack(t) if native else c.convert(t, _converter(t), "inplace")
         except NoCounterpartError as error:
             converted.append(_fall_back(t, c, str(error)))
     return converted
@@ -78,26 +92,12 @@ def _fall_back(t: Any, c: Conversion, reason: str) -> nn.Module:
     return _filling_masks(settings, c, op) if fill is not None and op.motion.tracer is not None else op
 
 
-def _mode(t: Any) -> Any:
-    mode = getattr(t.interpolation, "value", t.interpolation)
-    return _MODES.get(mode, mode)
-
-
 def _filter(t: Settings) -> str:
-    require(_mode(t) in _FILTERS, "interpolation")
-    return _FILTERS[_mode(t)]
+    return warp_filter(t.interpolation)
 
 
 def _resize_filter(t: Settings, c: Conversion) -> str:
-    """Pillow always antialiases, and its nearest pixel is the exact one. Neither holds for tensors."""
-    antialias = bool(t.antialias)
-    if _mode(t) == "nearest" or not antialias:
-        c.depends_on_form(t.name)
-    require(_mode(t) != "nearest" or c.form == "pil", "interpolation")
-    if _filter(t) != "nearest" and "antialias" not in c.overrides:
-        antialias = antialias or c.form == "pil"
-        require(c.options.setdefault("antialias", antialias) == antialias, "antialias")
-    return _filter(t)
+    return resize_filter(t.name, t.interpolation, bool(t.antialias), c)
 
 
 def _fills(t: Settings) -> dict[Any, Any]:
@@ -177,7 +177,7 @@ def _resize(t: Settings, c: Conversion) -> nn.Module:
 
 
 def _crop(t: Settings, c: Conversion) -> list[nn.Module]:
-    mode = _PADDING[t.padding_mode]
+    mode = PADDING[t.padding_mode]
     padding = tuple(np.ravel(t.padding or 0).tolist())
     require(min(padding) >= 0, "padding")
     require(not (t.pad_if_needed and mode == "symmetric"), "padding_mode")
@@ -194,7 +194,7 @@ def _crop(t: Settings, c: Conversion) -> list[nn.Module]:
 def _pad(t: Settings, c: Conversion) -> nn.Module:
     require(np.min(t.padding) >= 0, "padding")
     padding = tuple(np.ravel(t.padding).tolist())
-    return _filling_masks(t, c, ops.Pad(padding, padding_mode=_PADDING[t.padding_mode], fill=_fill(t, c)))
+    return _filling_masks(t, c, ops.Pad(padding, padding_mode=PADDING[t.padding_mode], fill=_fill(t, c)))
 
 
 def _rotation(t: Settings, c: Conversion) -> nn.Module:
@@ -219,8 +219,9 @@ def _affine(t: Settings, c: Conversion) -> nn.Module:
 
 
 def _perspective(t: Settings, c: Conversion) -> nn.Module:
-    require(not np.any(_fill(t, c)), "fill")
     c.note(t, "moves the corners by fractions of a pixel too")
+    if np.any(fill := _fill(t, c)):
+        return _filling_masks(t, c, FilledPerspective(t.distortion_scale, _filter(t), fill, p=t.p))
     return _filling_masks(t, c, K.RandomPerspective(t.distortion_scale, _filter(t), p=t.p))
 
 
@@ -261,6 +262,29 @@ def _mix(t: Settings, c: Conversion) -> nn.Module:
     return (ops.MixUp if t.name == "MixUp" else ops.CutMix)(t.alpha, t.num_classes)
 
 
+def _auto_augment(t: Settings, c: Conversion) -> nn.Module:
+    table = t._policies if isinstance(t.op, v2.Transform) else t.policies
+    edited = table != published_table(t.policy.value)
+    return ops.AutoAugment(t.policy.value, table if edited else None, _filter(t), _fill(t, c))
+
+
+def _photometric(t: Settings, c: Conversion) -> list[nn.Module]:
+    def jitter(name: str) -> nn.Module:
+        place = ("brightness", "contrast", "saturation", "hue").index(name)
+        return K.ColorJitter(**{name: tuple(getattr(t, name))}, order=(place,), p=t.p)  # type: ignore[arg-type]
+
+    orders = ("contrast", "saturation", "hue"), ("saturation", "hue", "contrast")
+    either = ops.OneOf(*(ops.Chain(*map(jitter, order)) for order in orders))
+    return [jitter("brightness"), either, K.RandomChannelShuffle(p=t.p)]
+
+
+def _to_rgb(t: Settings, c: Conversion) -> nn.Module:
+    if t.name != "RGB":
+        t.consume("lambd")
+        c.notes.append("A function that converts to RGB is built in. Transparent pixels lie over white.")
+    return ops.ToChannels(3)
+
+
 def _choices(t: Settings, c: Conversion) -> list[nn.Module]:
     return c.branches(t.transforms, lambda child: _convert(child, c))
 
@@ -290,6 +314,7 @@ _CONVERTERS: dict[str, Converter] = {
     "RandomRotation": _rotation,
     "RandomAffine": _affine,
     "RandomPerspective": _perspective,
+    "RandomZoomOut": lambda t, c: _filling_masks(t, c, ZoomOut(tuple(t.side_range), _fill(t, c), p=t.p)),
     "Normalize": _normalise,
     "ColorJitter": _jitter,
     "Grayscale": _grey,
@@ -305,6 +330,9 @@ _CONVERTERS: dict[str, Converter] = {
     "GaussianNoise": _noise,
     "RandomErasing": _erasing,
     "RandAugment": lambda t, c: ops.RandAugment(t.num_ops, t.magnitude, t.num_magnitude_bins, _filter(t), _fill(t, c)),
+    "AutoAugment": _auto_augment,
+    "RandomPhotometricDistort": _photometric,
+    "RGB": _to_rgb,
     "TrivialAugmentWide": lambda t, c: ops.TrivialAugment(t.num_magnitude_bins, _filter(t), _fill(t, c)),
     "AugMix": lambda t, c: ops.AugMix(
         t.severity, t.mixture_width, t.chain_depth, t.alpha, t.all_ops, _filter(t), _fill(t, c)

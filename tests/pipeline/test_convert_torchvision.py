@@ -1,0 +1,167 @@
+"""AutoAugment, the functions that convert to RGB, and DINO's crops, against torchvision and Pillow."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageFilter, ImageOps
+from torchvision import transforms as v1
+from torchvision import tv_tensors
+from torchvision.transforms import v2
+
+import augtta
+from augtta import Pipeline
+from augtta.ops.policies import Edit
+from tests.pipeline.test_convert_timm import MEAN, PICTURE, STD, alike, fused, same_counts
+from tests.pipeline.test_lowering import draw_for, same_distribution
+from tests.pipeline.test_mixing import NAMES
+
+EDIT_OF = {name: edit for edit, name in NAMES.items()}
+
+
+@pytest.mark.parametrize("policy", v1.AutoAugmentPolicy)
+@pytest.mark.parametrize("library", [v1, v2], ids=["v1", "v2"])
+def test_autoaugment_draws_as_torchvision_does(library, policy, monkeypatch):
+    theirs = []
+
+    def record(image, name, magnitude, **_):
+        magnitude = int(magnitude) if "Translate" in name else magnitude
+        theirs[-1].append((EDIT_OF[name], magnitude / (255 if (library, name) == (v1, "Solarize") else 1)))
+        return image
+
+    source = library.AutoAugment(policy)
+    drawn = fused(source).ops[0].sample(draw_for(1200, 60, 90))
+    ours = [[row for row in rows if row[0]] for rows in np.stack([drawn["edits"], drawn["amounts"]], 2).tolist()]
+    monkeypatch.setattr(v1.autoaugment, "_apply_op", record)
+    source._apply_image_or_video_transform = record
+    torch.manual_seed(0)
+    image = torch.zeros(1, 60, 90, dtype=torch.uint8)
+    for _ in range(1200):
+        theirs.append([])
+        source(image)
+
+    def rounded(calls):
+        return [tuple((int(edit), round(amount, 4) + 0.0) for edit, amount in call) for call in calls]
+
+    assert same_counts(rounded(ours), rounded(theirs))
+    assert {row for call in rounded(ours) for row in call} == {row for call in rounded(theirs) for row in call}
+
+
+def test_autoaugment_gives_torchvisions_distribution_of_images(tmp_path):
+    source = v1.Compose([v1.AutoAugment(fill=90), v1.ToTensor(), v1.Normalize(MEAN, STD)])
+    torch.manual_seed(0)
+    fused(source).save(tmp_path / "saved.yaml")
+    loaded = Pipeline.load(tmp_path / "saved.yaml", seed=0)
+    assert alike(loaded([PICTURE] * 400), torch.stack([source(PICTURE) for _ in range(400)]))
+    assert [type(op).__name__ for op in loaded.for_testing().ops] == ["Normalize"]
+
+
+def test_an_edited_table_of_autoaugment_is_followed_and_saved(tmp_path):
+    source = v1.AutoAugment()
+    source.policies = [(("Invert", 1.0, None), ("Posterize", 1.0, 9))]
+    fused(source).save(tmp_path / "saved.yaml")
+    torch.testing.assert_close(Pipeline.load(tmp_path / "saved.yaml")(PICTURE), v1.ToTensor()(source(PICTURE)))
+    assert Pipeline.load(tmp_path / "saved.yaml").ops[0].possible_edits == {Edit.INVERT, Edit.POSTERIZE}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"policy": "mnist"}, "policy must be one of imagenet"),
+        ({"sub_policies": []}, "sub_policies must be a list of lists"),
+        ({"sub_policies": [("Rotate", 0.5, 3)]}, r"A row must be \(edit, chance, magnitude\)"),
+        ({"sub_policies": [[("Rotate", 0.5, 30)]]}, "The magnitude of Rotate must be from 0 to 9"),
+        ({"sub_policies": [[("Rotate", 0.5, 3)]] * 2000}, "may have 1,000 edits"),
+    ],
+)
+def test_a_bad_table_is_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        augtta.AutoAugment(**arguments)
+
+
+def test_photometric_distortion_has_torchvisions_distribution():
+    source = v2.RandomPhotometricDistort((0.5, 1.5), (0.2, 2.5), (0.2, 2.5), (-0.2, 0.1), p=0.6)
+    image = torch.tensor([[0.9, 0.2], [0.5, 0.3], [0.1, 0.7]])[:, None]
+    torch.manual_seed(0)
+    theirs = torch.stack([source(image) for _ in range(1500)])
+    assert same_distribution(fused(source)([image] * 1500).round(decimals=3), theirs.round(decimals=3))
+
+
+def test_zooming_out_has_torchvisions_distribution():
+    source = v2.RandomZoomOut({tv_tensors.Image: 90, tv_tensors.Mask: 7}, (1.2, 3.0), p=1)
+    drawn = fused(source).ops[0].sample(draw_for(2000, 20, 30))
+    torch.manual_seed(0)
+    left, top, right, bottom = np.transpose(
+        [source.make_params([torch.zeros(1, 20, 30)])["padding"] for _ in range(2000)]
+    )
+    theirs = np.stack([20 + top + bottom, 30 + left + right, -left, -top], 1)
+    assert same_distribution(np.hstack([drawn["size"], drawn["stage"][:, [10, 13]]]), theirs)
+    out = fused(source)(
+        {"image": torch.zeros(3, 20, 30, dtype=torch.uint8), "mask": torch.ones(20, 30, dtype=torch.uint8)}
+    )
+    assert (out["mask"] == 1).sum() == 600
+    torch.testing.assert_close(out["image"][0] * 255, torch.where(out["mask"] == 7, 90.0, 0.0))
+
+
+def to_rgb(image):
+    """As CLIP's code has it."""
+    return image.convert("RGB")
+
+
+@pytest.mark.parametrize(
+    "helper",
+    [
+        to_rgb,
+        v1.Lambda(lambda image: image.convert("RGB") if image.mode != "RGB" else image),
+        v2.Lambda(to_rgb),
+        v2.RGB(),
+    ],
+)
+def test_a_function_that_converts_to_rgb_is_fused(helper, tmp_path):
+    source = v1.Compose([v1.CenterCrop(20), helper, v1.ToTensor()])
+    fused(source).for_testing().save(tmp_path / "saved.yaml")
+    for image in (PICTURE, PICTURE.convert("L"), PICTURE.convert("P")):
+        if image.mode != "P" or not isinstance(helper, v2.RGB):
+            torch.testing.assert_close(Pipeline.load(tmp_path / "saved.yaml")(image), source(image))
+
+
+@pytest.mark.parametrize(
+    "helper",
+    [
+        lambda image: image.convert("L").convert("RGB"),
+        lambda image: image.convert("RGB") if image.mode == "L" else image,
+        lambda image: image.convert("RGB") if random.random() < 0.999 else image.rotate(90),
+        lambda image: image.convert("RGB") if image.width < 1000 else image.reduce(2),
+    ],
+)
+def test_a_function_that_may_do_more_runs_as_it_is(helper):
+    assert "ToChannels" not in Pipeline.convert(v1.Compose([helper, v1.ToTensor()])).explain()
+
+
+@pytest.mark.parametrize(
+    ("preset", "size", "scale", "blur", "solarise"),
+    [
+        ("dino-global-1", 224, (0.4, 1), 1, 0),
+        ("dino-global-2", 224, (0.4, 1), 0.1, 0.2),
+        ("dino-local", 96, (0.05, 0.4), 0.5, 0),
+    ],
+)
+def test_dinos_presets_give_the_papers_crops(preset, size, scale, blur, solarise):
+    assert Pipeline.load(preset)(PICTURE).shape == (3, size, size)
+    source = v1.Compose(
+        [
+            v1.RandomResizedCrop(32, scale, interpolation=Image.Resampling.BICUBIC),
+            v1.RandomHorizontalFlip(),
+            v1.RandomApply([v1.ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8),
+            v1.RandomGrayscale(0.2),
+            v1.RandomApply([lambda image: image.filter(ImageFilter.GaussianBlur(random.uniform(0.1, 2)))], blur),
+            v1.RandomApply([ImageOps.solarize], solarise),
+            v1.ToTensor(),
+            v1.Normalize(MEAN, STD),
+        ]
+    )
+    torch.manual_seed(0)
+    random.seed(0)
+    theirs = torch.stack([source(PICTURE) for _ in range(300)])
+    assert alike(Pipeline.load(preset, size=32, seed=0)([PICTURE] * 300), theirs)
