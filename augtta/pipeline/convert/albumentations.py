@@ -1,6 +1,5 @@
 """Albumentations' transforms as Kornia modules."""
 
-import copy
 import os
 from typing import Any
 
@@ -9,7 +8,6 @@ import numpy as np
 from torch import nn
 
 from augtta import documents, ops
-from augtta.ops.counterparts import DropBoxes
 from augtta.pipeline.convert.conversion import (
     Conversion,
     Converter,
@@ -19,13 +17,15 @@ from augtta.pipeline.convert.conversion import (
     resized_crop,
     with_chance,
 )
+from augtta.pipeline.convert.fallback_albumentations import fall_back
 from augtta.pipeline.convert.settings import Settings
-from augtta.pipeline.foreign import WHITE, Foreign, Motion
+from augtta.pipeline.foreign import WHITE
 
 try:
     import albumentations as A
     import cv2
-    from albumentations.augmentations.dropout.transforms import BaseDropout
+
+    from augtta.pipeline.convert.targets import read_targets
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         "Converting from Albumentations needs that package: install augtta's extra `albumentations`."
@@ -45,9 +45,6 @@ _PADDING = {
     cv2.BORDER_REFLECT_101: "reflect",
     cv2.BORDER_REFLECT: "symmetric",
 }
-_RESIZES = ("Resize", "LongestMaxSize", "SmallestMaxSize", "RandomScale")
-_BLIND_CROPS = ("RandomCrop", "CenterCrop", "RandomResizedCrop", "RandomSizedCrop", "Crop", "RandomCropFromBorders")
-"""Crops that do not look at the targets."""
 
 
 def read(path: str | os.PathLike[str]) -> Any:
@@ -65,61 +62,11 @@ def convert_albumentations(source: Any, c: Conversion) -> None:
     """Fill ``c`` from a Compose or a single transform."""
     c.form = "uint8" if c.given == "pil" else c.given
     if isinstance(source, A.Compose):
-        _read_targets(source, c)
-        if "bboxes" in source.processors or c.options.get("drop_keypoints"):
-            _refuse_holes(source)
+        read_targets(source, c)
         c.options["seed"] = source.seed
     c.ops = _convert(source, c, source.p)
     if c.box_filter:
         c.ops.append(c.box_filter)
-
-
-def _read_targets(compose: Any, c: Conversion) -> None:
-    renamed = {"images": "image", "masks": "instance_masks", "bboxes": "boxes"}
-    c.roles = {key: renamed.get(kind, kind) for key, kind in compose.additional_targets.items()}
-    for name, reader in (("bboxes", _read_boxes), ("keypoints", _read_keypoints)):
-        if processor := compose.processors.get(name):
-            params = Settings(processor.params)
-            reader(params, c)
-            if lost := params.left_over():
-                raise ValueError(f"{params.name} has {' and '.join(lost)}, which a pipeline cannot do. Leave that out.")
-
-
-def _refuse_holes(t: Any) -> None:
-    if isinstance(t, BaseDropout):
-        raise ValueError(
-            f"{type(t).__name__} drops or shrinks the boxes and keypoints under its holes, which a pipeline cannot do. "
-            "Keep it in the data set. Or, to leave them as they are, convert a Compose without bbox_params and with "
-            "remove_invisible=False, and pass min_visibility= and drop_keypoints= to convert."
-        )
-    for child in getattr(t, "transforms", ()):
-        _refuse_holes(child)
-
-
-def _read_boxes(t: Settings, c: Conversion) -> None:
-    if t.format != "pascal_voc":
-        raise ValueError(
-            f"The Compose takes {t.format} boxes, but a pipeline takes XYXY pixels. "
-            "Convert them, and set format='pascal_voc'."
-        )
-    c.options["min_visibility"] = t.min_visibility
-    c.roles |= dict.fromkeys(t.label_fields or (), "box_labels")
-    if any(limits := (t.min_width, t.min_height, t.min_area, t.max_accept_ratio)):
-        c.box_filter = DropBoxes(*limits)
-    c.filters_each_op = t.check_each_transform
-    t.consume("clip", "filter_invalid_bboxes")  # boxes are always clipped, and invalid ones are an error
-    c.note(t, 'becomes the item "boxes". min_visibility is the share of a box that all ops together leave in view')
-
-
-def _read_keypoints(t: Settings, c: Conversion) -> None:
-    if t.format != "xy":
-        raise ValueError(
-            f"The Compose takes {t.format} keypoints, but a pipeline takes xy. Convert them, and set format='xy'."
-        )
-    c.options["drop_keypoints"] = t.remove_invisible
-    c.roles |= dict.fromkeys(t.label_fields or (), "keypoint_labels")
-    t.consume("angle_in_degrees", "check_each_transform")  # xy has no angle, and a point that was cut off stays so
-    c.note(t, 'becomes the item "keypoints", with pixel centres at halves')
 
 
 def _name(t: Any) -> str:
@@ -131,51 +78,10 @@ def _convert(t: Any, c: Conversion, p: float) -> list[nn.Module]:
     try:
         made = c.convert(t, _CONVERTERS.get(_name(t)), "p")
     except NoCounterpartError as error:
-        made = [_fall_back(t, c, str(error))]
+        made = [fall_back(t, c, str(error))]
     made = with_chance(made, p)
     moves = isinstance(t, A.DualTransform) and c.filters_each_op
     return [*made, c.box_filter] if c.box_filter and moves else made
-
-
-def _fall_back(t: Any, c: Conversion, reason: str) -> nn.Module:
-    t = copy.deepcopy(t)
-    t.p = 1  # the pipeline draws who gets it, and SomeOf would draw again
-    motion = _motion(t)
-    fills_masks = motion.tracer is not None and np.ndim(getattr(t, "fill_mask", ())) == 0
-    if fills_masks:
-        t.fill_mask = c.overrides.get("mask_fill", t.fill_mask)
-    if isinstance(fill := getattr(t, "fill", None), int | float | tuple | list):
-        c.colour(type(t).__name__, "fill", fill)
-    op = Foreign(t, "albumentations", motion, reason)
-    # Most of its colour ops garble uint16, and mean the same on floats.
-    unit_free = _name(t) and motion.still and not hasattr(t, "fill")
-    unit_free = unit_free and not isinstance(t, A.BaseCompose | A.ToFloat | A.FromFloat | A.Normalize)
-    c.fall_back(op, ["float" if c.form == "uint16" and unit_free else c.form])
-    return c.filling_masks(op, t.fill_mask) if fills_masks else op
-
-
-def _motion(t: Any) -> Motion:
-    if isinstance(t, A.BaseCompose):
-        return Motion(still=all(_motion(child) == Motion(still=True) for child in t.transforms))
-    if isinstance(t, A.ImageOnlyTransform):
-        return Motion(still=True)
-    name = _name(t)
-    if name in ("MaskDropout", "ConstrainedCoarseDropout"):  # they look at the targets
-        return Motion()
-    if name and "dropout" in type(t).__module__ and hasattr(t, "fill_mask"):
-        return Motion(still=True, paints=t.fill_mask is not None)
-    warps = isinstance(t, A.DualTransform) and "geometric" in type(t).__module__ and name != "Morphological"
-    if not (warps or name in _BLIND_CROPS):
-        return Motion()
-    paints = (
-        getattr(t, "mask_interpolation", cv2.INTER_NEAREST) not in _NEAREST
-        or getattr(t, "area_for_downscale", None) == "image_mask"
-        or np.ndim(getattr(t, "fill_mask", 0)) > 0
-    )
-    tracer = copy.deepcopy(t) if paints else t
-    if paints:
-        vars(tracer).update(mask_interpolation=cv2.INTER_NEAREST, area_for_downscale=None, fill_mask=0)
-    return Motion(resizes=name in _RESIZES, tracer=tracer, paints=paints)
 
 
 def _filter(t: Settings, c: Conversion, filters: dict[int, str] = _RESIZE_FILTERS) -> str:
