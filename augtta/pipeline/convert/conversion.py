@@ -40,6 +40,8 @@ class Conversion:
     roles: dict[str, str] = field(default_factory=dict)
     form: Form = "uint8"
     """The form that the source pipeline's images have at this point."""
+    arrays: bool = False
+    """Whether they are NumPy's, since a function of the user's has returned those."""
     as_given: bool = True
     """Whether no op of the source has chosen the pixels' type yet."""
     made_for_pil: bool = False
@@ -60,6 +62,7 @@ class Conversion:
         """The source turns its images into this form."""
         self.form = form
         self.as_given = False
+        self.arrays = False
 
     def depends_on_form(self, name: str) -> None:
         """The op ``name`` would be converted otherwise for another form."""
@@ -130,10 +133,12 @@ class Conversion:
         result = op.probe(forms)
         if self.as_given and WHITE[op.form] == 255 and WHITE[self.given] != 255:
             self.doubt(op.name, "takes only 8-bit images", "uint8")
+        op.eight_bit = WHITE[self.form] == WHITE[op.form] == 255
         if WHITE[result] != WHITE[op.form]:
             self.becomes(result)
         elif self.form != "uint16":  # for which floats only stand in
             self.form = result
+        self.arrays = getattr(op, "gives_arrays", False)
 
 
 def with_chance(ops: list[nn.Module], p: float) -> list[nn.Module]:
