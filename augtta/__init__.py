@@ -44,8 +44,8 @@ _EXPORTS = {
     "data.wrapping": "wrap",
     "models.loading": "load_model",
     "models.preprocessing": "set_preprocessing",
-    "ops": "Affine AugMix CenterCropRounded Chain CutMix Cutout Erasing GaussianNoise HSVShift LensDistortion MixUp "
-    "OneOf PCALighting Pad RandAugment RandomResize ScaleJitterCrop SomeOf TrivialAugment",
+    "ops": "Affine AugMix AutoAugment CenterCropRounded Chain CutMix Cutout Erasing GaussianNoise HSVShift "
+    "LensDistortion MixUp OneOf PCALighting Pad RandAugment RandomResize ScaleJitterCrop SomeOf TrivialAugment",
     "ops.collages": "CopyPaste Mosaic",
     "ops.target_crops": "BoxSafeCrop CropAtBox CropAtMask IoUCrop",
     "pipeline.config": "presets register_op",

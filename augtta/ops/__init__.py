@@ -7,12 +7,13 @@ from augtta.ops.erasing import Cutout, Erasing
 from augtta.ops.geometry import Affine, CenterCropRounded, Pad, RandomResize, ScaleJitterCrop
 from augtta.ops.lens import LensDistortion
 from augtta.ops.mixing import CutMix, MixUp
-from augtta.ops.policies import AugMix, RandAugment, TrivialAugment
+from augtta.ops.policies import AugMix, AutoAugment, RandAugment, TrivialAugment
 from augtta.ops.target_crops import BoxSafeCrop, CropAtBox, CropAtMask, IoUCrop
 
 __all__ = [
     "Affine",
     "AugMix",
+    "AutoAugment",
     "BoxSafeCrop",
     "CenterCropRounded",
     "Chain",

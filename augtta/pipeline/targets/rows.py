@@ -74,9 +74,10 @@ class Rows:
     def paste(self, paste: Paste, chosen: np.ndarray | None = None) -> None:
         """``chosen`` has flags for the rows whose own pixels are pasted, if it is objects that are."""
         layers = self._overlay(np.stack([np.arange(len(paste.partners)), paste.partners], 1), chosen)
+        whole = chosen is not None and self._fills_its_paste
         hidden: list[np.ndarray | None] = []
         for flags, partner in zip(paste.flags, paste.partners, strict=True):
-            hidden += [None, None] if partner < 0 else [flags, None if chosen is not None and self._fills_its_paste else ~flags]
+            hidden += [None, None] if partner < 0 else [flags, None if whole else ~flags]
         self._hide(hidden, layers)
 
     def present_counts(self) -> list[int]:
