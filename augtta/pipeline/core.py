@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from augtta import executors
 from augtta.ops import SomeOf
+from augtta.ops.mixing import PairMix
 from augtta.pipeline import config, convert
 from augtta.pipeline.compiler import Settings, compile_program
 from augtta.pipeline.config.limits import check_ops
@@ -136,9 +137,11 @@ class Pipeline(nn.Module):
         )
         self.mixes = next((name_of(op) for op in leaves if mixes_samples(op)), None)
         """The name of the first op that mixes samples, if there is one."""
+        self._mixes_clips = all(isinstance(op, PairMix) for op in leaves if mixes_samples(op))
         normalize = next((op for op in leaves if isinstance(op, K.Normalize)), None)
         self.normalizes = normalize is not None or any(name_of(op) == "Normalize" for op in leaves)
-        self._rgb = normalize is not None and len(numbers(normalize.flags["mean"])) == 3
+        makes_rgb = any(name_of(op) in ("ToChannels", "ToRGB", "RGB") for op in leaves)
+        self._rgb = normalize is not None and len(numbers(normalize.flags["mean"])) == 3 and not makes_rgb
 
     @property
     def box_format(self) -> str:
@@ -248,7 +251,7 @@ class Pipeline(nn.Module):
         bundle: Any = inputs.bundle
         images = bundle.images
         if self.mixes:
-            inputs.check_mixing(self.mixes)
+            inputs.check_mixing(self.mixes, self._mixes_clips)
         if self._rgb and images.channels == 1:
             bundle.images = images = images.expand(3)
         backend = "auto" if self.backend == "kornia" else self.backend

@@ -70,7 +70,7 @@ class Inputs:
         self.ragged = options.batching != "stack" and (options.batching != "auto" or not hasattr(first, "ndim"))
         """Whether the results may differ in size."""
         images = [ImageBatch.of(self._items[key], maps=any_size) for key in self._image_keys]
-        self.bundle = Bundle(images[0] if images else None)
+        self.bundle = Bundle(images[0] if images else None, clip_lengths=self.clips.lengths if self.clips else ())
         self.other_images = images[1:]
         self._dtype = images[0].dtype if images else torch.float32
         self.sizes: np.ndarray = images[0].sizes if images else sizes  # type: ignore[assignment]
@@ -86,10 +86,12 @@ class Inputs:
         pil = isinstance(images[0] if isinstance(images, list | tuple) else images, Image.Image)
         return "pil" if pil and self._dtype == torch.uint8 else form_of(self._dtype)
 
-    def check_mixing(self, name: str) -> None:
+    def check_mixing(self, name: str, takes_clips: bool) -> None:
         """Raise unless the op ``name``, which mixes samples, can keep all items right."""
-        if self.single or self.clips:
-            given = "one image" if self.clips is None else "one clip" if self.clips.single else "clips"
+        if self.clips and not (self.clips.single or takes_clips):
+            raise ValueError("Of the ops that mix samples, only MixUp and CutMix take clips.")
+        if self.single or (self.clips and self.clips.single):
+            given = "one clip" if self.clips else "one image"
             raise ValueError(
                 f"{name} mixes the samples of a batch, but got {given}. "
                 "Call it on batches of images, as augtta.wrap does, and not in the data set."

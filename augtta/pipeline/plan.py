@@ -13,7 +13,6 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from augtta.batch import ImageBatch, all_equal
 from augtta.devices import from_host
 from augtta.executors import execute
-from augtta.ops.mixing import mix_images, mix_labels
 from augtta.pipeline.clips import Clips
 from augtta.pipeline.collages import NO_INVERSE, mix_targets
 from augtta.pipeline.conventions import read_arguments
@@ -74,7 +73,7 @@ class Fused:
 
 @dataclass(frozen=True, eq=False)
 class Mixed:
-    """MixUp and CutMix."""
+    """MixUp and CutMix. A clip is mixed with another, frame by frame."""
 
     mix: Mix
     sizes: np.ndarray
@@ -86,13 +85,20 @@ class Mixed:
     def apply(self, bundle: Bundle, backend: str) -> None:
         if not all_equal(self.sizes):
             raise ValueError("it needs images of one size; resize or crop them first")
+        if len(set(bundle.clip_lengths)) > 1:
+            raise ValueError("it needs clips of one length")
+        frames = max(bundle.clip_lengths, default=1)
+        rule = self.mix.rule
+        blend, box, share = (rule.paired(drawn[::frames]) for drawn in (self.mix.blend, self.mix.box, self.mix.share))
         if bundle.targets:
-            partners = np.roll(np.arange(len(self.sizes)), 1)
-            mix_targets(bundle, partners, self.mix.blend, self.mix.box, self.sizes[0])
+            partners = (rule.partners(len(blend))[:, None] * frames + np.arange(frames)).ravel()
+            mix_targets(bundle, partners, blend.repeat(frames), box.repeat(frames, 0), self.sizes[0])
         if bundle.images is not None:
-            bundle.images = ImageBatch.stack(mix_images(bundle.images.float().tensor(), self.mix.blend, self.mix.box))
+            images = bundle.images.float().tensor()
+            mixed = rule.mix_images(images.reshape(len(blend), -1, *images.shape[2:]), blend, box)
+            bundle.images = ImageBatch.stack(mixed.reshape(images.shape))
         for key, labels in bundle.labels.items():
-            bundle.labels[key] = mix_labels(torch.as_tensor(labels), self.mix.share, self.mix.num_classes)
+            bundle.labels[key] = rule.mix_labels(torch.as_tensor(labels), share)
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,6 +228,7 @@ class Plan:
                 )
             if self.colour_op and images.device.type == "cpu":
                 check_unit(images, self.colour_op)
+        bundle.clip_lengths = self.clips.lengths if self.clips else ()
         apply(self.parts, bundle, self.backend)
         return [] if bundle.images is None else [self.output.of(bundle.images, self.options.batching == "list")]
 

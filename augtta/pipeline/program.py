@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from augtta.batch import all_equal
 from augtta.devices import CPU
 from augtta.ops.counterparts import DropBoxes
+from augtta.ops.mixing import MixRule
 from augtta.ops.target_crops import TargetCrop
 from augtta.pipeline.collages import LayersTemplate
 from augtta.pipeline.library import Call
@@ -155,13 +156,11 @@ class MixTemplate:
     box: Slot
     share: Slot
     sizes: Slot
-    num_classes: int | None
+    rule: MixRule
 
     def fill(self, values: Values, device: torch.device) -> Mixed:
-        return Mixed(
-            Mix(values.read(self.blend), _whole(values, self.box), values.read(self.share), self.num_classes),
-            _whole(values, self.sizes),
-        )
+        mix = Mix(values.read(self.blend), _whole(values, self.box), values.read(self.share), self.rule)
+        return Mixed(mix, _whole(values, self.sizes))
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,8 @@ class Bundle:
     labels: dict[Any, Any] = field(default_factory=dict)
     objects: "Objects | None" = None
     """Those of the targets that have a row for each object."""
+    clip_lengths: tuple[int, ...] = ()
+    """How many frames each clip has, if the images are frames."""
 
     def move(self, geometry: Geometry, backend: str, mask_fill: float | None = None) -> None:
         """Take all targets through the map."""

@@ -165,7 +165,7 @@ class Masks:
         own = self._for_planes(geometry)
         if self._planes is not None:
             own = replace(own, filter=NEAREST, fill=self._fill_bytes(fill))
-            run = Run(own, None, (255.0,), (0.5,), dtype=torch.uint8, channels_last=True)
+            run = Run(own, None, (255.0,), (0.5,), dtype=torch.uint8, channels_last=True, labels=True)
             self._planes = execute(self._planes, run, backend)
         self.sizes = geometry.sizes[:: geometry.layers]
 
