@@ -28,6 +28,16 @@ from augtta.plan.symbolic import always, outcomes, require, symbolic
 from augtta.plan.tape import Slot
 
 
+@dataclass(frozen=True)
+class _OpenMosaic:
+    """What `LayersTemplate` holds. It is stored with each map, since a run may outlast a tape."""
+
+    tiling: Tiling
+    index: int
+    on: np.ndarray
+    sizes: np.ndarray
+
+
 @dataclass
 class _OpenRun:
     """The run that is being collected."""
@@ -42,7 +52,7 @@ class _OpenRun:
     """Its one entry is None for the pipeline's own fill."""
     steps: list[np.ndarray] = field(default_factory=list)
     rescale: Rescale | None = None
-    layers: LayersTemplate | None = None
+    mosaic: _OpenMosaic | None = None
     coloured: bool = False
     """Whether a sample that comes to the next op may have steps."""
 
@@ -124,14 +134,11 @@ class Fuser:
             require(fitting, f"{name} would make an image with a side of {{:,}}; {limits}.", longest)
 
     def _tile(self, name: str, tiling: Tiling, on: np.ndarray) -> None:
-        if self._run.layers:
+        if self._run.mosaic:
             self.flush()
         sizes = self.sizes
         self._move(name, tiling.scaling, on)
-        params = {key: self.store(value) for key, value in tiling.params.items()}
-        self._run.layers = LayersTemplate(
-            tiling.op, len(self._run.moves) - 1, self.store(on), self.store(sizes), params
-        )
+        self._run.mosaic = _OpenMosaic(tiling, len(self._run.moves) - 1, on, sizes)
         self._move(name, tiling.placing, on)
 
     def _check_fill(self, name: str, fill: tuple[float, ...]) -> None:
@@ -246,7 +253,7 @@ class Fuser:
             colour=run.fill or (0.0,),
             curved=not _kinds(run.moves) <= {stages.SKIP, stages.MATRIX},
             fields={index: self.store_rendering(rendering) for index, rendering in run.fields.items()},
-            layers=run.layers,
+            layers=run.mosaic and self._store_mosaic(run.mosaic),
         )
 
     def store(self, array: np.ndarray) -> Slot:
@@ -257,6 +264,10 @@ class Fuser:
         """The same for a rendering's arrays."""
         rows = self._store_rows(list(rendering.steps), steps.COLUMNS)
         return RenderingTemplate(self.store(rendering.sizes), rendering.channels, rows)
+
+    def _store_mosaic(self, mosaic: _OpenMosaic) -> LayersTemplate:
+        params = {name: self.store(value) for name, value in mosaic.tiling.params.items()}
+        return LayersTemplate(mosaic.tiling.op, mosaic.index, self.store(mosaic.on), self.store(mosaic.sizes), params)
 
     def _store_rows(self, rows: Sequence[np.ndarray], columns: int) -> Slot:
         return self._recording.store(np.array(rows, object).reshape(len(rows), 1, columns), axis=1)

@@ -119,9 +119,13 @@ def whole_frames(sizes: np.ndarray) -> np.ndarray:
 
 
 def within(points: np.ndarray, frames: np.ndarray, insets: np.ndarray | float = 0.0) -> np.ndarray:
-    """(P,) flags for the points that lie in their frames, once these are moved right and down by ``insets``."""
-    moved = points - np.reshape(insets, (-1, 1))
-    return ((moved >= frames[:, :2] - _SLACK) & (moved <= frames[:, 2:] + _SLACK)).all(1)
+    """(P,) flags for the points that lie in their frames.
+
+    A frame with an inset is moved right and down by that, and loses its far sides, as a range of pixel indices does.
+    """
+    moves = np.reshape(insets, (-1, 1))
+    ends = frames[:, 2:] + np.where(moves, moves - _SLACK, _SLACK)
+    return ((points >= frames[:, :2] + (moves - _SLACK)) & (points <= ends)).all(1)
 
 
 def _frames(rows: np.ndarray) -> np.ndarray:

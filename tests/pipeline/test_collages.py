@@ -63,7 +63,7 @@ def test_samples_that_draw_no_mosaic_stay_as_they_are():
 
 
 def test_left_and_right_swap_in_the_tiles_that_were_mirrored():
-    batch = {"image": torch.rand(8, 3, 32, 32), "keypoints": torch.tensor([[4.0, 9], [20, 9]]).expand(8, 1, 2, 2)}
+    batch = {"image": torch.rand(24, 3, 32, 32), "keypoints": torch.tensor([[4.0, 9], [20, 9]]).expand(24, 1, 2, 2)}
     pipeline = Pipeline(K.RandomHorizontalFlip(), augtta.Mosaic(64, centre=0.5), flip_pairs=[(0, 1)], seed=0)
     assert set(map(tuple, (torch.cat(pipeline(batch)["keypoints"])[..., 0] % 32).tolist())) == {(4, 20), (12, 28)}
 

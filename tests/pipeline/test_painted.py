@@ -34,7 +34,7 @@ LEAVING_OUT = ("IoUCrop", "rare Mosaic, crop", "CopyPaste")
 
 
 def inside(polygon, size):
-    y, x = np.mgrid[: size[0], : size[1]] + 0.5
+    y, x = np.mgrid[: size[0], : size[1]] + np.array([0.501, 0.502])[:, None, None]  # off the seams of traced parts
     return Outline(np.asarray(polygon)).contains_points(np.stack([x.ravel(), y.ravel()], 1)).reshape(size)
 
 

@@ -33,7 +33,9 @@ class Boxes(Rows):
         self._numbers = Coordinates(self._given)
         self.sizes = self._numbers.sizes
         self._format = _format_of(self._given, format)
-        self._typed_format = typed_format if self.sizes is not None else None
+        self._typed_format = (
+            typed_format if any(isinstance(own, tv_tensors.BoundingBoxes) for own in self._given) else None
+        )
         columns = COLUMNS[self._format]
         arrays = self._numbers.arrays
         if any(array.size and (array.ndim != 2 or array.shape[1] != columns) for array in arrays):
