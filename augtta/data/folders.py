@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,9 @@ from augtta.data.decoding import EXTENSIONS
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found")
 _UNREADABLE = frozenset([".heic", ".heif", ".jxl", ".jp2", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm"])
 """Pictures that augtta cannot decode. They are listed, so that they stop a run and do not silently go missing."""
+PICTURES = EXTENSIONS | _UNREADABLE
+ARRAYS = frozenset([".npy"])
+"""They are the images of a folder that has no pictures. Beside pictures, they are more likely labels or features."""
 _SPLIT = re.compile(
     r"(seg_|images?_)?(train(ing|val)?|val(id(ation)?)?|test(ing)?|dev|eval|holdout|unlabell?ed)"
     r"[ _-]?(set|data|images|imgs|\d+)?",
@@ -42,13 +45,17 @@ class PackedPaths:
 
 
 def is_image(name: str) -> bool:
-    """Whether a file's name is that of a picture."""
-    extension = name[name.rfind(".") :].lower()
-    return extension in EXTENSIONS or extension in _UNREADABLE
+    """Whether a file's name is that of a picture or an array."""
+    extension = _extension(name)
+    return extension in PICTURES or extension in ARRAYS
 
 
-def _entries(folder: str | Path) -> tuple[list[str], list[str]]:
-    """The sorted names of a folder's images and of its folders, without hidden ones."""
+def _extension(name: str) -> str:
+    return name[name.rfind(".") :].lower()
+
+
+def _entries(folder: str | Path, extensions: Collection[str] = PICTURES) -> tuple[list[str], list[str]]:
+    """The sorted names of a folder's files of these kinds and of its folders, without hidden ones."""
     files = []
     folders = []
     with os.scandir(folder) as entries:
@@ -57,7 +64,7 @@ def _entries(folder: str | Path) -> tuple[list[str], list[str]]:
                 continue
             if entry.is_dir():
                 folders.append(entry.name)
-            elif is_image(entry.name):
+            elif _extension(entry.name) in extensions:
                 files.append(entry.name)
             elif entry.is_symlink() and not entry.is_file():
                 raise ValueError(
@@ -67,14 +74,25 @@ def _entries(folder: str | Path) -> tuple[list[str], list[str]]:
     return sorted(files), sorted(folders)
 
 
-def walk(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterator[str]:
-    """The images at any depth, as ``prefix`` plus their relative paths. Links are followed, but not in circles."""
+def walk(
+    folder: Path, prefix: str = "", above: tuple[Path, ...] = (), extensions: Collection[str] = PICTURES
+) -> Iterator[str]:
+    """The files at any depth, as ``prefix`` plus their relative paths. Links are followed, but not in circles."""
     real = folder.resolve()
     if real not in above:
-        files, folders = _entries(folder)
+        files, folders = _entries(folder, extensions)
         yield from (prefix + name for name in files)
         for name in folders:
-            yield from walk(folder / name, f"{prefix}{name}{os.sep}", (*above, real))
+            yield from walk(folder / name, f"{prefix}{name}{os.sep}", (*above, real), extensions)
+
+
+def list_images(root: Path, but: Path | None = None) -> list[str]:
+    """The relative paths of a folder's images, without those in the folder ``but``."""
+    above = (but.resolve(),) if but else ()
+    files = list(walk(root, "", above)) or list(walk(root, "", above, ARRAYS))
+    if not files:
+        raise ValueError(f"{root} holds no images.")
+    return files
 
 
 def check_folder(root: Path) -> None:
@@ -93,13 +111,14 @@ def class_folders(root: Path) -> list[str]:
 
 def read_class_folders(root: Path) -> tuple[PackedPaths, np.ndarray, list[str]]:
     """The images, each one's index into the classes, and the classes."""
-    loose, classes = _entries(root)
+    extensions = PICTURES if next(walk(root), None) else ARRAYS
+    loose, classes = _entries(root, extensions)
     _refuse_splits(root, classes)
     counts = []
 
     def paths() -> Iterator[str]:
         for name in classes:
-            found = list(walk(root / name, name + os.sep, (root.resolve(),)))
+            found = list(walk(root / name, name + os.sep, (root.resolve(),), extensions))
             counts.append(len(found))
             yield from found
 

@@ -21,7 +21,7 @@ LEVELS_APART = 1.5
 
 def suits_gpu(file: Opened) -> bool:
     """The GPU's decoder takes a truncated file without a word, so it only gets those that end as they should."""
-    return file.jpeg_orientation is not None and file.data.endswith(jpeg.END)
+    return file.reader == "jpeg" and file.data.endswith(jpeg.END)
 
 
 @functools.cache

@@ -19,6 +19,7 @@ class Header:
 
     height: int
     width: int
+    channels: int
     exif: bytes
 
 
@@ -30,7 +31,7 @@ def read_header(data: bytes) -> Header | None:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data, strict=False)
     except (ValueError, KeyError):
         return None
-    return None if colours in ("CMYK", "YCCK") else Header(height, width, _exif(data))
+    return None if colours in ("CMYK", "YCCK") else Header(height, width, 1 if colours == "Gray" else 3, _exif(data))
 
 
 def decode(data: bytes, channels: int) -> np.ndarray | None:

@@ -1,17 +1,18 @@
 """Tables that give each image of a folder its label."""
 
 import csv
-import functools
 import itertools
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
+from augtta.data.cells import Condition, check_conditions, plain_label, plain_number
 from augtta.data.folders import is_image
 
-_LABEL_HEADINGS = (
+LABEL_HEADINGS = (
     "label",
+    "labels",
     "class",
     "classname",
     "classid",
@@ -96,24 +97,11 @@ def _slashed(path: str) -> str:
 def _key(path: str) -> str:
     """What all spellings of a file's name have in common."""
     name = _stem(path.rpartition("/")[2])
-    return (_number(name) if name[:1].isdecimal() else name).lstrip("0").casefold()
+    return (plain_number(name) if name[:1].isdecimal() else name).lstrip("0").casefold()
 
 
 def _stem(path: str) -> str:
     return path.rpartition(".")[0] if is_image(path) else path
-
-
-def _number(text: str) -> str:
-    """A whole number without what a spreadsheet or NumPy added to it. Leading zeros may be part of a name."""
-    if re.fullmatch(r"-?\d(\.\d+)?[eE]\+0?\d", text) and float(text).is_integer():
-        return str(int(float(text)))
-    whole = re.fullmatch(r"\+?(-?\d+)(?:[.,]0{1,2})?", unicodedata.normalize("NFKC", text))
-    return whole[1] if whole else text
-
-
-@functools.lru_cache(maxsize=2**16)  # which also makes equal labels one string
-def _label(cell: str) -> str:
-    return _number(unicodedata.normalize("NFC", cell))
 
 
 def _heading(cell: str) -> str:
@@ -153,7 +141,7 @@ def _locate(path: Path, text: str, find: _ImageFinder, example: str) -> tuple[st
             named = [cell for cell in {row[index] for row in rows if index < len(row)} if find(cell) is not None]
             heading = _heading(titles[-1][index]) if titles and index < len(titles[-1]) else None
             if named:
-                likely = heading not in (*_LABEL_HEADINGS, "", "unnamed0", "index", "fold")
+                likely = heading not in (*LABEL_HEADINGS, "", "unnamed0", "index", "fold")
                 scores[delimiter, index] = likely, sum(map(is_image, named)), len(named), delimiter != " "
     if not scores:
         raise ValueError(
@@ -221,38 +209,90 @@ def read_table(path: Path, root: Path, files: Sequence[str]) -> tuple[str, list[
 
 
 class LabelFile(_Table):
-    """The labels of ``files``, which are relative to ``root``."""
+    """The labels of ``files``, which are relative to ``root``, from the rows that meet all conditions.
 
-    def __init__(self, path: Path, root: Path, files: Sequence[str], column: str | None = None) -> None:
+    Args:
+        columns: the headings of the labels. None stands for the one column that can be the label.
+        lists: those of the columns whose cells list any number of labels.
+        optional: whether a table may have no evident label, as when it only gives the folds of masked images.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        root: Path,
+        files: Sequence[str],
+        columns: Sequence[str | None] = (None,),
+        conditions: Sequence[Condition] = (),
+        lists: Collection[str | None] = (),
+        optional: bool = False,
+    ) -> None:
         super().__init__(path, root, files)
-        self._label_column = _label_column(self, column)
-        self.labels: dict[int, str] = {}
-        """The label of each listed image, by its index among the files."""
-        for line, cells in self.data_rows(max(len(self.header), self.image_column + 1, self._label_column + 1)):
-            name = cells[self.image_column]
-            label = self._label_in(cells)
-            if "\n" in name or "\n" in label:
-                raise _unclosed(path, line)
-            image = self.image_of(line, cells)
-            if not label:
-                raise ValueError(f"{path}:{line}: {name} has no label.")
-            if self.labels.setdefault(image, label) != label:
-                raise ValueError(f"{path}:{line}: {name} is labelled both {self.labels[image]} and {label}.")
+        tested = [self._column(condition.column) for condition in conditions]
+        found = {
+            name: _label_column(self, tested, optional) if name is None else self._column(name) for name in columns
+        }
+        self.columns = {name: index for name, index in found.items() if index is not None}
+        self._lists = lists
+        self.labels: dict[int, tuple[str, ...]] = {}
+        """For each chosen image, by its index among the files, its cell of each of the `columns`."""
+        self.other_labels: set[tuple[str, ...]] = set()
+        """Those of the rows that were not chosen."""
+        self.other_images: set[int] = set()
+        seen: list[set[str]] = [set() for _ in conditions]
+        width = max(len(self.header), self.image_column + 1, *(index + 1 for index in self.columns.values()))
+        for line, cells in self.data_rows(width):
+            cells.extend([""] * (width - len(cells)))
+            for values, index in zip(seen, tested, strict=True):
+                values.add(cells[index])
+            if all(condition.holds(cells[index]) for condition, index in zip(conditions, tested, strict=True)):
+                self._add(line, cells)
+            else:
+                self.other_labels.add(self._labels_in(cells))
+                if (image := self._find(cells[self.image_column])) is not None and image >= 0:
+                    self.other_images.add(image)
+        check_conditions(conditions, seen, len(self.labels), path)
 
-    def classes_in(self, other: Path) -> list[str]:
-        """The sorted labels of another file, or none if it has not this one's layout."""
+    def _column(self, heading: str) -> int:
+        headings = [_heading(cell) for cell in self.header]
+        if heading in self.header:
+            return self.header.index(heading)
+        if _heading(heading) not in headings:
+            raise ValueError(f"{self.path} has no column {heading!r}; its header is {self.header}.")
+        return headings.index(_heading(heading))
+
+    def _add(self, line: int, cells: list[str]) -> None:
+        name = cells[self.image_column]
+        labels = self._labels_in(cells)
+        if "\n" in name or "\n" in "".join(labels):
+            raise _unclosed(self.path, line)
+        image = self.image_of(line, cells)
+        if "" in labels and any(
+            not own and column not in self._lists for column, own in zip(self.columns, labels, strict=True)
+        ):
+            raise ValueError(f"{self.path}:{line}: {name} has no label.")
+        if (earlier := self.labels.setdefault(image, labels)) != labels:
+            raise ValueError(
+                f"{self.path}:{line}: {name} is labelled both {', '.join(earlier)} and {', '.join(labels)}."
+            )
+
+    def labels_in(self, other: Path) -> list[tuple[str, ...]]:
+        """The labels of another file's rows, or none if it has not this one's layout."""
         try:
             rows = [cells for _, cells in _rows(read_text(other), self.delimiter, other)]
             start = rows.index(self.header) + 1 if self.header else 0
         except (OSError, ValueError):
             return []
-        return sorted(set(map(self._label_in, rows[start:])) - {""})
+        return list({self._labels_in(cells) for cells in rows[start:] if len(cells) > max(self.columns.values())})
 
-    def _label_in(self, cells: list[str]) -> str:
-        column = self._label_column
-        cell = cells[column] if column < len(cells) else ""
-        is_kaggle = self.header[column : column + 1] == ["PredictionString"]  # its ImageNet has a class, then boxes
-        return _label(cell.split()[0] if cell and is_kaggle else cell)
+    def _labels_in(self, cells: list[str]) -> tuple[str, ...]:
+        labels = []
+        for name, index in self.columns.items():
+            cell = cells[index]
+            if cell and self.header[index : index + 1] == ["PredictionString"]:  # Kaggle's has a class, then boxes
+                cell = cell.split()[0]
+            labels.append(cell if name in self._lists else plain_label(cell))
+        return tuple(labels)
 
 
 def _is_data(cells: list[str], below: list[Row], image_column: int) -> bool:
@@ -261,7 +301,7 @@ def _is_data(cells: list[str], below: list[Row], image_column: int) -> bool:
     others = [cell for index, cell in enumerate(cells) if cell and index != image_column]
     patterns = {re.sub(r"[0-9a-f-]{8,}|\d+", "#", text) for text in (name, below[0][1][image_column])}
     seen = {cell for _, row in below[:_SAMPLED_LINES] for cell in row}
-    labelled = bool(name and others) and all(cell in seen or _number(cell).isdecimal() for cell in others)
+    labelled = bool(name and others) and all(cell in seen or plain_number(cell).isdecimal() for cell in others)
     return not any(cells == row for _, row in below) and (is_image(name) or len(patterns) == 1 or labelled)
 
 
@@ -278,24 +318,22 @@ def check_spelling(names: Sequence[str], path: object) -> None:
             )
 
 
-def _label_column(table: _Table, wanted: str | None) -> int:
+def _label_column(table: _Table, tested: Collection[int], optional: bool) -> int | None:
+    """The one column that can be the label. One that chooses the rows is it only by its heading."""
     headings = [_heading(cell) for cell in table.header]
-    if wanted is not None:
-        if _heading(wanted) not in headings:
-            raise ValueError(f"{table.path} has no column {wanted!r}; its header is {table.header}.")
-        return headings.index(_heading(wanted))
     filled = {index for _, cells in table.first_rows for index, cell in enumerate(cells) if cell} - {table.image_column}
+    filled -= {index for index in tested if headings[index] not in LABEL_HEADINGS}
+    if len(filled) > 1 and max(filled) >= len(headings) > 1:
+        raise _overfull(table.path, next(line for line, cells in table.first_rows if any(cells[len(headings) :])))
+    headed = [index for index in filled if max(filled) < len(headings) and headings[index]]
+    evident = [index for index in headed if headings[index] in LABEL_HEADINGS]
+    for candidates in [evident] if optional and headings else [list(filled), headed, evident]:
+        if len(candidates) == 1:
+            return candidates[0]
+    if optional:
+        return None
     if not filled:
         raise ValueError(f"{table.path} has no labels beside the images' names.")
-    if len(filled) == 1:
-        return filled.pop()
-    if max(filled) < len(headings):
-        headed = [index for index in filled if headings[index]]
-        for candidates in (headed, [index for index in headed if headings[index] in _LABEL_HEADINGS]):
-            if len(candidates) == 1:
-                return candidates[0]
-    elif len(headings) > 1:
-        raise _overfull(table.path, next(line for line, cells in table.first_rows if any(cells[len(headings) :])))
     raise ValueError(
         f"{table.path} has several columns that could be the label. "
         "Name one in a header row as `label`, or choose with --label-column (label_column=)."

@@ -117,7 +117,7 @@ class ImageLoader:
             ("prefetch", prefetch, prefetch >= 0, "0 or more"),
             ("gpu_share", gpu_share, 0 <= gpu_share <= 1, "from 0 to 1"),
         )
-        self._dataset = open_source(data, labels, classes, label_column)
+        self._dataset = open_source(data, labels, classes, label_column=label_column)
         if classes is None and isinstance(labels, str | os.PathLike):
             check_spelling(self.dataset.classes, labels)
         if self.dataset.tensor is not None and channels == 1 != self.dataset.tensor.shape[1]:

@@ -1,11 +1,15 @@
 """EXIF orientation: how stored pixels must be turned to stand upright."""
 
+from typing import Literal
+
 import numpy as np
 from PIL import ExifTags, Image
 from torch import Tensor
 
 from augtta.jit import inline, kernel
 from augtta.jit.simd import Pointer, advance, pointer
+
+DrawnOn = Literal["upright", "stored"] | None
 
 UPRIGHT = 1
 _TRANSPOSED = (5, 6, 7, 8)
@@ -35,15 +39,50 @@ def of_image(image: Image.Image) -> int:
         return UPRIGHT
 
 
+def of_targets(
+    size: tuple[int, int] | None, image_size: tuple[int, int], orientation: int, drawn_on: DrawnOn, image: str
+) -> int | None:
+    """The turn that takes targets onto their upright image, or None if their ``size`` is not the image's either way.
+
+    Some tools show a photo upright, and some as it is stored. The size tells which, if the turn changes it.
+    """
+    stored_size = upright_size(*image_size, orientation)
+    if size is not None and size not in (image_size, stored_size):
+        return None
+    if orientation not in _TRANSPOSED + _UPENDED + _MIRRORED:
+        return UPRIGHT
+    if size is not None and image_size != stored_size:
+        return UPRIGHT if size == image_size else orientation
+    if drawn_on is None:
+        raise ValueError(
+            f"EXIF turns {image}, and its targets do not tell on which picture they were drawn. Pass "
+            'drawn_on="upright" if your labelling tool showed photos as a viewer does, and else drawn_on="stored".'
+        )
+    return UPRIGHT if drawn_on == "upright" else orientation
+
+
+def turn_array(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """An upright view of an array whose first axes are its rows and columns."""
+    pixels = pixels[:: -1 if orientation in _UPENDED else 1, :: -1 if orientation in _MIRRORED else 1]
+    return pixels.swapaxes(0, 1) if orientation in _TRANSPOSED else pixels
+
+
+def turn_points(points: np.ndarray, stored_size: tuple[int, int], orientation: int) -> np.ndarray:
+    """Where (...,2) x and y on the stored pixels lie on the upright picture."""
+    reversed_axes = [orientation in _MIRRORED, orientation in _UPENDED]
+    points = np.where(reversed_axes, np.array(stored_size[::-1], points.dtype) - points, points)
+    return points[..., ::-1] if orientation in _TRANSPOSED else points
+
+
 def upright_size(height: int, width: int, orientation: int) -> tuple[int, int]:
     """The height and the width after the turn."""
     return (width, height) if orientation in _TRANSPOSED else (height, width)
 
 
 def flip(pixels: np.ndarray, orientation: int) -> None:
-    """The first half of the turn, in place on contiguous (H,W,C) bytes. No tensor can view its memory backwards."""
+    """The first half of the turn, in place on contiguous (H,W,C) pixels. No tensor can view its memory backwards."""
     if orientation in _UPENDED + _MIRRORED:
-        _flip(pixels, orientation in _UPENDED, orientation in _MIRRORED)
+        _flip(pixels.view(np.uint8), orientation in _UPENDED, orientation in _MIRRORED)
 
 
 def transpose(image: Tensor, orientation: int) -> Tensor:

@@ -63,7 +63,10 @@ def _check_tiff(image: TiffImagePlugin.TiffImageFile, data: bytes) -> None:
         area = second.get(ExifTags.Base.ImageWidth, 0) * second.get(ExifTags.Base.ImageLength, 0)
         accessory = second.get(ExifTags.Base.NewSubfileType, 0) & _THUMBNAIL_OR_MASK
         if 2 * area > image.width * image.height and not accessory:
-            raise ValueError(f"it is a stack of {image.n_frames} pages. Save each page as a file of its own")
+            raise ValueError(
+                f"it is a stack of {image.n_frames} pages. "
+                'Pass units="raw" to read them as bands, or save each as a file of its own'
+            )
 
 
 def _describe_tiff(data: bytes) -> str:
@@ -74,7 +77,7 @@ def _describe_tiff(data: bytes) -> str:
     bits = tags[ExifTags.Base.BitsPerSample][0]
     return (
         f"it is a TIFF with {bands} band{'s' * (bands > 1)} of {bits} bits, which has no 8-bit grey or RGB form. "
-        "Read it with tifffile, and pass the array"
+        'Pass units="raw" to read it as it is'
     )
 
 

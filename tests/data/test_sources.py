@@ -135,8 +135,6 @@ def test_kaggles_imagenet_solution_and_a_chosen_column(flat):
         ("001,cat\n002,dog\nmy photo,#N/A", "'#N/A' marks a missing value"),
         ("001,2\n002,10\nmy photo,unsure", "indices, except for some such as 'unsure'"),
         ("001,2\n002,10\nmy photo,03", "indices, except for some such as '03'"),
-        ("001,0.25\n002,1\nmy photo,5e-01", "fractions"),
-        ("001;0,25\n002;-1,5", "fractions"),
         ("id,mask\n001,masks/a.png\n002,masks/b.png", "labels are files"),
         ("490\n361\n", "has no row with one of the folder's images"),
         ("001.jpg,caf\xe9".encode("cp1252"), "not UTF-8"),
@@ -210,7 +208,7 @@ def test_namesakes_and_a_long_table(tmp_path):
     files = [f"{folder}/{number}.jpg" for folder in "ab" for number in range(150)]
     table = tmp_path / "labels.csv"
     table.write_text(text := "".join(f"{file},{file[0]}\n" for file in files))
-    assert LabelFile(table, tmp_path, files).labels == {index: file[0] for index, file in enumerate(files)}
+    assert LabelFile(table, tmp_path, files).labels == {index: (file[0],) for index, file in enumerate(files)}
     for row, message in [("7.jpg,a", "fits several images"), ("a/7.jpg,lion,sea", "csv:301: the row has more cells")]:
         table.write_text(text + row)
         with pytest.raises(ValueError, match=message):

@@ -9,41 +9,74 @@ from typing import Any
 import torch
 
 from augtta.data.decoding import ImageError
-from augtta.data.folders import PackedPaths, check_folder, class_folders, read_class_folders, walk
+from augtta.data.folders import PackedPaths, check_folder, class_folders, list_images, read_class_folders
 from augtta.data.label_files import LabelFile
-from augtta.data.sources.labels import doubt_beside, training_sets_beside, with_labels
+from augtta.data.sources.columns import Columns
+from augtta.data.sources.labels import doubt_beside, training_sets_beside
 from augtta.data.sources.protocol import Source
+from augtta.data.stamps import content_stamp, file_stamp
 
 
 class FileSource(Source):
-    """Each of its `images` is a file's path, or its contents."""
+    """Each of its `images` and `masks` is a file's path, or its contents."""
 
     def read(self, index: int) -> dict[str, Any]:
-        file = self.images[index]
+        sample = {"image": self._contents(index, self.images[index])}
+        if self.masks is not None:
+            sample["mask"] = self._contents(index, self.masks[index])
+        return sample
+
+    def _contents(self, index: int, file: Any) -> Any:
+        if not _is_path(file):
+            return file
         try:
-            return {"image": Path(file).read_bytes() if isinstance(file, str | os.PathLike) else file}
+            with open(file, "rb", buffering=0) as stream:  # noqa: PTH123 (a Path costs as much as reading a small file)
+                return stream.read()
         except (OSError, ValueError) as error:
-            raise ImageError(str(file), getattr(error, "strerror", None) or str(error)) from error
+            reason = getattr(error, "strerror", None) or str(error)
+            name = self.name(index)
+            raise ImageError(name, reason if str(file) == name else f"{file}: {reason}") from error
 
     def name(self, index: int) -> str:
         file = self.images[index]
-        return str(file) if isinstance(file, str | os.PathLike) else f"number {index} of the batch"
+        return str(file) if _is_path(file) else f"number {index}"
+
+    def mask_name(self, index: int) -> str:
+        return str(self.masks[index]) if _is_path(self.masks[index]) else "its mask"
+
+    def stamp(self, index: int) -> tuple[str, bytes]:
+        files = [self.images[index]] if self.masks is None else [self.images[index], self.masks[index]]
+        places, stamps = zip(*map(_stamp, files), strict=True)
+        return "\0".join(places), b" ".join(stamps)
 
 
-def from_folder(root: Path, labels: Any, column: str | None) -> Source:
-    """``labels`` is a label file, False for none, or None for class folders."""
+def _stamp(file: Any) -> tuple[str, bytes]:
+    if _is_path(file):
+        return os.path.abspath(file), file_stamp(file)  # noqa: PTH100 (resolving links would cost a call for each folder)
+    stamp = content_stamp([file])
+    return stamp.hex(), stamp
+
+
+def _is_path(file: Any) -> bool:
+    return isinstance(file, str | os.PathLike)
+
+
+def from_folder(root: Path, labels: Any, columns: Columns, annotated: bool = False, masks: Any = None) -> Source:
+    """``labels`` is a label file, False for none, or None for class folders, which ``annotated`` images lack."""
     check_folder(root)
-    if labels is None:
+    if labels is None and not annotated:
         return _from_class_folders(root)
-    if not (files := list(walk(root))):
-        raise ValueError(f"{root} holds no images.")
-    if labels is False:
+    mask_folder = Path(masks).expanduser() if _is_path(masks) else None
+    if mask_folder and mask_folder.resolve() == root.resolve():
+        raise ValueError(f"{root} cannot be the folder of the images and of the masks. Give each as a list of paths.")
+    files = list_images(root, but=mask_folder)
+    if labels is None or labels is False:
         return FileSource(PackedPaths(root, files))
-    if not isinstance(labels, str | os.PathLike):
+    if not _is_path(labels):
         raise TypeError(
             "The labels of a folder are a file. To give them as a list, give the images as a list of paths too."
         )
-    return _from_label_file(root, files, Path(labels), column)
+    return _from_label_file(root, files, Path(labels).expanduser(), columns, annotated)
 
 
 def _from_class_folders(root: Path) -> Source:
@@ -55,15 +88,30 @@ def _from_class_folders(root: Path) -> Source:
     return FileSource(paths, torch.from_numpy(indices), names, doubt=doubt_beside(root, names, training_sets))
 
 
-def _from_label_file(root: Path, files: list[str], path: Path, column: str | None) -> Source:
+def _from_label_file(root: Path, files: list[str], path: Path, columns: Columns, optional: bool) -> Source:
     if path.is_dir():
-        raise ValueError(f"The labels {path} are a folder, where a table was expected. For masks or boxes, use wrap.")
-    table = LabelFile(path, root, files, column)
+        raise ValueError(f"The labels {path} are a folder, where a table was expected. Give it as masks= or boxes=.")
+    table = LabelFile(path, root, files, columns.headings, columns.conditions, columns.lists, optional)
     listed = sorted(table.labels)
-    paths = PackedPaths(root, (files[index] for index in listed))
-    source = with_labels(FileSource(paths), [table.labels[index] for index in listed])
-    doubt = source.doubt and f"{path}: {source.doubt}"
-    if not (doubt or source.numbered):
+    unlisted = len(files) - len(table.other_images.union(listed))
+    source: Source = FileSource(PackedPaths(root, (files[index] for index in listed)), unlisted=unlisted)
+    if not table.columns:
+        return source
+
+    def by_column(rows: Any) -> dict[Any, list[str]]:
+        return {heading: [row[place] for row in rows] for place, heading in enumerate(table.columns)}
+
+    try:
+        source = columns.label(
+            source, by_column([table.labels[index] for index in listed]), by_column(table.other_labels)
+        )
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    if source.doubt:
+        return replace(source, doubt=f"{path}: {source.doubt}")
+    for target, classes in columns.sorted_classes(source).items():
         others = (other for other in training_sets_beside(path) if other.suffix == path.suffix)
-        doubt = doubt_beside(path, source.classes, {other: table.classes_in(other) for other in others})
-    return replace(source, unlisted=len(files) - len(listed), doubt=doubt)
+        theirs = {other: columns.classes_among(target, by_column(table.labels_in(other))) for other in others}
+        if doubt := doubt_beside(path, classes, theirs):
+            return replace(source, doubt=doubt)
+    return source

@@ -24,7 +24,7 @@ class TensorSource(Source):
         return TensorSource(ImageBatch.of(images).tensor())
 
     def read(self, index: int) -> dict[str, Any]:
-        return {"image": self.images[index]}
+        return {"image": self.images[index]} | ({} if self.masks is None else {"mask": self.masks[index]})
 
     def name(self, index: int) -> str:
         return str(index)

@@ -1,0 +1,1 @@
+"""Boxes, outlines and keypoints from COCO, YOLO and VOC files."""
