@@ -1,8 +1,9 @@
-"""How much memory and how many cores this process may really use, in a container or a Slurm job too."""
+"""How much memory, disk and how many cores this process may really use, in a container or a Slurm job too."""
 
 import functools
 import math
 import os
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -59,6 +60,17 @@ def resources_at_start() -> Resources:
 def memory_share(divisor: int, most: int) -> int:
     """``most`` bytes, or a part of the memory limit if that is less."""
     return min(most, resources_at_start().memory // divisor)
+
+
+def spare_disk(folder: str | Path) -> int:
+    """The bytes that may be written there, so that others keep 2 GiB, or a twentieth of a small disk."""
+    usage = shutil.disk_usage(folder)
+    return usage.free - min(2**31, usage.total // 20)
+
+
+def cache_home() -> Path:
+    """Where downloaded data sets go, and decoded images unless a ``cache_dir`` is given."""
+    return Path(os.environ.get("AUGTTA_DATA") or Path.home() / ".cache" / "augtta")
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

@@ -1,4 +1,4 @@
-"""Decoded pixels, kept within a byte budget."""
+"""Decoded pixels and targets in RAM or on a GPU, kept within a byte budget."""
 
 import threading
 import weakref
@@ -8,11 +8,14 @@ import torch
 from torch import Tensor
 
 from augtta.batch import BUFFER, COLUMNS, HEIGHT, OFFSET, WIDTH, ImageBatch, copy_pixels, dense_strides
+from augtta.data.samples import RASTERS, Sample, Targets
+from augtta.devices import move
 from augtta.ranks import ranks_on_host
 from augtta.resources import resources
 
 _FIRST_SLAB = 2**24
 _LARGEST_SLAB = 2**30
+_TENSOR_BYTES = 512  # what a tensor takes beside its values
 
 
 def default_budget(device: torch.device) -> int:
@@ -43,13 +46,18 @@ _default_budgets: weakref.WeakValueDictionary[torch.device, _Budget] = weakref.W
 class Cache:
     """Images by index, in a few large slabs, so that a batch of them is a table and no copy.
 
-    Images stay once they are in: each is needed once an epoch, so evicting one could never help. All caches of a
-    device that are given no ``budget`` share the default one.
+    Images stay once they are in: each is needed once an epoch, so evicting one could never help. The first decides
+    their type and their number of channels. All caches of a device that are given no ``budget`` share the default one.
     """
 
-    def __init__(self, count: int, channels: int, device: torch.device, budget: int | None) -> None:
+    def __init__(self, count: int, device: torch.device, budget: int | None) -> None:
         self.device = device
-        self._channels = channels
+        self.nbytes = 0
+        """The memory that the cache has taken."""
+        self.has_targets = False
+        self._channels = 0
+        self._dtype = torch.uint8
+        self._targets: dict[int, Targets] = {}
         self._layout = np.zeros((count, COLUMNS), np.int64)
         self._held = np.zeros(count, bool)
         self._slabs: list[Tensor] = []
@@ -63,37 +71,52 @@ class Cache:
         with self._budget.lock:
             self._budget.caches.add(self)
 
-    @property
-    def nbytes(self) -> int:
-        """The memory that the cache has taken."""
-        return sum(map(len, self._slabs))
-
     def holds(self, indices: np.ndarray) -> np.ndarray:
         """Flags for those that are in."""
         return self._held[indices]
 
-    def has_room(self, size: tuple[int, int]) -> bool:
-        """Whether an image of this size would fit now."""
-        spare = len(self._slabs[-1]) - self._slab_offset if self._slabs else 0
-        return size[0] * size[1] * self._channels <= max(spare, self._budget.left)
+    def has_room(self, image: Tensor, further_bytes: int = 0) -> bool:
+        """Whether such an image would fit now."""
+        if self._slabs and (len(image), image.dtype) != (self._channels, self._dtype):
+            return False
+        return further_bytes + (0 if image.numel() <= self._spare else image.nbytes) <= self._budget.left
 
-    def put(self, index: int, image: Tensor) -> Tensor | None:
-        """Copy an image in, unless it is there or does not fit, and return the copy. `publish` makes it held."""
-        _, height, width = image.shape
+    @property
+    def _spare(self) -> int:
+        return len(self._slabs[-1]) - self._slab_offset if self._slabs else 0
+
+    def put(self, index: int, sample: Sample) -> Sample | None:
+        """Copy a sample in, unless it is there or does not fit, and return the copy. `publish` makes it held."""
+        image = sample.image
+        target_bytes = sum(target.nbytes + _TENSOR_BYTES for target in sample.targets.values())
         strides = dense_strides(image.shape, image.stride())
         with self._budget.lock:
-            if self._layout[index, HEIGHT] or not self.has_room((height, width)):
+            if self._layout[index, HEIGHT] or not self.has_room(image, target_bytes):
                 return None
-            if not self._slabs or self._slab_offset + image.numel() > len(self._slabs[-1]):
-                wanted = max(image.numel(), min(max(self.nbytes, _FIRST_SLAB), _LARGEST_SLAB))
-                self._slabs.append(self._allocate(min(wanted, self._budget.left)))
-                self._slab_offset = 0
-            self._layout[index] = len(self._slabs) - 1, self._slab_offset, height, width, *strides
+            self.nbytes += target_bytes
+            if image.numel() > self._spare:
+                self._add_slab(image, target_bytes)
+            self._layout[index] = len(self._slabs) - 1, self._slab_offset, *image.shape[1:], *strides
             copy = self._slabs[-1].as_strided(image.shape, strides, self._slab_offset)
             self._slab_offset += image.numel()
         copy_pixels(copy, image)
+        targets = {role: move(own, self.device) if role in RASTERS else own for role, own in sample.targets.items()}
+        if targets:
+            self._targets[index] = targets
+            self.has_targets = True
         self._unpublished.setdefault(threading.get_ident(), []).append(index)
-        return copy
+        return Sample(copy, targets)
+
+    def _add_slab(self, image: Tensor, target_bytes: int) -> None:
+        """One that leaves the targets of its images their share of the budget."""
+        self._channels = len(image)
+        self._dtype = image.dtype
+        affordable = self._budget.left * image.nbytes // (image.nbytes + target_bytes)
+        wanted = min(max(self.nbytes, _FIRST_SLAB), _LARGEST_SLAB, affordable)
+        size = max(wanted - wanted % image.itemsize, image.nbytes)
+        self._slabs.append(self._allocate(size).view(image.dtype))
+        self._slab_offset = 0
+        self.nbytes += size
 
     def _allocate(self, size: int) -> Tensor:
         if self.device.type == "cpu":
@@ -116,12 +139,16 @@ class Cache:
         layout = self._layout[indices]
         slabs = [slab.numpy() for slab in self._slabs]
         lengths = layout[:, HEIGHT] * layout[:, WIDTH] * self._channels
-        buffer = torch.empty(int(lengths.sum()), dtype=torch.uint8, device="cpu", pin_memory=pinned)
+        buffer = torch.empty(int(lengths.sum()), dtype=self._dtype, device="cpu", pin_memory=pinned)
         places = zip(layout[:, BUFFER].tolist(), layout[:, OFFSET].tolist(), lengths.tolist(), strict=True)
         np.concatenate([slabs[slab][start : start + length] for slab, start, length in places], out=buffer.numpy())
         layout[:, BUFFER] = 0
         layout[:, OFFSET] = np.cumsum(lengths) - lengths
         return ImageBatch((buffer,), layout, self._channels)
+
+    def targets(self, indices: np.ndarray) -> list[Targets]:
+        """Those of held images, without a copy."""
+        return [self._targets.get(index, {}) for index in indices.tolist()]
 
     def get(self, indices: np.ndarray) -> ImageBatch:
         """Held images, without a copy."""

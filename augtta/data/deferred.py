@@ -24,7 +24,7 @@ class DeferredBatch(ImageBatch):
 
     def pieces(self) -> Iterator[tuple[np.ndarray, ImageBatch]]:
         originals, first, inverse = np.unique(self.rows, return_index=True, return_inverse=True)
-        piece_of = np.cumsum(self.sizes[first].prod(1) * self.channels) // PIECE_BYTES
+        piece_of = np.cumsum(self.sizes[first].prod(1) * self.channels * self.dtype.itemsize) // PIECE_BYTES
         for piece in np.unique(piece_of):
             chosen = np.flatnonzero(piece_of == piece)
             rows = np.flatnonzero(piece_of[inverse] == piece)

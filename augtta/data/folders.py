@@ -26,7 +26,7 @@ _SPLIT = re.compile(
 class PackedPaths:
     """Many paths under one root, in one block of bytes."""
 
-    def __init__(self, root: Path, relative: Iterable[str]) -> None:
+    def __init__(self, root: Path | str, relative: Iterable[str]) -> None:
         self._prefix = os.path.join(root, "")  # noqa: PTH118
         self._block = bytearray()
         for path in relative:

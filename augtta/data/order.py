@@ -27,10 +27,22 @@ class Order:
             raise ValueError(f"{self.count} samples cannot be shared among {ranks} ranks.")
         own = np.arange(rank, self.count, ranks)
         if self.shuffle:
-            if ranks > 1:  # with a seed of its own, so that the shares never overlap, however the ranks are seeded
-                own = np.random.default_rng(0).permutation(self.count)[own]
+            if ranks > 1:
+                own = _dealing_order(self.count)[own]
             own = np.random.default_rng([self.seed, epoch, rank]).permutation(own)
         return np.resize(own, self.length(rank, ranks))
+
+
+def _dealing_order(count: int) -> np.ndarray:
+    """With a seed of its own, so that the shares never overlap, however the ranks are seeded."""
+    return np.random.default_rng(0).permutation(count)
+
+
+def shares(count: int, ranks: int) -> np.ndarray:
+    """For each sample, the rank that has it in a shuffled order."""
+    owners = np.empty(count, np.int64)
+    owners[_dealing_order(count)] = np.arange(count) % ranks
+    return owners
 
 
 def check_same_seed(saved_rank: int, saved_seed: int, own_seed: int | None, owner: str) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import ExifTags, Image
 from torch import Tensor
 
+from augtta.checks import require
 from augtta.jit import inline, kernel
 from augtta.jit.simd import Pointer, advance, pointer
 
@@ -37,6 +38,10 @@ def of_image(image: Image.Image) -> int:
         return Image.Image.getexif(image).get(ExifTags.Base.Orientation, UPRIGHT)
     except Exception:
         return UPRIGHT
+
+
+def check_drawn_on(drawn_on: DrawnOn) -> None:
+    require(("drawn_on", drawn_on, drawn_on in (None, "upright", "stored"), '"upright" or "stored"'))
 
 
 def of_targets(

@@ -19,6 +19,9 @@ from augtta.pixels import as_tensor
 Targets = dict[str, Tensor]
 """One sample's, under the names that `read_sample` lists. Polygons are still flat, so that each target is a tensor."""
 
+RASTERS = ("mask", "instance_masks")
+"""The targets that go to the device with their image. Coordinates are mapped on the host."""
+
 _PIXEL_TYPES = {
     **{np.dtype(kind): getattr(torch, kind) for kind in ("uint8", "uint16", "int16")},
     np.dtype(np.int8): torch.int16,
@@ -37,6 +40,14 @@ class Decoding:
     def __post_init__(self) -> None:
         check_form(self.channels, self.units)
         require(("max_side", self.max_side, self.max_side is None or is_count(self.max_side), "a number of pixels"))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """An image with its targets. An image on the meta device stands for one whose decoding is deferred."""
+
+    image: Tensor
+    targets: Targets
 
 
 def read_sample(source: Source, index: int, decoding: Decoding | None = None) -> dict[str, Any]:

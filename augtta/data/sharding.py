@@ -35,10 +35,8 @@ class ShardedSampler:
         self._sampler = sampler
         self._place = (rank, ranks)
         self._shuffled = _shuffled_items(sampler)
-        self._in_fixed_order = type(sampler) is SequentialSampler or isinstance(sampler, Sequence)
-        generator = getattr(sampler, "generator", None)
-        self._has_generator = isinstance(generator, torch.Generator)
-        self._seed = seed ^ generator.initial_seed() if isinstance(generator, torch.Generator) else seed
+        self._in_fixed_order = in_fixed_order(sampler)
+        self._seed = seed
         self._compares_draws = not (self._in_fixed_order or self.replacement or self._shuffled is not None)
         self._comparison_id = next(_COMPARISON_IDS) if self._compares_draws else None
         self._draws = itertools.count()
@@ -49,7 +47,8 @@ class ShardedSampler:
             self._sampler.set_epoch(epoch)
 
     def _order(self) -> Order:
-        return Order(len(self._sampler), self._shuffled is not None, not self._in_fixed_order, self._seed)
+        seed = _with_own_seed(self._seed, self._sampler)
+        return Order(len(self._sampler), self._shuffled is not None, not self._in_fixed_order, seed)
 
     def __len__(self) -> int:
         return self._order().length(*self._place)
@@ -66,13 +65,8 @@ class ShardedSampler:
 
     def _common_draw(self) -> list[Any]:
         """The sampler's items under one seed. Parts of different draws would overlap, so the ranks compare them."""
-        seed = int(np.random.SeedSequence([self._seed, self.epoch]).generate_state(1)[0])
         sampler = self._sampler
-        if self._has_generator:
-            sampler = copy.copy(sampler)
-            sampler.generator = torch.Generator().manual_seed(seed)
-        with PrivateGenerator(seed):
-            items = list(sampler)
+        items = seeded_draw(sampler, self._seed, self.epoch)
         digest = hashlib.sha256(repr(items).encode()).hexdigest()
         if not agrees_with_other_ranks(f"sampler {self._comparison_id}, draw {next(self._draws)}", digest):
             raise ValueError(
@@ -80,6 +74,36 @@ class ShardedSampler:
                 "Pipeline, and any generator of the sampler's own, the same seed on all ranks; or pass shard=False."
             )
         return items
+
+
+def seeded_draw(sampler: Any, seed: int, epoch: int) -> list[Any]:
+    """The sampler's items, with all that it draws from PyTorch's generators decided by the seed and the epoch."""
+    seed = int(np.random.SeedSequence([_with_own_seed(seed, sampler), epoch]).generate_state(1)[0])
+    with PrivateGenerator(seed):
+        return list(_reseeded(sampler, seed))
+
+
+def _with_own_seed(seed: int, sampler: Any) -> int:
+    generator = getattr(sampler, "generator", None)
+    return seed ^ generator.initial_seed() if isinstance(generator, torch.Generator) else seed
+
+
+def _reseeded(sampler: Any, seed: int) -> Any:
+    """A copy with a new generator, if it or the sampler within it has one."""
+    if isinstance(getattr(sampler, "generator", None), torch.Generator):
+        sampler = copy.copy(sampler)
+        sampler.generator = torch.Generator().manual_seed(seed)
+    elif type(sampler) is BatchSampler:
+        sampler = BatchSampler(_reseeded(sampler.sampler, seed), sampler.batch_size, sampler.drop_last)
+    return sampler
+
+
+def in_fixed_order(sampler: Any) -> bool:
+    """Whether it is known to yield the same in every epoch."""
+    if type(sampler) is BatchSampler:
+        return in_fixed_order(sampler.sampler)
+    listed = isinstance(sampler, Sequence | np.ndarray | torch.Tensor) and not isinstance(sampler, str)
+    return listed or type(sampler) is SequentialSampler
 
 
 def _shuffled_items(sampler: Any) -> Sequence[Any] | None:

@@ -16,11 +16,14 @@ from torch.utils.data import DataLoader, default_collate
 
 from augtta.batch import ImageBatch
 from augtta.data.order import check_same_seed
+from augtta.data.orientation import DrawnOn, check_drawn_on
 from augtta.data.resuming import ResumableLoader, SamplerState
+from augtta.data.samples import Decoding, open_sample
 from augtta.data.sharding import ShardedSampler, is_distributed, sampler_of, shard_loader
 from augtta.data.sources.files import FileSource
 from augtta.data.transfer import copied, map_leaves, record_streams, send
-from augtta.data.workers import Decoded, Workers, prefetched
+from augtta.data.views import Pipelines, join_views, run_views, units_of, views_of
+from augtta.data.workers import Decoded, Workers, by_roles, prefetched
 from augtta.models.outputs import rebuild
 from augtta.pipeline.core import Pipeline
 from augtta.pipeline.roles import Keys, assign_roles, tuple_roles, with_defaults
@@ -31,21 +34,25 @@ _ENCODED = bytes | bytearray | memoryview
 
 def wrap(
     loader: Iterable[Any],
-    pipeline: Pipeline,
+    pipeline: Pipelines,
     device: Device = None,
     keys: Sequence[str | None] | Keys | None = None,
     shard: bool | None = None,
+    drawn_on: DrawnOn = None,
 ) -> "Wrapped":
     """A loader whose batches are on ``device`` and augmented there.
 
     Args:
-        loader: a DataLoader or any iterable of tuples, dicts or bare images. Images may be encoded bytes.
+        loader: a DataLoader or any iterable of tuples, dicts or bare images. Images and masks may be encoded bytes.
+        pipeline: a `Pipeline`, or a list of them. Each item that they change is then a list of views.
         device: None is CUDA if there is one.
         keys: each tuple item's role, or a mapping from dict keys to roles. By default a tuple is (image, label).
         shard: with several ranks, True gives each its part of a DataLoader that all of them hold and run, and False
             gives each all of its own. It must be given, but for an iterable or a distributed sampler.
+        drawn_on: ``upright`` or ``stored``, for an encoded mask of a photo that EXIF turns, if its size does not tell.
     """
-    return Wrapped(loader, pipeline, device=device, keys=(keys,) if isinstance(keys, str) else keys, shard=shard)
+    check_drawn_on(drawn_on)
+    return Wrapped(loader, pipeline, device, (keys,) if isinstance(keys, str) else keys, shard, drawn_on)
 
 
 class _WrapperEpoch(int):
@@ -72,11 +79,13 @@ class Wrapped:
     def __init__(
         self,
         loader: Any,
-        pipeline: Pipeline,
+        pipeline: Pipelines,
         device: Device,
         keys: Sequence[str | None] | Keys | None,
         shard: bool | None,
+        drawn_on: DrawnOn = None,
     ) -> None:
+        self._drawn_on = drawn_on
         self._device = device
         self._keys = keys
         self._shard = shard
@@ -87,7 +96,8 @@ class Wrapped:
         self._saved_sampler_state: SamplerState | None = None
         self._resuming = False
         self._left_early = False
-        self._pipeline = _check_pipeline(pipeline)
+        self._views = views_of(pipeline)
+        self._pipeline = pipeline
         self.loader = loader
 
     @property
@@ -101,20 +111,29 @@ class Wrapped:
         self._rank_loaders: dict[tuple[int, int], ResumableLoader] = {}
 
     @property
-    def pipeline(self) -> Pipeline:
+    def pipeline(self) -> Pipelines:
         """Another may be assigned, and goes on at the same epoch and step."""
         return self._pipeline
 
     @pipeline.setter
-    def pipeline(self, pipeline: Pipeline) -> None:
-        _check_pipeline(pipeline).set_epoch(*self._pipeline.position)
+    def pipeline(self, pipeline: Pipelines) -> None:
+        views = views_of(pipeline)
+        if units_of(views) != units_of(self._views):
+            raise ValueError("The new pipeline has other units. Wrap the loader again.")
+        views[0].set_epoch(*self._first.position)
+        self._views = views
         self._pipeline = pipeline
+
+    @property
+    def _first(self) -> Pipeline:
+        """Its position is the loop's."""
+        return self._views[0]
 
     def _rank_loader(self) -> ResumableLoader:
         """This rank's loader. The process group may be younger than the wrapper."""
         if (place := world()) not in self._rank_loaders:
             if self._order_seed is None:
-                self._order_seed = int(self.pipeline.get_extra_state()[0])
+                self._order_seed = int(self._first.get_extra_state()[0])
             self._rank_loaders[place] = ResumableLoader(shard_loader(self.loader, self._shard, self._order_seed))
             if getattr(sampler_of(self._rank_loaders[place].loader), "epoch", 0) == 0:  # which is no word from the user
                 self._sampler_epoch = 0
@@ -152,8 +171,8 @@ class Wrapped:
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch, for the draws, the sampler and the data set."""
-        if not (self._resuming and epoch == self.pipeline.position[0]):
-            self.pipeline.set_epoch(int(epoch))
+        if not (self._resuming and epoch == self._first.position[0]):
+            self._first.set_epoch(int(epoch))
             self._resuming = False
             self._batches_yielded = 0
         loader, sampler = self._loader_and_sampler()
@@ -165,7 +184,9 @@ class Wrapped:
     def state_dict(self) -> dict[str, Any]:
         """Where the loop stands, counting the batches that it has been given."""
         part = self._rank_loader()
-        state = {"version": 1, "pipeline": self.pipeline.get_extra_state().tolist(), "order_seed": self._order_seed}
+        state = {"version": 1, "pipeline": self._first.get_extra_state().tolist(), "order_seed": self._order_seed}
+        if len(self._views) > 1:
+            state["other_seeds"] = [int(view.get_extra_state()[0]) for view in self._views[1:]]
         if hasattr(self.loader, "state_dict"):
             return state | {"loader": part.loader.state_dict()}
         given = 0 if self._batches_yielded == _length(part.loader) else self._batches_yielded
@@ -178,8 +199,11 @@ class Wrapped:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from there, with the batches that the saved loop would have got."""
-        if state.get("version") != 1 or "pipeline" not in state:
-            raise ValueError("The state is not that of a wrapped loader, in format version 1.")
+        other_seeds = state.get("other_seeds", [])
+        if state.get("version") != 1 or "pipeline" not in state or len(other_seeds) != len(self._views) - 1:
+            raise ValueError(
+                f"The state is not that of a wrapped loader with {len(self._views)} pipelines, in format version 1."
+            )
         seed, _, step = state["pipeline"]
         shuffle = SamplerState(**state["shuffle"]) if state.get("shuffle") else None
         if state.get("given") and state["ranks"] != world()[1]:
@@ -189,7 +213,9 @@ class Wrapped:
             )
         if shuffle and isinstance(self._loader_and_sampler()[1], ShardedSampler):
             check_same_seed(shuffle.rank, state["order_seed"], self._order_seed, "Pipeline")
-        self.pipeline.set_extra_state(torch.tensor(state["pipeline"]))
+        for view, other_seed in zip(self._views[1:], other_seeds, strict=True):
+            view.set_extra_state(torch.tensor([other_seed, 0, 0]))
+        self._first.set_extra_state(torch.tensor(state["pipeline"]))
         if self._order_seed != state.get("order_seed", seed):
             self._order_seed = state.get("order_seed", seed)
             self._rank_loaders.clear()
@@ -206,7 +232,7 @@ class Wrapped:
 
     def __iter__(self) -> Iterator[Any]:
         loader, sampler = self._loader_and_sampler()
-        epoch, step = self.pipeline.position
+        epoch, step = self._first.position
         sampler_epoch = getattr(sampler, "epoch", self._sampler_epoch)
         if sampler_epoch is not self._sampler_epoch:  # the user has called sampler.set_epoch
             self.set_epoch(sampler_epoch)
@@ -233,7 +259,7 @@ class Wrapped:
         may_run_ahead = may_run_ahead or any(
             _encoded_files(item) for batch in first for item in self._items_and_roles(batch)[0].values()
         )
-        with Workers(device) as workers:
+        with Workers(device, decoding=Decoding(units=units_of(self._views))) as workers:
             started = (self._start(batch, workers, device) for batch in itertools.chain(iter(first), batches))
             del first
             for finish in prefetched(started, int(may_run_ahead and not hasattr(loader, "state_dict"))):
@@ -250,12 +276,16 @@ class Wrapped:
         arriving: dict[Any, Callable[[], Any]] = {}
         if any(map(_encoded_files, items.values())):  # the next batch will be taken before this one is done
             items = copied(items)
-        for key, role in assign_roles(items, keys).items():
+        roles = assign_roles(items, keys)
+        for key, role in roles.items():
             value = items[key]
             if role in ("image", "image2") and (files := _encoded_files(value)):
                 arriving[key] = functools.partial(
                     _all_decoded, workers.submit(np.arange(len(files)), FileSource(files))
                 )
+            elif role == "mask" and (files := _encoded_files(value)):
+                images = next((items[other] for other, own in roles.items() if own == "image"), [])
+                arriving[key] = self._start_masks(files, images, workers)
             elif role in ("image", "image2", "mask", "instance_masks"):
                 if role == "image" and getattr(value, "ndim", 4) != 4:
                     raise ValueError(f"A batch of images must be (B,C,H,W), but item {key!r} is {tuple(value.shape)}.")
@@ -263,36 +293,47 @@ class Wrapped:
                 arriving[key] = _start_sending(value, workers, device)
 
         def finish() -> Any:
-            arrived = {key: wait() for key, wait in arriving.items()}
-            if isinstance(size := getattr(self.loader, "batch_size", None), int):  # so the draws are ImageLoader's
-                self.pipeline.set_samples(self.pipeline.position[1] * size + np.arange(size), world()[0])
-            out = send(self.pipeline(items | record_streams(arrived), keys), device)
+            given = items | record_streams({key: wait() for key, wait in arriving.items()})
+            epoch, step = self._first.position
+            size = getattr(self.loader, "batch_size", None)
+            samples = step * size + np.arange(size) if isinstance(size, int) else None  # so the draws are ImageLoader's
+            results = run_views(self._views, lambda view: view(given, keys), (epoch, step), samples, world()[0])
+            self._first.set_epoch(epoch, step + 1)
+            labels = [key for key, role in roles.items() if role == "label"]
+            out = send(
+                join_views(results, given, labels) if isinstance(self.pipeline, Sequence) else results[0], device
+            )
             if isinstance(batch, Mapping):
                 return out
             return out[0] if _is_bare(batch, self.loader) else rebuild(type(batch), list(out.values()))
 
         return finish
 
+    def _start_masks(self, files: list[Any], images: Any, workers: Workers) -> Callable[[], list[Tensor]]:
+        """Set encoded masks decoding. Each is laid on its image, which EXIF may turn."""
+        images = _encoded_files(images) or [
+            torch.empty(1, 1, 1).expand(1, *size) for size in ImageBatch.of(images).sizes.tolist()
+        ]
+        if len(files) != len(images):
+            raise ValueError(f"The batch has {len(files)} masks for {len(images)} images.")
+        source = FileSource(images, masks=files, drawn_on=self._drawn_on)
+        decoding = Decoding(units=units_of(self._views))
+        tasks = [workers.run(open_sample, source, index, decoding) for index in range(len(files))]
+        return lambda: by_roles([task.result()[1] for task in tasks])["mask"]
+
     def _items_and_roles(self, batch: Any) -> tuple[dict[Any, Any], Keys | None]:
-        if self.pipeline.mixes and getattr(self.loader, "batch_size", None) == 1:
-            raise ValueError(f"{self.pipeline.mixes} mixes the samples of a batch, so batch_size must be above 1.")
+        mixes = next((view.mixes for view in self._views if view.mixes), None)
+        if mixes and getattr(self.loader, "batch_size", None) == 1:
+            raise ValueError(f"{mixes} mixes the samples of a batch, so batch_size must be above 1.")
         bare = _is_bare(batch, self.loader)
         items = dict(batch) if isinstance(batch, Mapping) else dict(enumerate([batch] if bare else batch))
         if isinstance(self._keys, Mapping) or (self._keys is None and isinstance(batch, Mapping)):
-            return items, with_defaults(items, self._keys, self.pipeline.roles)
+            return items, with_defaults(items, self._keys, self._first.roles)
         if self._keys is not None and len(self._keys) > len(items):
             raise ValueError(f"keys= has {len(self._keys)} roles, but a batch has only {len(items)} items.")
         if self._keys is None:
-            return items, tuple_roles(items, self.pipeline.mixes)
+            return items, tuple_roles(items, mixes)
         return items, dict(zip(items, self._keys or ["image"], strict=False))
-
-
-def _check_pipeline(pipeline: Any) -> Pipeline:
-    if not isinstance(pipeline, Pipeline):
-        raise TypeError(
-            f"wrap takes an augtta.Pipeline, got {type(pipeline).__name__}. See Pipeline.convert and Pipeline.load."
-        )
-    return pipeline
 
 
 def _length(loader: Any) -> int | None:

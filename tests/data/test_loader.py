@@ -21,6 +21,7 @@ from augtta import ImageLoader, Pipeline
 from augtta.data import deferred, workers
 from augtta.data.cache import Cache
 from augtta.data.decoding import ImageError
+from augtta.data.samples import Sample
 from augtta.data.sources import FileSource, Source
 from tests.images import write_image
 
@@ -48,13 +49,13 @@ def assert_same(first, second):
 @pytest.fixture
 def decodes(monkeypatch):
     """A weak reference to each image that the CPU decodes."""
-    made, decode = [], workers.decode
+    made, decode = [], workers.decode_image
 
     def counting(*arguments):
         made.append(weakref.ref(image := decode(*arguments)))
         return image
 
-    monkeypatch.setattr(workers, "decode", counting)
+    monkeypatch.setattr(workers, "decode_image", counting)
     return made
 
 
@@ -79,10 +80,10 @@ def test_batches_do_not_depend_on_threads_or_the_cache(folder, options):
 def test_staging_cached_images_for_a_transfer():
     images, cache = (
         [torch.full((3, 4, 5), 7).byte(), torch.arange(54).byte().view(6, 3, 3).permute(2, 0, 1)],
-        Cache(2, 3, torch.device("cpu"), 999),
+        Cache(2, torch.device("cpu"), 999),
     )
     for index, image in enumerate(images):
-        cache.put(index, image)
+        cache.put(index, Sample(image, {}))
     staged = augtta.ImageBatch.join([cache.stage(np.array(indices), False) for indices in ([1, 0], [1])])
     assert_same(list(staged), [images[1], images[0], images[1]])
 
@@ -232,9 +233,9 @@ def test_images_too_large_for_a_batch_give_the_same_batches(folder, monkeypatch,
 def test_images_too_large_for_a_batch_are_never_all_in_memory(folder, monkeypatch, decodes):
     monkeypatch.setattr(workers, "BATCH_BYTES", 1)
     monkeypatch.setattr(deferred, "PIECE_BYTES", 20_000)
-    decode, alive = workers.decode, []
+    decode, alive = workers.decode_image, []
     monkeypatch.setattr(
-        workers, "decode", lambda *a: alive.append(sum(image() is not None for image in decodes)) or decode(*a)
+        workers, "decode_image", lambda *a: alive.append(sum(image() is not None for image in decodes)) or decode(*a)
     )
     list(make(folder, batch_size=23, device="cpu"))
     assert len(alive) == 23
@@ -269,7 +270,7 @@ def test_decoding_on_the_gpu_changes_no_tensor_of_a_training_model(folder, cuda)
     [
         ({"batch_size": 0}, "batch_size"),
         ({"batch_size": 99, "drop_last": True}, "leaves no batch"),
-        ({"cache": "disk"}, "cache must be"),
+        ({"cache": "tape"}, "cache must be"),
         ({"cache": "gpu", "device": "cpu"}, "needs a GPU"),
         ({"device": "gpu"}, "not a device"),
     ],

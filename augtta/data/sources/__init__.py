@@ -16,7 +16,7 @@ from augtta.checks import require
 from augtta.data.cells import Where, read_conditions
 from augtta.data.masks import MaskValues, are_mask_values
 from augtta.data.objects.table import Segmentation
-from augtta.data.orientation import DrawnOn
+from augtta.data.orientation import DrawnOn, check_drawn_on
 from augtta.data.sources.annotated import Unannotated, with_masks, with_objects
 from augtta.data.sources.columns import Columns, LabelColumn
 from augtta.data.sources.files import FileSource, from_folder
@@ -31,6 +31,8 @@ from augtta.data.sources.labels import (
 )
 from augtta.data.sources.memory import TensorSource
 from augtta.data.sources.protocol import Source
+from augtta.data.sources.shards import find_shards, from_shards
+from augtta.resources import cache_home
 
 _PATH = str | os.PathLike
 _FILE = str | os.PathLike | bytes
@@ -80,6 +82,7 @@ def read_source(
     *,
     label_type: LabelTypes = None,
     where: Where = None,
+    image_column: str | None = None,
     masks: Any = None,
     mask_values: MaskValues | None = None,
     boxes: Any = None,
@@ -108,7 +111,9 @@ def read_source(
             or ``class``; for named targets, a dict of these. By default text and whole numbers are classes.
         where: the rows that are wanted, as in ``fold=0``, ``fold!=0`` or ``fold=1,2``, or a list of such conditions.
             Classes are numbered from all rows.
-        masks: a folder whose files match the images by stem, or a path or an array for each image.
+        image_column: for shards with several images to a sample, the column or the extension of the one to read.
+        masks: a folder whose files match the images by stem; a path or an array for each image; or in shards, their
+            column or extension.
         mask_values: the value or RGB colour of each class in the masks, as in ``[0, 255]``. By default a mask's
             values are its classes.
         boxes: a COCO file, or a folder of YOLO or VOC files that match the images by stem.
@@ -121,7 +126,6 @@ def read_source(
     require(
         ("segmentation", segmentation, segmentation in ("masks", "polygons", None), '"masks", "polygons" or None'),
         ("unannotated", unannotated, unannotated in (None, "raise", "skip", "empty"), '"raise", "skip" or "empty"'),
-        ("drawn_on", drawn_on, drawn_on in (None, "upright", "stored"), '"upright" or "stored"'),
         (
             "mask_values",
             mask_values,
@@ -129,7 +133,8 @@ def read_source(
             _MASK_VALUES,
         ),
     )
-    columns = Columns(label_column, label_type, read_conditions(where))
+    check_drawn_on(drawn_on)
+    columns = Columns(label_column, label_type, read_conditions(where), image_column)
     source = _read_images(data, labels, columns, split, masks, annotated=masks is not None or boxes is not None)
     if source.tensor is not None and (boxes is not None or mask_values is not None or isinstance(masks, _PATH)):
         raise ValueError("Images in memory have no names by which to match files. Give their masks as an array.")
@@ -145,6 +150,10 @@ def read_source(
 
 def _read_images(data: Any, labels: Any, columns: Columns, split: str, masks: Any, annotated: bool) -> Source:
     """The images, and their labels."""
+    if shards := find_shards(data):
+        return from_shards(shards, labels, columns, masks, annotated)
+    if columns.image_column is not None:
+        raise ValueError("image_column= is for tar and Parquet shards.")
     if (columns.label_column is not None or columns.conditions) and not isinstance(labels, _PATH):
         wanted = "--where (where=)" if columns.conditions else "A label column"
         raise ValueError(f"{wanted} needs a label file (--labels, labels=).")
@@ -181,7 +190,7 @@ def _files(entries: Sequence[Any]) -> list[Any]:
 def _from_name(name: str, split: str) -> Source:
     if split not in ("train", "test", "val"):
         raise ValueError(f"{name} has the splits train and test, not {split!r}.")
-    root = Path(os.environ.get("AUGTTA_DATA", Path.home() / ".cache" / "augtta"))
+    root = cache_home()
     try:
         return _download(name, root, train=split == "train")
     except (OSError, RuntimeError) as error:

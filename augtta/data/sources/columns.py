@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from augtta.data.cells import Condition
-from augtta.data.sources.labels import LabelTypes, as_floats, class_names, named, type_of, with_labels
+from augtta.data.sources.labels import LabelTypes, as_floats, class_names, named, type_of, with_indices, with_labels
 from augtta.data.sources.protocol import Source
 
 LabelColumn = str | Sequence[str] | Mapping[str, str | Sequence[str]] | None
@@ -24,6 +24,7 @@ class Columns:
     label_column: LabelColumn = None
     label_type: LabelTypes = None
     conditions: Sequence[Condition] = ()
+    image_column: str | None = None
 
     @property
     def _targets(self) -> Mapping[Any, Any]:
@@ -42,13 +43,19 @@ class Columns:
         single = {target: own for target, own in self._targets.items() if not _is_several(own)}
         return [own for target, own in single.items() if type_of(self.label_type, target) == "multilabel"]
 
-    def label(self, source: Source, cells: Cells, other_cells: Cells) -> Source:
-        """The source with its labels. The cells of the other rows count as classes too, so that all folds agree."""
+    def label(self, source: Source, cells: Cells, other_cells: Cells, names: Cells | None = None) -> Source:
+        """The source with its labels. The cells of the other rows count as classes too, so that all folds agree.
+
+        ``names`` has the classes of columns whose cells are indices.
+        """
         parts = {}
         for target, own in self._targets.items():
             kind = type_of(self.label_type, target)
             if not _is_several(own):
-                parts[target] = with_labels(source, cells[own], kind, other_cells[own])
+                if names and own in names and kind != "float":
+                    parts[target] = with_indices(source, cells[own], names[own])
+                else:
+                    parts[target] = with_labels(source, cells[own], kind, other_cells[own])
                 continue
             advice = f"Columns in a list must hold numbers. For named targets, pass {dict(zip(own, own, strict=True))}."
             matrix = torch.stack([as_floats(source, cells[heading], advice) for heading in own], 1)

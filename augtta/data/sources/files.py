@@ -39,7 +39,7 @@ class FileSource(Source):
 
     def name(self, index: int) -> str:
         file = self.images[index]
-        return str(file) if _is_path(file) else f"number {index}"
+        return str(file) if _is_path(file) else f"number {index} of the batch or list"
 
     def mask_name(self, index: int) -> str:
         return str(self.masks[index]) if _is_path(self.masks[index]) else "its mask"

@@ -85,6 +85,17 @@ def with_labels(source: Source, labels: Any, types: LabelTypes = None, others: C
     return _from_numbers(source, labels, kind, others)
 
 
+def with_indices(source: Source, labels: Sequence[Any], classes: Sequence[str]) -> Source:
+    """The source with an index into these classes for each image, or a list of indices."""
+    if isinstance(labels[0], _ROWS):
+        labelled = _from_lists(source, _split(labels), [len(classes) - 1])
+    else:
+        labelled = with_labels(source, labels, None, [len(classes) - 1])
+    return (
+        replace(labelled, classes=list(classes), numbered=False) if len(labelled.classes) == len(classes) else labelled
+    )
+
+
 def is_listing(values: Any) -> bool:
     """Whether it has values by position."""
     return hasattr(values, "__len__") and not isinstance(values, str | bytes | os.PathLike | Mapping | set)
