@@ -181,7 +181,11 @@ def _values(image: Image.Image) -> tuple[np.ndarray, int]:
 
 def _as_shown(image: Image.Image) -> tuple[np.ndarray, int]:
     image.load()
-    return _in_8_bits(from_pillow(image)), orientation.of_image(image)
+    try:
+        pixels = from_pillow(image)
+    except ValueError as error:  # for values that have no white
+        raise ValueError(f'{error} To read them as they are, pass units="raw".') from None
+    return _in_8_bits(pixels), orientation.of_image(image)
 
 
 def _array_as_shown(values: np.ndarray) -> np.ndarray:

@@ -5,7 +5,6 @@ import pickle
 import shutil
 import signal
 import threading
-import weakref
 import zipfile
 from pathlib import Path
 
@@ -23,40 +22,12 @@ from augtta.data.cache import Cache
 from augtta.data.decoding import ImageError
 from augtta.data.samples import Sample
 from augtta.data.sources import FileSource, Source
+from tests.data.loops import assert_same, epochs, heavy, make
 from tests.images import write_image
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 CACHES = [{"cache": "ram"}, {"cache": "ram", "cache_bytes": 60_000}, {"cache": "ram", "cache_bytes": 0}]
 CACHES += [{"cache": "gpu"}, {"cache": "gpu", "cache_bytes": 60_000}] * (DEVICE == "cuda")
-
-
-def heavy(seed=0):
-    return Pipeline.load("heavy", size=16, seed=seed)
-
-
-def make(data, pipeline=None, **options):
-    return ImageLoader(data, pipeline or heavy(), **{"batch_size": 5, "shuffle": True, "seed": 0} | options)
-
-
-def epochs(loader, count=3):
-    return [batch for _ in range(count) for batch in loader]
-
-
-def assert_same(first, second):
-    torch.testing.assert_close(first, second, atol=0, rtol=0)
-
-
-@pytest.fixture
-def decodes(monkeypatch):
-    """A weak reference to each image that the CPU decodes."""
-    made, decode = [], workers.decode_image
-
-    def counting(*arguments):
-        made.append(weakref.ref(image := decode(*arguments)))
-        return image
-
-    monkeypatch.setattr(workers, "decode_image", counting)
-    return made
 
 
 def test_an_epoch_has_each_image_once_and_the_next_differs(folder):

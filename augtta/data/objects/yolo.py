@@ -43,13 +43,13 @@ def read_yolo(folder: Path, files: Sequence[str], segmentation: Segmentation) ->
     refuse(labels >= len(names or range(_LARGEST_LABEL)), f"but only {len(names)} classes are named")
     boxes = np.hstack([table[:, 1:3] - table[:, 3:] / 2, table[:, 1:3] + table[:, 3:] / 2])
     outlined = (lengths > 5) & (not points_shape)
+    if outlined.any() and len(set(lengths.tolist())) == 1 and _points_lie_in_boxes(np.array(rows)):
+        refuse(outlined, "which may be a box and its keypoints. Give their kpt_shape in a data.yaml beside the folder")
     for row in np.flatnonzero(outlined).tolist():
         corners = np.reshape(rows[row][1:], (-1, 2))
         boxes[row] = *corners.min(0), *corners.max(0)
     refuse(~(np.abs(boxes) <= _FARTHEST).all(1), "which are not shares of the image's sides, as YOLO has them")
     refuse((boxes[:, 2:] < boxes[:, :2]).any(1), "whose width or height is negative")
-    if outlined.any() and len(set(lengths.tolist())) == 1 and _points_lie_in_boxes(np.array(rows)):
-        refuse(outlined, "which may be a box and its keypoints. Give their kpt_shape in a data.yaml beside the folder")
 
     count = len(names) or int(labels.max(initial=-1)) + 1
     wanted = segmentation and outlined.any()
