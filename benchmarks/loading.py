@@ -1,8 +1,11 @@
 """From JPEG files to augmented batches on the device, beside DataLoaders and, where it is installed, DALI."""
 
 import argparse
+import functools
 import importlib.util
 import os
+import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -19,6 +22,10 @@ from augtta.doctor.racing import race
 from benchmarks import harness, peers
 from benchmarks.harness import Table
 
+ON_CPU = 1280, 64
+ON_GPU = 20480, 256
+"""The images of an epoch, and of a batch."""
+
 
 class Files(Dataset):
     def __init__(self, paths: list[str], load: Callable[[str], Any]) -> None:
@@ -31,6 +38,48 @@ class Files(Dataset):
         return self.load(self.paths[index]), 0
 
 
+def worker_loader(dataset: Any, batch_size: int, device: str, shuffle: bool = True, **options: Any) -> DataLoader:
+    """With a worker for each core, which lives on between epochs."""
+    context = {"num_workers": os.cpu_count(), "persistent_workers": True, "multiprocessing_context": "fork"}
+    return DataLoader(dataset, batch_size, shuffle, pin_memory=device != "cpu", **context, **options)
+
+
+def distinct(paths: list[str], folder: Path) -> list[str]:
+    """A link of its own for each path, since the disk cache would keep a file that repeats only once."""
+    folder.mkdir(parents=True)
+    links = [folder / f"{index:06}{Path(path).suffix}" for index, path in enumerate(paths)]
+    for link, path in zip(links, paths, strict=True):
+        link.symlink_to(Path(path).absolute())
+    return list(map(str, links))
+
+
+def first_epoch(make: Callable[..., Iterable[Any]], device: str, /, **options: Any) -> Callable[[], None]:
+    """Making a loader and running it once, as each run of a script does."""
+
+    def run() -> None:
+        epoch(make(**options), device)()
+
+    return run
+
+
+def filling_disk(make: Callable[..., Iterable[Any]], device: str, folder: Path) -> Callable[[], None]:
+    """Its time includes emptying the folder."""
+
+    def run() -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        first_epoch(make, device, cache="disk", cache_dir=folder)()
+
+    return run
+
+
+def ratio_cell(count: int, name: str, times: dict[str, float]) -> str:
+    """Images a second, and for augtta the fastest peer's time over its own."""
+    peers = {other: time for other, time in times.items() if other.startswith(("DataLoader", "DALI", "WebDataset"))}
+    return harness.number(count / times[name]) + f" (**{min(peers.values()) / times[name]:.1f}×**)" * (
+        name not in peers
+    )
+
+
 def data_loaders(paths: list[str], recipe: str, batch_size: int, device: str) -> dict[str, Iterable[Any]]:
     """On CUDA the peers send uint8 and normalise there, which is their faster way."""
     gpu = device != "cpu"
@@ -40,8 +89,7 @@ def data_loaders(paths: list[str], recipe: str, batch_size: int, device: str) ->
     )
 
     def loader(load: Callable[[str], Any], **options: Any) -> DataLoader:
-        context = {"num_workers": os.cpu_count(), "persistent_workers": True, "multiprocessing_context": "fork"}
-        return DataLoader(Files(paths, load), batch_size, True, pin_memory=gpu, **context, **options)
+        return worker_loader(Files(paths, load), batch_size, device, **options)
 
     return {
         "DataLoader, torchvision, Pillow": loader(lambda path: pil(Image.open(path).convert("RGB"))),
@@ -93,30 +141,27 @@ def epoch(loader: Iterable[Any], device: str) -> Callable[[], None]:
 
 def tables(options: argparse.Namespace) -> Iterator[Table]:
     device, gpu = options.device, options.device != "cpu"
-    count, batch_size = (20480, 256) if gpu else (1280, 64)
-    with harness.photo_files(options.photos) as folder:
-        paths = harness.paths(folder, count)
+    count, batch_size = ON_GPU if gpu else ON_CPU
+    with harness.photo_files(options.photos) as folder, tempfile.TemporaryDirectory() as scratch:
+        paths = distinct(harness.paths(folder, count), Path(scratch, "images"))
         times = []
         for recipe in ("standard", "heavy"):
             loaders = data_loaders(paths, recipe, batch_size, device)
             if gpu and importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali"):
                 loaders["DALI"] = dali(paths, recipe, batch_size)
+            pipeline = augtta.Pipeline.load(recipe, dtype=torch.bfloat16 if gpu else torch.float32)
+            make = functools.partial(
+                augtta.ImageLoader, paths, pipeline, batch_size, True, 0, device, labels=[0] * count
+            )
             for cache in (None, "ram", "gpu")[: 3 if gpu else 2]:
-                pipeline = augtta.Pipeline.load(recipe, dtype=torch.bfloat16 if gpu else torch.float32)
-                name = f"ImageLoader, {f'cached in {cache.upper()}' if cache else 'no cache'}"
-                loaders[name] = augtta.ImageLoader(
-                    paths, pipeline, batch_size, True, 0, device, cache, labels=[0] * count
-                )
+                loaders[f"ImageLoader, {f'cached in {cache.upper()}' if cache else 'no cache'}"] = make(cache=cache)
             field = {name: epoch(loader, device) for name, loader in loaders.items()}
-            field["ImageLoader, filling its cache"] = lambda pipeline=pipeline: epoch(
-                augtta.ImageLoader(paths, pipeline, batch_size, True, 0, device, "ram"), device
-            )()
-            times.append(race(field, options.seconds, device))
-
-    def cell(name: str, own: dict[str, float]) -> str:
-        peers = [time for other, time in own.items() if other.startswith(("DataLoader", "DALI"))]
-        return harness.number(count / own[name]) + f" (**{min(peers) / own[name]:.1f}×**)" * (own[name] not in peers)
-
-    yield Table(
-        ["Images a second", "standard", "heavy"], [[name, *(cell(name, own) for own in times)] for name in times[0]]
-    )
+            field["ImageLoader, filling its cache in RAM"] = first_epoch(make, device, cache="ram")
+            field["the same, into memory that was just in use"] = first_epoch(make, device, cache="ram")
+            field["ImageLoader, filling its cache on disk"] = filling_disk(make, device, Path(scratch, "cache"))
+            field["ImageLoader, a later run from disk"] = first_epoch(
+                make, device, cache="disk", cache_dir=Path(scratch, "cache")
+            )
+            times.append(race(field, options.seconds, device, rounds=3))
+    rows = [[name, *(ratio_cell(count, name, own) for own in times)] for name in times[0]]
+    yield Table(["Images a second", "standard", "heavy"], rows)

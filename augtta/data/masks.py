@@ -1,5 +1,6 @@
 """One encoded mask to its class numbers."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -68,14 +69,15 @@ def _without_alpha(planes: np.ndarray) -> np.ndarray:
 def _classes(planes: np.ndarray, values: MaskValues, lossy: bool) -> np.ndarray:
     """Each pixel's index among the values. An unlisted 255 stays, since it marks what is to be ignored."""
     listed = np.asarray(values).reshape(len(values), -1)
-    places = 256 ** np.arange(listed.shape[1])
-    codes = planes @ places if len(places) == planes.shape[2] > 1 else planes * places.sum()
-    found, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
-    pixels = planes.reshape(codes.size, -1)[first].astype(np.int64)
-    distances = np.abs(pixels[:, None] - listed).sum(2)
-    ignored = (found == _IGNORED) & (len(places) == 1) & (len(listed) <= _IGNORED)
-    unlisted = (distances.min(1) > 0) & (not lossy)
+    height, width, depth = planes.shape
+    pixels = planes.reshape(-1, depth if listed.shape[1] == depth else 1)
+    changes = functools.reduce(np.logical_or, (band[1:] != band[:-1] for band in pixels.T))
+    starts = np.append(0, np.flatnonzero(changes) + 1)  # a mask has far fewer runs than pixels
+    found, inverse = np.unique(pixels[starts], axis=0, return_inverse=True)
+    distances = np.abs(found[:, None].astype(np.float64) - listed).sum(2)
+    unlisted = (distances.min(1) != 0) & (not lossy)
+    ignored = (found[:, 0] == _IGNORED) & (listed.shape[1] == 1) & (len(listed) <= _IGNORED)
     if (unlisted & ~ignored).any():
-        raise ValueError(f"it holds {pixels[unlisted & ~ignored][0].squeeze().tolist()}, which mask_values lacks")
+        raise ValueError(f"it holds {found[unlisted & ~ignored][0].squeeze().tolist()}, which mask_values lacks")
     table = np.where(unlisted, _IGNORED, distances.argmin(1)).astype(np.uint8 if len(listed) <= 256 else np.int32)
-    return np.atleast_3d(table[inverse].reshape(codes.shape))
+    return np.repeat(table[inverse.ravel()], np.diff(starts, append=len(pixels))).reshape(height, width, -1)
