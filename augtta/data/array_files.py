@@ -3,6 +3,7 @@
 import contextlib
 import io
 import math
+import operator
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -68,7 +69,7 @@ def decode(data: bytes, header: Header) -> np.ndarray:
     elif header.format == "tiff":
         with _tiff_series(data) as series:
             parts = [own.asarray(maxworkers=1) for own in series]
-        values = parts[0] if len(parts) == 1 else np.stack(parts)
+        values = (parts[0] if len(parts) == 1 else np.stack(parts)).astype(header.dtype, copy=False)
     else:
         import imagecodecs
 
@@ -95,11 +96,11 @@ def _tiff_series(data: bytes) -> Iterator[list[Any]]:
             raise ValueError("it is a TIFF whose header is broken")
         first = file.series[0]
         alike = [own for own in file.series[1:] if own.shape == first.shape and not own.keyframe.is_mask]
-        pages = [page for own in (first, *alike) for page in own.pages if page is not None]
-        if any(
-            sum(part) > len(data) for page in pages for part in zip(page.dataoffsets, page.databytecounts, strict=False)
-        ):
-            raise ValueError("the file is cut short")
+        for page in (page for own in (first, *alike) for page in own.pages):
+            if page is None or page.parent is not file:
+                raise ValueError("some of its pages are missing, or lie in other files")
+            if max(map(operator.add, page.dataoffsets, page.databytecounts), default=0) > len(data):
+                raise ValueError("the file is cut short")
         yield [first, *alike]
 
 

@@ -175,6 +175,8 @@ def _raw_mode(image: Image.Image) -> str:
 
 
 def _values(image: Image.Image) -> tuple[np.ndarray, int]:
+    if image.format == "PPM" and image.tile[0][0] != "raw":  # type: ignore[attr-defined]
+        raise ValueError("it is a PPM or PGM whose values Pillow would scale. Save it as a TIFF or a PNG")
     image.load()
     return np.atleast_3d(np.array(image.convert(_raw_mode(image)))), orientation.of_image(image)
 

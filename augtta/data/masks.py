@@ -46,7 +46,7 @@ def decode_mask(data: bytes, values: MaskValues | None = None) -> tuple[np.ndarr
         if not (lossy or (planes == planes[..., :1]).all()):
             raise ValueError("it holds colours, not class numbers. List each class's colour as mask_values=")
         planes = planes[..., :1]
-    return (planes if values is None else _classes(planes, values, lossy)), turn
+    return (planes if values is None else as_classes(planes, values, lossy)), turn
 
 
 def _planes(image: Image.Image, colours: bool) -> tuple[np.ndarray, int, bool]:
@@ -66,8 +66,8 @@ def _without_alpha(planes: np.ndarray) -> np.ndarray:
     return painted if painted.any() or alpha.all() else alpha
 
 
-def _classes(planes: np.ndarray, values: MaskValues, lossy: bool) -> np.ndarray:
-    """Each pixel's index among the values. An unlisted 255 stays, since it marks what is to be ignored."""
+def as_classes(planes: np.ndarray, values: MaskValues, lossy: bool = False) -> np.ndarray:
+    """Each (H,W,C) pixel's index among the values. An unlisted 255 stays, since it marks what is to be ignored."""
     listed = np.asarray(values).reshape(len(values), -1)
     height, width, depth = planes.shape
     pixels = planes.reshape(-1, depth if listed.shape[1] == depth else 1)

@@ -10,7 +10,7 @@ from torch import Tensor
 from augtta.checks import is_count, require
 from augtta.data import orientation
 from augtta.data.decoding import ImageError, Opened, Units, channels_of, check_form, decode, naming, open_image
-from augtta.data.masks import decode_mask
+from augtta.data.masks import as_classes, decode_mask
 from augtta.data.objects.table import with_polygons
 from augtta.data.shrinking import decode_shrunk, shrink_image, shrink_target, shrunk_size
 from augtta.data.sources.protocol import Source
@@ -109,11 +109,12 @@ def _mask(source: Source, index: int, mask: Any, image_size: tuple[int, int], im
     """(H,W) or (C,H,W), on the upright image. A mask with an orientation of its own follows that."""
     name = source.name(index)
     turn: int | None = orientation.UPRIGHT
-    if isinstance(mask, bytes | bytearray | memoryview):
-        with naming(name, source.mask_name(index)):
+    with naming(name, source.mask_name(index)):
+        if isinstance(mask, bytes | bytearray | memoryview):
             planes, turn = decode_mask(bytes(mask), source.mask_values)
-    else:
-        planes = np.atleast_3d(mask.movedim(0, 2) if isinstance(mask, Tensor) and mask.ndim == 3 else mask)
+        else:
+            planes = np.atleast_3d(mask.movedim(0, 2) if isinstance(mask, Tensor) and mask.ndim == 3 else mask)
+            planes = planes if source.mask_values is None else as_classes(planes, source.mask_values)
     height, width = planes.shape[:2]
     if turn == orientation.UPRIGHT:
         turn = orientation.of_targets((height, width), image_size, image_turn, source.drawn_on, name)

@@ -43,7 +43,7 @@ def shrink_image(image: Tensor, size: tuple[int, int]) -> Tensor:
         return torch.from_numpy(shrunk).permute(2, 0, 1)
     resampling = Image.Resampling.BICUBIC if pixels.dtype == np.uint8 else Image.Resampling.BILINEAR
     bands = pixels.transpose(2, 0, 1).astype(np.uint8 if pixels.dtype == np.uint8 else np.float32, copy=False)
-    shrunk = np.stack([Image.fromarray(band).resize(size[::-1], resampling) for band in bands])
+    shrunk = np.stack([np.asarray(Image.fromarray(band).resize(size[::-1], resampling)) for band in bands])
     return torch.from_numpy((shrunk if pixels.dtype.kind == "f" else shrunk.round()).astype(pixels.dtype))
 
 

@@ -284,7 +284,7 @@ class Wrapped:
                     _all_decoded, workers.submit(np.arange(len(files)), FileSource(files))
                 )
             elif role == "mask" and (files := _encoded_files(value)):
-                images = next((items[other] for other, own in roles.items() if own == "image"), [])
+                images: Any = next((items[other] for other, own in roles.items() if own == "image"), [])
                 arriving[key] = self._start_masks(files, images, workers)
             elif role in ("image", "image2", "mask", "instance_masks"):
                 if role == "image" and getattr(value, "ndim", 4) != 4:

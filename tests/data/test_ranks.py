@@ -10,7 +10,8 @@ from tests.images import run_python, write_folder
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
     folder = write_folder(tmp_path_factory.mktemp("images"), {"cat": 8, "dog": 7, "emu": 8})
-    return json.loads(run_python("-m", "tests.data.two_ranks", folder, ranks=2).splitlines()[-1])
+    cache = tmp_path_factory.mktemp("cache")
+    return json.loads(run_python("-m", "tests.data.two_ranks", folder, cache, ranks=2).splitlines()[-1])
 
 
 def test_ranks_share_the_data_and_never_the_draws(ranks):
@@ -23,7 +24,8 @@ def test_ranks_share_the_data_and_never_the_draws(ranks):
             if name == "wrap whole":
                 assert ours == theirs == list(range(23))
                 continue
-            assert not set(ours) & set(theirs), name
+            filled_up = name in ("sampler train", "custom train")  # with the draw's first sample, on either rank
+            assert len(set(ours) & set(theirs)) <= filled_up, name
             if name.endswith("test"):
                 assert sorted(ours + theirs) == list(range(23))
             else:
@@ -36,7 +38,8 @@ def test_ranks_share_the_data_and_never_the_draws(ranks):
 def test_nothing_is_guessed(ranks):
     assert all("needs shard=" in message for rank in ranks for message in rank["unsaid"])
     assert all("none to divide" in rank["indivisible"] for rank in ranks)
-    assert sum("must draw alike on all ranks" in rank["unlike"] for rank in ranks) == 1
+    for case in ("unlike", "unlike seeds"):
+        assert sum("must draw alike on all ranks" in rank[case] for rank in ranks) == 1
     assert ranks[0]["alone"] == list(range(23))
 
 

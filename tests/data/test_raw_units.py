@@ -47,7 +47,7 @@ def npy(array):
 
 GREY = {"photometric": "minisblack"}
 FILES = {
-    "12 bits": ("u2", 1, lambda array: encoded_12_bits(array[0])),
+    "12 bits": ("u2", 1, lambda array: tiff(array[0], bitspersample=12)),
     "CT": ("i2", 1, lambda array: tiff(array[0], byteorder=">")),
     "32 bits": ("u4", 1, lambda array: tiff(array[0], compression="zlib")),
     "floats": (
@@ -68,13 +68,9 @@ FILES = {
     "RGB and infrared": ("u1", 4, lambda array: encoded(last(array))),
     "grey PNG": ("u2", 1, lambda array: encoded(array[0])),
     "deep PNG": ("u2", 3, lambda array: imagecodecs.png_encode(np.ascontiguousarray(last(array)))),
-    "bands first": (">f4", 30, lambda array: npy(array)),
+    "bands first": (">f4", 30, npy),
     "bands last": ("i2", 7, lambda array: npy(np.asfortranarray(last(array)))),
 }
-
-
-def encoded_12_bits(plane):
-    return tiff(plane, bitspersample=12)
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -100,6 +96,7 @@ def test_a_tiffs_orientation_is_applied(orientation):
         (npy(np.zeros((2, 3, 4, 5))), "raw", r"shape \(2, 3, 4, 5\)"),
         (npy(values("u2", 2))[:-9], "raw", "cut short"),
         (tiff(values("u2", 1)[0], rowsperstrip=2)[:-90], "raw", "cut short"),
+        (b"P5 1 1 4095 \0\1", "raw", "would scale"),
         (npy(values("u2", 5)), "unit", 'units="raw"'),
         (tiff(values("i2", 1)[0]), "unit", 'units="raw"'),
     ],

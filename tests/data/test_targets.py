@@ -181,11 +181,15 @@ def test_namesakes_match_by_their_folders(tmp_path):
         write(tmp_path / "images" / video / "0.png", encoded(picture()))
         write(tmp_path / "masks" / video / "0.png", encoded(ONES * level))
     assert [own["mask"].max() for own in samples(tmp_path / "images", masks=tmp_path / "masks")] == [0, 1]
-    with pytest.raises(ValueError, match=r"one/0\.png has no mask|fits both"):
+    with pytest.raises(ValueError, match="fits both"):
         ImageLoader(tmp_path / "images", masks=tmp_path / "masks" / "two")
     (tmp_path / "masks" / "one" / "0.png").unlink()
     with pytest.raises(ValueError, match=r"one/0\.png has no mask"):
         ImageLoader(tmp_path / "images", masks=tmp_path / "masks")
+    for path in ("images/one/1.png", "masks/one/1.png"):
+        write(tmp_path / path, encoded(ONES))
+    with pytest.raises(ValueError, match=r"one/0\.png has no mask"):
+        ImageLoader(tmp_path / "images" / "one", masks=tmp_path / "masks")
 
 
 @pytest.mark.parametrize(
@@ -337,7 +341,7 @@ def test_max_side_shrinks_a_photo_with_its_targets(tmp_path, orientation):
 
 def test_masks_in_memory():
     masks = np.random.default_rng(0).integers(0, 2, (6, HEIGHT, WIDTH), np.uint8)
-    for batch in make(masks * 255, crop(), masks=masks, labels=masks.sum((1, 2), int)):
+    for batch in make(masks * 255, crop(), masks=masks * 9, mask_values=[0, 9], labels=masks.sum((1, 2), int)):
         assert_same(batch["mask"].float(), batch["image"][:, 0])
         assert batch["label"].min() > 200
 

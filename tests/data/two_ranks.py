@@ -8,7 +8,14 @@ import kornia.augmentation as K
 import numpy as np
 import torch
 from torch import distributed
-from torch.utils.data import DataLoader, DistributedSampler, SubsetRandomSampler, TensorDataset, WeightedRandomSampler
+from torch.utils.data import (
+    DataLoader,
+    DistributedSampler,
+    RandomSampler,
+    SubsetRandomSampler,
+    TensorDataset,
+    WeightedRandomSampler,
+)
 
 import augtta
 
@@ -23,6 +30,10 @@ def noisy(seed=0):
 
 def shared(*arguments, seed=0, **options):
     return augtta.wrap(DataLoader(dataset, *arguments, **options), noisy(seed), shard=True)
+
+
+def sampled(sampler, batch_size=11, seed=0):
+    return augtta.ImageLoader(paths, noisy(), batch_size, seed=seed, labels=range(23), sampler=sampler, shard=True)
 
 
 class Shuffling:
@@ -66,9 +77,14 @@ def resumed(make):
 
 # They are made before the process group exists, as under Lightning.
 cached = {"cache": "ram", "cache_bytes": 100_000}
+on_disk = {"cache": "disk", "cache_dir": sys.argv[2]}
 loaders = {
     "train": augtta.ImageLoader(paths, noisy(), 11, True, labels=range(23), shard=True, **cached),
     "test": augtta.ImageLoader(paths, noisy(), 11, labels=range(23), shard=True),
+    "disk train": augtta.ImageLoader(paths, noisy(), 11, True, labels=range(23), shard=True, **on_disk),
+    "sampler train": sampled(RandomSampler(range(23))),
+    "custom train": sampled(Shuffling(0)),
+    "list test": sampled(range(23)),
     "wrap train": shared(11, True),
     "wrap test": shared(11),
     "wrap own generator train": shared(11, True, generator=torch.Generator().manual_seed(RANK)),
@@ -104,6 +120,7 @@ seen["unsaid"] = [
 ]
 seen["indivisible"] = outcome(lambda: list(augtta.wrap([dataset[:]], noisy(), shard=True)))
 seen["unlike"] = outcome(lambda: labels_of(shared(11, sampler=Shuffling(RANK))))
+seen["unlike seeds"] = outcome(lambda: labels_of(sampled("balanced", seed=RANK)))
 seen["weighted"] = []
 for seed, replacement in [(0, True), (0, True), (1, True), (0, False), (0, False), (1, False)]:
     torch.manual_seed(seed)
@@ -111,6 +128,7 @@ for seed, replacement in [(0, True), (0, True), (1, True), (0, False), (0, False
 torch.manual_seed(RANK)
 seen["resumed"] = {
     "files": resumed(lambda: augtta.ImageLoader(paths, noisy(), 4, True, 0, labels=range(23), shard=True)),
+    "balanced": resumed(lambda: sampled("balanced", 4)),
     "wrap": resumed(lambda: shared(4, True)),
     "unseeded files": resumed(lambda: augtta.ImageLoader(paths, noisy(), 4, True, labels=range(23), shard=True)),
     "unseeded wrap": resumed(lambda: augtta.wrap(DataLoader(dataset, 4, True), noisy(), shard=False)),

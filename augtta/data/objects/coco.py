@@ -56,7 +56,7 @@ def read_coco(path: Path, segmentation: Segmentation) -> tuple[list[str], Object
     order = np.argsort(owners, kind="stable")
     rows = [file.annotations[index] for index in order.tolist()]
 
-    boxes = np.fromiter((row.bbox for row in rows), np.dtype((np.float64, 4)), len(rows))
+    boxes: np.ndarray = np.fromiter((row.bbox for row in rows), np.dtype((np.float64, 4)), len(rows))
     if len(wrong := np.flatnonzero(~np.isfinite(boxes).all(1) | (boxes[:, 2:] < 0).any(1))):
         row = rows[wrong[0]]
         raise ValueError(

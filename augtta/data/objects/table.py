@@ -161,7 +161,7 @@ def _flat_polygons(outlines: Sequence[Any], crowd: np.ndarray, canvas: tuple[int
     """All points, how many each polygon has, and how many polygons each object has. A crowd's run lengths give none."""
     if any(isinstance(outline, dict) and not is_crowd for outline, is_crowd in zip(outlines, crowd, strict=True)):
         raise ValueError('it has run lengths, which are no polygons. Pass segmentation="masks"')
-    objects = [[] if isinstance(outline, dict) else outline for outline in outlines]
+    objects: list[Any] = [[] if isinstance(outline, dict) else outline for outline in outlines]
     polygons = [polygon for own in objects for polygon in own]
     points = orientation.turn_points(np.concatenate([np.empty((0, 2)), *polygons], dtype=np.float32), canvas, turn)
     lengths = np.array([len(polygon) for polygon in polygons], np.int64)

@@ -24,7 +24,7 @@ def read_yolo(folder: Path, files: Sequence[str], segmentation: Segmentation) ->
     rows = [row for own in lines for row in own]
     lengths = np.array([len(row) for row in rows], np.int64)
 
-    def refuse(wrong: np.ndarray, reason: str) -> None:
+    def refuse(wrong: Any, reason: str) -> None:
         if wrong.any():
             file = files[np.searchsorted(spans[:, 1], wrong.argmax(), "right")]
             shown = " ".join(f"{number:g}" for number in rows[wrong.argmax()][:8])

@@ -136,12 +136,12 @@ def read_source(
     check_drawn_on(drawn_on)
     columns = Columns(label_column, label_type, read_conditions(where), image_column)
     source = _read_images(data, labels, columns, split, masks, annotated=masks is not None or boxes is not None)
-    if source.tensor is not None and (boxes is not None or mask_values is not None or isinstance(masks, _PATH)):
+    if source.tensor is not None and (boxes is not None or isinstance(masks, _PATH)):
         raise ValueError("Images in memory have no names by which to match files. Give their masks as an array.")
     if masks is not None and source.masks is None:
         source = with_masks(source, masks, unannotated)
     if boxes is not None:
-        whole_folder = isinstance(data, _PATH) and not isinstance(labels, _PATH) and not source.unlisted
+        whole_folder = isinstance(data, _PATH) and not isinstance(labels, _PATH) and not (source.unlisted or where)
         source = with_objects(source, boxes, segmentation, unannotated, whole_folder)
     return replace(
         source, mask_values=None if mask_values is None else np.asarray(mask_values).tolist(), drawn_on=drawn_on

@@ -1,11 +1,8 @@
 """Giving the images of a source their masks and their boxes, which match them by stem."""
 
-import collections
 import contextlib
 import os
 import re
-import unicodedata
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -19,6 +16,7 @@ from augtta.data.objects.table import Objects, Segmentation
 from augtta.data.objects.voc import class_names, read_voc
 from augtta.data.objects.yolo import read_yolo
 from augtta.data.sources.labels import as_sequence, doubt_beside, training_sets_beside
+from augtta.data.sources.matching import match_stems
 from augtta.data.sources.protocol import Source
 
 Unannotated = Literal["raise", "skip", "empty"] | None
@@ -39,7 +37,7 @@ def with_masks(source: Source, masks: Any, unannotated: Unannotated) -> Source:
         advice = " The masks of a COCO file come with its boxes: give it as boxes=." * (folder.suffix == ".json")
         raise ValueError(f"masks= takes a folder, and {folder} is none.{advice}")
     files = list(walk(folder, extensions=PICTURES | ARRAYS))
-    found = _match(source, files, folder, _MASK_ENDING)
+    found = match_stems(source, files, folder, _MASK_ENDING)
     source, found = _annotated(source, found, f"mask in {folder}", "skip" if unannotated == "skip" else "raise")
     return replace(source, masks=[os.path.join(folder, files[index]) for index in found])  # noqa: PTH118
 
@@ -66,7 +64,7 @@ def _from_coco(
 ) -> tuple[Source, Objects]:
     """A folder may serve several such files, so by default it is the file that says which images there are."""
     names, objects = read_coco(path, segmentation)
-    found = _match(source, names, path)
+    found = match_stems(source, names, path)
     if whole_folder and unannotated != "skip" and len(absent := np.setdiff1d(np.arange(len(names)), found)):
         raise ValueError(
             f"{path} lists {names[absent[0]]!r}, which is not among the images ({len(absent)} in all). "
@@ -87,7 +85,7 @@ def _from_folder(
     check_folder(folder)
     files = list(walk(folder, extensions=(".txt", ".xml")))
     kinds = {kind: [file for file in files if file.lower().endswith(kind)] for kind in (".txt", ".xml")}
-    matches = {kind: _match(source, own, folder) for kind, own in kinds.items()}
+    matches = {kind: match_stems(source, own, folder) for kind, own in kinds.items()}
     kind = max(matches, key=lambda kind: (matches[kind] >= 0).sum())
     source, found = _annotated(source, matches[kind], f"YOLO or VOC file in {folder}", unannotated or "raise")
     paths = [os.path.join(folder, file) for file in kinds[kind]]  # noqa: PTH118
@@ -117,49 +115,3 @@ def _annotated(source: Source, found: np.ndarray, what: str, unannotated: Unanno
         )
     kept = np.flatnonzero(found >= 0)
     return replace(source.take(kept), unlisted=source.unlisted + len(missing)), found[kept]
-
-
-def _match(source: Source, files: Sequence[str], place: Path, ending: re.Pattern[str] | None = None) -> np.ndarray:
-    """For each image, the index of the file with its stem, or −1. Among namesakes, the best `_fit` wins."""
-    parts = [_parts(file) for file in files]
-    by_stem = collections.defaultdict(list)
-    for index, (_, stem, _) in enumerate(parts):
-        by_stem[stem].append(index)
-    for stem, indices in list(by_stem.items()) if ending else ():
-        by_stem.setdefault(ending.sub("", stem), indices)  # type: ignore[union-attr]
-
-    found = np.full(len(source), -1)
-    claims: dict[int, tuple[tuple[int, bool, bool], int]] = {}
-    """For each file, how well the best image so far fits it, and that image."""
-    for image in range(len(source) if files else 0):
-        name = source.name(image)
-        own = _parts(name)
-        fits = sorted((_fit(own, parts[index]), index) for index in by_stem.get(own[1], ()))
-        if not fits:
-            continue
-        fit, index = fits[-1]
-        rival_fit, rival = claims.setdefault(index, (fit, image))
-        if len(fits) > 1 and fits[-2][0] == fit:
-            if fit[0] == 0 and parts[index][0] != parts[fits[-2][1]][0]:
-                continue  # they are the targets of its namesakes in other folders
-            raise ValueError(f"{name} fits both {files[fits[-2][1]]} and {files[index]} of {place}.")
-        if fit == rival_fit and source.name(rival) != name:
-            raise ValueError(f"{files[index]} of {place} fits both {source.name(rival)} and {name}.")
-        if fit > rival_fit:
-            found[found == index] = -1
-            claims[index] = fit, image
-        if fit >= rival_fit:
-            found[image] = index
-    return found
-
-
-def _parts(path: str) -> tuple[str, str, str]:
-    """The folder, the stem as it is matched, and the name as it is spelt."""
-    folder, _, name = unicodedata.normalize("NFC", path.replace("\\", "/")).rpartition("/")
-    return folder, (name.rpartition(".")[0] or name).casefold(), name
-
-
-def _fit(image: tuple[str, str, str], file: tuple[str, str, str]) -> tuple[int, bool, bool]:
-    """How many of their last folders agree, and whether their stems and their whole names are spelt alike."""
-    folders = os.path.commonprefix([image[0].split("/")[::-1], file[0].split("/")[::-1]]) if file[0] else ()  # noqa: RUF071
-    return len(folders), image[2].rpartition(".")[0] == file[2].rpartition(".")[0], image[2] == file[2]

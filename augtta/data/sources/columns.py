@@ -64,7 +64,7 @@ class Columns:
 
     def sorted_classes(self, source: Source) -> dict[Any, Sequence[str]]:
         """For each target whose classes were numbered by sorting their names, those."""
-        found = source.classes_by_target or {None: source.classes}
+        found: Mapping[Any, Sequence[str]] = source.classes_by_target or {None: source.classes}
         return {
             target: classes
             for target, classes in found.items()

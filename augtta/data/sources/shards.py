@@ -25,7 +25,7 @@ _MOST_SHARDS = 10**6
 def find_shards(data: Any) -> list[str]:
     """The files that a path, a pattern, a list of those or a folder without pictures stands for, if they are shards."""
     if isinstance(data, str | os.PathLike) and (root := Path(data).expanduser()).is_dir():
-        named = sorted(str(path) for path in root.iterdir() if path.suffix in _SUFFIXES and path.name[0] != ".")
+        named = sorted(str(root / name) for name in os.listdir(root) if name.endswith(_SUFFIXES) and name[0] != ".")  # noqa: PTH208
         return _of_one_split(root, named) if named and not next(walk(root, extensions=PICTURES), None) else []
     patterns = data if isinstance(data, list | tuple) else [data]
     if not (patterns and all(_is_shard(pattern) for pattern in patterns)):

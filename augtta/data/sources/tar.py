@@ -67,7 +67,7 @@ def read_tars(
     stamps = [file_stamp(shard) for shard in shards]
     images = array.array("q")
     masks = array.array("q")
-    names = []
+    names: list[str] = []
     cells: dict[str | None, list[Any]] = {heading: [] for heading in headings}
     mask_column = mask_column and mask_column.lstrip(".").lower()
     for number, shard in enumerate(shards):
