@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from augtta.data.cells import Condition, check_conditions, plain_label, plain_number
 from augtta.data.folders import is_image
@@ -127,12 +128,23 @@ def _split_at_space(line: str) -> list[str]:
     return list(pair.groups()) if pair and is_image(pair[1]) else line.split(None, 1)
 
 
-def _locate(path: Path, text: str, find: _ImageFinder, example: str) -> tuple[str, int]:
-    """The delimiter, and the column of images.
+def _locate(path: Path, text: str, find: _ImageFinder, example: str, anywhere: bool) -> tuple[str, int]:
+    """The delimiter and the column of images, from the first lines or, if need be, from ``anywhere``."""
+    samples = (lines[0] for lines in re.finditer(rf"(?:.*\n?){{1,{_SAMPLED_LINES}}}", text))
+    for sample in itertools.islice(samples, None if anywhere else 1):
+        if scores := _score_columns(path, sample, find):
+            return max(scores, key=scores.__getitem__)
+    raise ValueError(
+        f"{path} has no row with one of the folder's images, such as {example}, and a label. "
+        "A name with a folder in it must end in the image's own folder."
+    )
+
+
+def _score_columns(path: Path, sample: str, find: _ImageFinder) -> dict[tuple[str, int], Any]:
+    """For each delimiter and column that names images, how likely it is the one that is meant to.
 
     Where files are numbered, a column of labels or of row numbers names them too, so the header comes first.
     """
-    sample = "\n".join(text.split("\n", _SAMPLED_LINES)[:_SAMPLED_LINES])
     scores = {}
     for delimiter in ",;\t| ":
         rows = [cells for _, cells in _rows(sample, delimiter, path) if len(cells) > 1]
@@ -143,27 +155,33 @@ def _locate(path: Path, text: str, find: _ImageFinder, example: str) -> tuple[st
             if named:
                 likely = heading not in (*LABEL_HEADINGS, "", "unnamed0", "index", "fold")
                 scores[delimiter, index] = likely, sum(map(is_image, named)), len(named), delimiter != " "
-    if not scores:
-        raise ValueError(
-            f"{path} has no row with one of the folder's images, such as {example}, and a label. "
-            "A name with a folder in it must end in the image's own folder."
-        )
-    return max(scores, key=scores.__getitem__)
+    return scores
 
 
 class _Table:
-    """A file whose delimiter, header and column of images have been found. Its rows can be read once."""
+    """A file whose delimiter, header and column of images have been found. Its rows can be read once.
 
-    def __init__(self, path: Path, root: Path, files: Sequence[str]) -> None:
+    If a column is ``choosing`` the rows, those with the folder's images may come late, and it marks the header.
+    """
+
+    def __init__(self, path: Path, root: Path, files: Sequence[str], choosing: str | None = None) -> None:
         text = read_text(path)
         self.path = path
         self._find = _ImageFinder(root.absolute().name, files)
-        self.delimiter, self.image_column = _locate(path, text, self._find, files[0])
+        self.delimiter, self.image_column = _locate(path, text, self._find, files[0], anywhere=bool(choosing))
         self._later_rows = self._padded_rows(text)
         rows = list(itertools.islice(self._later_rows, _SAMPLED_LINES))
-        start = next(index for index, (_, cells) in enumerate(rows) if self._find(cells[self.image_column]) is not None)
-        while start and _is_data(rows[start - 1][1], rows[start:], self.image_column):
-            start -= 1  # not a title, but a row whose image is missing
+        headers = (
+            index for index, (_, cells) in enumerate(rows) if choosing and _heading(choosing) in map(_heading, cells)
+        )
+        if (header := next(headers, None)) is not None:
+            start = header + 1
+        else:
+            start = next(
+                (index for index, (_, cells) in enumerate(rows) if self._find(cells[self.image_column]) is not None), 1
+            )
+            while start and _is_data(rows[start - 1][1], rows[start:], self.image_column):
+                start -= 1  # not a title, but a row whose image is missing
         self.header = rows[start - 1][1] if start else []
         self.first_rows = rows[start:]
 
@@ -227,7 +245,7 @@ class LabelFile(_Table):
         lists: Collection[str | None] = (),
         optional: bool = False,
     ) -> None:
-        super().__init__(path, root, files)
+        super().__init__(path, root, files, conditions[0].column if conditions else None)
         tested = [self._column(condition.column) for condition in conditions]
         found = {
             name: _label_column(self, tested, optional) if name is None else self._column(name) for name in columns

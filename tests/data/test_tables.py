@@ -44,6 +44,12 @@ def test_folds_share_one_numbering(table, where, labels):
     assert (source.classes, source.labels.tolist(), source.unlisted) == (["akita", "collie", "pug"], labels, 0)
 
 
+def test_the_chosen_rows_may_come_late(table):
+    text = "id,split,label\n" + "".join(f"other{row},train,x\n" for row in range(450)) + "c,test,y"
+    source = table(text, "split=test").dataset
+    assert (source.classes, source.labels.tolist(), source.unlisted) == (["x", "y"], [1], 2)
+
+
 def test_the_column_of_folds_is_not_the_label(table):
     assert table("id,fold,breed\na,0,x\nb,1,y", "fold=1").dataset.labels.tolist() == [1]
 
@@ -66,6 +72,12 @@ def test_floats_and_several_labels_from_a_file(table, options, labels, classes):
     loader = table(**options)
     ((_, found),) = loader
     assert (found.tolist(), found.dtype, loader.classes) == (labels, torch.float32, classes)
+
+
+def test_no_named_target_is_numbered_unlike_the_training_file(table, tmp_path):
+    write(tmp_path / "train.csv", TABLE + "d;0;beagle;1;;0;0")
+    with pytest.raises(ValueError, match=r"kind: .*'collie' here and 'beagle' there"):
+        table(label_column={"years": "age", "kind": "breed"})
 
 
 def test_named_targets(table):
@@ -107,6 +119,8 @@ def test_any_sequence_is_read_by_position(kind):
         ({"where": "fold>0"}, "conditions such as"),
         ({"where": "split=0"}, "no column 'split'"),
         ({"where": ["fold=0", "wet=0"]}, "meets all conditions"),
+        ({"text": "id;breed\na;1.200,5\nb;7,5", "where": None}, "numbers, except for some such as '1.200,5'"),
+        ({"text": "id,breed,x\na,,1", "where": None, "label_type": "multilabel"}, "No image has a label"),
         ({"where": None}, "csv:5: 'gone' is not among"),
         ({"label_type": "float"}, "'pug', which is no number"),
         ({"label_column": ["age", "breed"]}, "For named targets"),

@@ -99,7 +99,7 @@ def _id(given: int | str) -> int | str:
 def _classes(categories: list[_Category], path: Path) -> tuple[list[str], dict[Any, int]]:
     """The names by label, and each id's label. Ids are the labels if they can be, so that all splits agree."""
     ids: list[Any] = [_id(category.id) for category in categories]
-    names = [str(category.id if category.name is None else category.name) for category in categories]
+    names = [str(category.id if category.name is None else category.name).strip() for category in categories]
     if len(set(zip(ids, names, strict=True))) > len(set(ids)):
         raise ValueError(f"{path} gives two categories one id.")
     if all(isinstance(own, int) and 0 <= own < _LARGEST_LABEL for own in ids):

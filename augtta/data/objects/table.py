@@ -117,7 +117,7 @@ class Objects:
             return outline
         if outline and np.ndim(outline[0]) == 0:  # some tools leave out the outer list
             outline = [outline]
-        polygons = [np.reshape(own, (-1, 2)) for own in outline or () if np.size(own) >= 6]
+        polygons = [np.array(own, np.float64).reshape(-1, 2) for own in outline or () if np.size(own) >= 6]
         return [own * scale for own in polygons or [self.boxes[row, [[0, 1], [2, 1], [2, 3], [0, 3]]]]]
 
 

@@ -24,7 +24,9 @@ from augtta.data.sources.labels import (
     Classes,
     LabelTypes,
     as_sequence,
+    for_each_target,
     is_listing,
+    type_of,
     with_classes,
     with_fractions_as_floats,
     with_labels,
@@ -59,8 +61,9 @@ def open_source(data: Any, labels: Any = None, classes: Classes | None = None, *
     source = read_source(data, labels, **options)
     if classes is not None:
         source = with_classes(source, classes)
-    if source.doubt and options.get("label_type") != "class":
-        source = with_fractions_as_floats(source)
+    if source.doubt:
+        types = options.get("label_type")
+        source = for_each_target(source, lambda part, name: with_fractions_as_floats(part, type_of(types, name)))
     if source.doubt:
         raise ValueError(f"{source.doubt} To say what the classes are, list them or their folder as classes=.")
     if source.unlisted:

@@ -62,14 +62,9 @@ class Columns:
             parts[target] = replace(with_labels(source, matrix, kind), classes=list(own), numbered=False)
         return parts[None] if None in parts else named(source, parts)
 
-    def sorted_classes(self, source: Source) -> dict[Any, Sequence[str]]:
-        """For each target whose classes were numbered by sorting their names, those."""
-        found: Mapping[Any, Sequence[str]] = source.classes_by_target or {None: source.classes}
-        return {
-            target: classes
-            for target, classes in found.items()
-            if not _is_several(self._targets[target]) and any(name != str(index) for index, name in enumerate(classes))
-        }
+    def has_several(self, target: str | None) -> bool:
+        """Whether a target has a list of columns, whose order is then that of its classes."""
+        return _is_several(self._targets[target])
 
     def classes_among(self, target: str | None, cells: Cells) -> list[str]:
         """The sorted classes that another table's cells give a target."""

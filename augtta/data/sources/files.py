@@ -12,7 +12,7 @@ from augtta.data.decoding import ImageError
 from augtta.data.folders import PackedPaths, check_folder, class_folders, list_images, read_class_folders
 from augtta.data.label_files import LabelFile
 from augtta.data.sources.columns import Columns
-from augtta.data.sources.labels import doubt_beside, training_sets_beside
+from augtta.data.sources.labels import doubt_beside, for_each_target, training_sets_beside
 from augtta.data.sources.protocol import Source
 from augtta.data.stamps import content_stamp, file_stamp
 
@@ -107,11 +107,12 @@ def _from_label_file(root: Path, files: list[str], path: Path, columns: Columns,
         )
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    if source.doubt:
-        return replace(source, doubt=f"{path}: {source.doubt}")
-    for target, classes in columns.sorted_classes(source).items():
+
+    def with_doubt(part: Source, target: str | None) -> Source:
+        if part.doubt or part.numbered or not part.classes or columns.has_several(target):
+            return replace(part, doubt=part.doubt and f"{path}: {part.doubt}")
         others = (other for other in training_sets_beside(path) if other.suffix == path.suffix)
         theirs = {other: columns.classes_among(target, by_column(table.labels_in(other))) for other in others}
-        if doubt := doubt_beside(path, classes, theirs):
-            return replace(source, doubt=doubt)
-    return source
+        return replace(part, doubt=doubt_beside(path, part.classes, theirs))
+
+    return for_each_target(source, with_doubt)

@@ -9,7 +9,7 @@ import math
 import os
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -108,6 +108,7 @@ def named(source: Source, parts: Mapping[str, Source]) -> Source:
         source,
         labels={name: part.labels for name, part in parts.items()},
         classes_by_target={name: part.classes for name, part in parts.items()},
+        doubt_by_target={name: part.doubt for name, part in parts.items()},
         doubt=next(doubts, None),
     )
 
@@ -175,7 +176,7 @@ def _from_rows(source: Source, rows: Sequence[Any], kind: LabelType, others: Col
     """For several values to an image: a row of numbers each, or the image's classes."""
     lists = _split(rows)
     are_numbers = not any(isinstance(label, str) for own in lists for label in own)
-    if are_numbers and len(set(map(len, lists))) == 1 and not isinstance(rows[0], set | frozenset):
+    if are_numbers and len(set(map(len, lists))) == 1 and lists[0] and not isinstance(rows[0], set | frozenset):
         return _from_numbers(source, lists, kind, others)
     if kind not in (None, "multilabel"):
         raise ValueError(f'With label_type="{kind}", each image needs as many numbers as the others.')
@@ -228,35 +229,35 @@ def as_floats(source: Source, cells: Sequence[Any], advice: str = "") -> Tensor:
     return torch.from_numpy(values)
 
 
-def with_fractions_as_floats(source: Source) -> Source:
+def for_each_target(source: Source, change: Callable[[Source, str | None], Source]) -> Source:
+    """Change the source as if it had only one of its named targets, for each in turn. An only target has no name."""
+    if not isinstance(source.labels, Mapping):
+        return change(source, None)
+    parts = {}
+    for name, classes in source.classes_by_target.items():
+        numbered = all(own == str(index) for index, own in enumerate(classes))
+        doubt = source.doubt_by_target[name]
+        part = replace(source, labels=source.labels[name], classes=classes, numbered=numbered, doubt=doubt)
+        parts[name] = change(part, name)
+    return named(source, parts)
+
+
+def with_fractions_as_floats(source: Source, kind: LabelType) -> Source:
     """Labels such as 0.25, which were read as names since ``classes`` might have listed them, as numbers."""
-    if isinstance(source.labels, Mapping):
-        return named(source, {name: with_fractions_as_floats(part) for name, part in _parts(source).items()})
-    if not (source.doubt and source.labels is not None and source.labels.ndim == 1 and _are_fractions(source.classes)):
+    if kind or not (source.doubt and getattr(source.labels, "ndim", 0) == 1 and _are_fractions(source.classes)):
         return source
     floats = as_floats(source, [source.classes[label] for label in source.labels.tolist()])
     return replace(source, labels=floats, classes=(), doubt=None)
 
 
-def _parts(source: Source) -> dict[str, Source]:
-    """A source for each named target."""
-    parts = {}
-    for name, classes in source.classes_by_target.items():
-        numbered = all(own == str(index) for index, own in enumerate(classes))
-        doubt = None if numbered else _doubt_names(classes)
-        parts[name] = replace(
-            source, labels=source.labels[name], classes=classes, classes_by_target={}, numbered=numbered, doubt=doubt
-        )
-    return parts
-
-
 def with_classes(source: Source, classes: Classes) -> Source:
     """The source with its labels or, if it has none, its objects numbered as ``classes`` has them."""
     if isinstance(source.labels, Mapping):
-        parts = _parts(source)
-        if not (isinstance(classes, Mapping) and classes.keys() <= parts.keys()):
-            raise ValueError(f"For named targets, classes= is a dict with the classes of some of {', '.join(parts)}.")
-        return named(source, parts | {name: with_classes(parts[name], own) for name, own in classes.items()})
+        if not (isinstance(classes, Mapping) and classes.keys() <= source.labels.keys()):
+            targets = ", ".join(source.labels)
+            raise ValueError(f"For named targets, classes= is a dict with the classes of some of {targets}.")
+        given: Mapping[Any, Any] = classes
+        return for_each_target(source, lambda part, name: with_classes(part, given[name]) if name in given else part)
     names, indices = _read_classes(classes)
     source = replace(source, doubt=None)
     if source.labels is None and (objects := source.objects) is not None:
@@ -304,9 +305,16 @@ def _renumbering(source: Source, used: list[int], names: list[str], indices: dic
     return torch.tensor([indices.get(name, -1) for name in source.classes], dtype=torch.int64, device=CPU)
 
 
+def _is_number(name: str) -> bool:
+    return _is_fraction(name) or bool(re.fullmatch(r"-?(0|[1-9]\d*)", name))
+
+
+def _is_fraction(name: str) -> bool:
+    return bool(_FRACTION.fullmatch(unicodedata.normalize("NFKC", name).replace("−", "-")))
+
+
 def _are_fractions(names: Sequence[str]) -> bool:
-    others = [name for name in names if not re.fullmatch(r"-?(0|[1-9]\d*)", name)]
-    return bool(others) and all(_FRACTION.fullmatch(name) for name in others)
+    return all(map(_is_number, names)) and any(map(_is_fraction, names))
 
 
 def _doubt_names(names: Sequence[str]) -> str | None:
@@ -318,6 +326,9 @@ def _doubt_names(names: Sequence[str]) -> str | None:
         return None
     if _are_fractions(names):
         return f"Labels such as {others[0]!r} are fractions, where classes were expected."
+    odd = [name for name in names if not _is_number(name)]
+    if 2 * len(odd) <= len(names) and any(map(_is_fraction, names)):
+        return f"The labels are numbers, except for some such as {odd[0]!r}. Write those plainly or leave them out."
     padded = all(name.isdecimal() and len(name) == len(names[0]) for name in names)
     if 2 * len(others) <= len(names) and not padded:
         return f"The labels are class indices, except for some such as {others[0]!r}. Correct those or leave them out."

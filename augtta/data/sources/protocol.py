@@ -33,6 +33,7 @@ class Source(ABC):
     """Why the order of `classes` may not be the one that is meant."""
     classes_by_target: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For named targets, the `classes` of each."""
+    doubt_by_target: Mapping[str, str | None] = field(default_factory=dict)
     masks: Any = None
     """An entry for each sample, by which `read` finds its mask."""
     mask_values: MaskValues | None = None
