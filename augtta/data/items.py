@@ -17,6 +17,8 @@ from augtta.pipeline.core import Pipeline
 
 _ROLES = {"iscrowd": "box_labels", "area": "box_labels"}
 """Of the targets whose names do not say."""
+_IN_SHARES = {"yolo": "cxcywh", "albumentations": "xyxy"}
+"""The box formats whose numbers are shares of the image's sides."""
 
 
 @dataclass(frozen=True)
@@ -77,9 +79,9 @@ def _as_format(boxes: list[Tensor], sizes: np.ndarray, view: Pipeline) -> list[T
         return boxes
     counts = [len(own) for own in boxes]
     joined = torch.cat(boxes).double()
-    if box_format == "yolo":
+    if box_format in _IN_SHARES:
         joined = (joined / torch.from_numpy(np.tile(sizes[:, ::-1], 2).repeat(counts, 0))).clamp(0, 1)
-    return list(box_convert(joined, "xyxy", "cxcywh" if box_format == "yolo" else box_format).float().split(counts))
+    return list(box_convert(joined, "xyxy", _IN_SHARES.get(box_format, box_format)).float().split(counts))
 
 
 def _unshared(result: Any, given: Any) -> Any:
