@@ -157,7 +157,6 @@ def tables(options: argparse.Namespace) -> Iterator[Table]:
                 loaders[f"ImageLoader, {f'cached in {cache.upper()}' if cache else 'no cache'}"] = make(cache=cache)
             field = {name: epoch(loader, device) for name, loader in loaders.items()}
             field["ImageLoader, filling its cache in RAM"] = first_epoch(make, device, cache="ram")
-            field["the same, into memory that was just in use"] = first_epoch(make, device, cache="ram")
             field["ImageLoader, filling its cache on disk"] = filling_disk(make, device, Path(scratch, "cache"))
             field["ImageLoader, a later run from disk"] = first_epoch(
                 make, device, cache="disk", cache_dir=Path(scratch, "cache")

@@ -119,8 +119,8 @@ class Cache:
         self.nbytes += size
 
     def _allocate(self, size: int) -> Tensor:
-        if self.device.type == "cpu":
-            return torch.from_numpy(np.empty(size, np.uint8))  # NumPy asks for huge pages
+        # Not NumPy, which asks for huge pages. A virtual machine may have given those back to its host, and then takes
+        # as long to get one again as to decode the images that fill it.
         slab = torch.empty(size, dtype=torch.uint8, device=self.device)
         self._synchronize()  # this stream may still be using the block, and others are about to write to it
         return slab
