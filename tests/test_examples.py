@@ -76,6 +76,16 @@ def test_detect_coco(data, tmp_path):
     assert min(map(float, found)) > 50
 
 
+def test_train_detector(data, tmp_path):
+    for folder in ("images", "boxes"):
+        (tmp_path / folder).mkdir()
+        for path in sorted((data / "coco" / folder).iterdir())[:4]:
+            shutil.copy(path, tmp_path / folder)
+    printed = run_python("examples/train_detector.py", tmp_path, "--size", 64, "--epochs", 8, "--batch-size", 4)
+    losses = list(map(float, re.findall(r"loss (\S+)", printed)))
+    assert np.mean(losses[-2:]) < 0.9 * np.mean(losses[:2])
+
+
 def test_cifar_ablation(tmp_path):
     for split in ("train", "test"):
         for index in range(30):

@@ -1,7 +1,7 @@
 """``augtta preview``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -21,8 +21,10 @@ def preview(
         list[Path] | None, Option(metavar="FILE", help="A mask of labels; repeat it for each image.")
     ] = None,
     boxes: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="Boxes in YOLO's format; repeat it for each image.")
+        list[Path] | None,
+        Option(metavar="FILE", help="Boxes, polygons or keypoints in YOLO's format; repeat it for each image."),
     ] = None,
+    rotated: Annotated[bool, Option("--rotated", help="The files of --boxes hold rotated boxes.")] = False,
     tta: Annotated[
         str | None, Option(help="Draw this set of test views, or a policy file's, in place of samples.")
     ] = None,
@@ -55,9 +57,10 @@ def preview(
     if out.resolve() in {path.resolve() for path in (*images, *(mask or ()))}:
         raise typer.BadParameter("that is one of the inputs.", param_hint="--out")
 
-    pipeline = Pipeline.load(config, size=side, seed=seed) if config else None
+    forms: dict[str, Any] = {"box_format": "xyxyxyxy" if rotated else "xyxy", "batching": "list", "pad_multiple": 1}
+    pipeline = Pipeline.load(config, size=side, seed=seed, **forms) if config else None
     nothing = [None] * len(images)
-    sources = [read_tile(*files) for files in zip(images, mask or nothing, boxes or nothing, strict=True)]
+    sources = [read_tile(*files, rotated) for files in zip(images, mask or nothing, boxes or nothing, strict=True)]
     with replacing(out) as draft:
         if tta:
             crop = tuple(pipeline(sources[0].image).shape[1:]) if pipeline else side or 224

@@ -1,7 +1,7 @@
 """A captioned grid of what a pipeline, or a set of test views, makes of some images."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,15 @@ import numpy as np
 import torch
 from matplotlib import colormaps
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
+from matplotlib.patches import Polygon
 from PIL import Image, ImageOps
 from torch import Tensor
 
 from augtta.batch import ImageBatch
 from augtta.data.decoding import read_image
-from augtta.data.label_files import read_text
+from augtta.data.objects.table import with_polygons
+from augtta.data.objects.yolo import read_yolo
+from augtta.data.orientation import UPRIGHT
 from augtta.executors import execute
 from augtta.models.preprocessing import Preprocessing
 from augtta.ops.mixing import PairMix
@@ -40,49 +42,37 @@ class Tile:
 
     caption: str
     image: Tensor
-    mask: Tensor | None = None
-    boxes: Tensor | None = None
-    box_labels: Sequence[str] = ()
+    targets: Mapping[str, Any] = field(default_factory=dict)
+    """By role. Boxes are XYXY, or XYXYXYXY if they are rotated."""
 
 
-def read_tile(path: Path, mask: Path | None, boxes: Path | None) -> Tile:
-    """An image with its mask of labels, and its boxes in YOLO's format."""
+def read_tile(path: Path, mask: Path | None, boxes: Path | None, rotated: bool = False) -> Tile:
+    """An image with its mask of labels, and its objects in YOLO's format.
+
+    With ``rotated``, each polygon is the four corners of a box.
+    """
     image = read_image(path)
-    labels = None
-    corners = None
-    names: list[str] = []
+    size = image.shape[1], image.shape[2]
+    targets: dict[str, Any] = {}
     if mask is not None:
         with Image.open(mask) as file:
-            labels = as_mask(ImageOps.exif_transpose(file)).long()
-        if labels.shape != image.shape[1:]:
+            targets["mask"] = as_mask(ImageOps.exif_transpose(file)).long()
+        if targets["mask"].shape != size:
             raise ValueError(
-                f"The mask {mask} is {tuple(labels.shape)}, but must be one channel of its image's size, "
-                f"{tuple(image.shape[1:])}."
+                f"The mask {mask} is {tuple(targets['mask'].shape)}, but must be one channel of its image's size, {size}."
             )
     if boxes is not None:
-        names, shares = _read_yolo(boxes)
-        centres, halves = shares[:, :2], shares[:, 2:] / 2
-        corners = torch.cat([centres - halves, centres + halves], 1) * torch.tensor(
-            [image.shape[2], image.shape[1]] * 2
-        )
-    return Tile(path.name, image, labels, corners, names)
-
-
-def _read_yolo(path: Path) -> tuple[list[str], Tensor]:
-    names, rows = [], []
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if cells := line.partition("#")[0].split():
-            try:
-                rows.append([float(cell) for cell in cells[1:]])
-            except ValueError:
-                rows.append([])
-            if len(rows[-1]) != 4 or not all(0 <= value <= 1.001 for value in rows[-1]):
-                raise ValueError(
-                    f"{path}:{number}: "
-                    "expected `class centre_x centre_y width height`, as shares of the image from 0 to 1."
-                )
-            names.append(cells[0])
-    return names, torch.tensor(rows).view(-1, 4)
+        objects = read_yolo(boxes.parent, [str(boxes)], "polygons")
+        rows = objects.read(0, str(path), size, UPRIGHT, "upright")
+        found = with_polygons({role: torch.from_numpy(item) for role, item in rows.items()})
+        targets |= {role: found[role] for role in ("boxes", "polygons", "keypoints") if role in found}
+        targets["box_labels"] = [objects.classes[label] for label in rows["box_labels"]]
+        if rotated:
+            corners = [parts[0].ravel() for parts in targets.pop("polygons", ())]
+            if [len(own) for own in corners] != [8] * len(targets["boxes"]):
+                raise ValueError(f"{boxes} must have a class and four corners in each line, to hold rotated boxes.")
+            targets["boxes"] = torch.tensor(np.array(corners)).view(-1, 8)
+    return Tile(path.name, image, targets)
 
 
 def sample_rows(pipeline: Pipeline, sources: Sequence[Tile], count: int) -> list[list[Tile]]:
@@ -93,23 +83,28 @@ def sample_rows(pipeline: Pipeline, sources: Sequence[Tile], count: int) -> list
         torch.tensor(numbers(normalize.flags[name]) if normalize else (plain,))[:, None, None]
         for name, plain in (("mean", 0), ("std", 1))
     )
-    mixers = [part for op in pipeline.ops for part in op.modules() if isinstance(part, PairMix)]
     rows = [[source] for source in sources]
     for number in range(count):
-        for group in [range(len(sources))] if mixers else [[index] for index in range(len(sources))]:
-            batch: dict[str, Any] = {"image": [sources[index].image for index in group]}
+        for group in [rows] if pipeline.mixes else [[row] for row in rows]:
+            batch = _batch([row[0] for row in group], pipeline)
             if pipeline.normalized:
                 batch["image"] = [(to_unit(image) - mean) / std for image in batch["image"]]
-            if mixers:
-                batch["label"] = torch.zeros(len(group), mixers[0].num_classes or 1)
-            for name in ("mask", "boxes", "box_labels") if sources[0].boxes is not None else ("mask",):
-                if getattr(sources[0], name) is not None:
-                    batch[name] = [getattr(sources[index], name) for index in group]
             out = pipeline(batch)
-            for place, index in enumerate(group):
-                targets = {name: out[name][place] for name in ("mask", "boxes", "box_labels") if name in out}
-                rows[index].append(Tile(f"draw {number + 1}", out["image"][place].float() * std + mean, **targets))
+            for place, row in enumerate(group):
+                targets = {role: out[role][place] for role in batch.keys() - {"image", "label"}}
+                row.append(Tile(f"draw {number + 1}", out["image"][place].float() * std + mean, targets))
     return rows
+
+
+def _batch(tiles: Sequence[Tile], pipeline: Pipeline) -> dict[str, Any]:
+    """The tiles' images and targets. Where one's file has no polygons, its objects have empty ones."""
+    batch: dict[str, Any] = {"image": [tile.image for tile in tiles]}
+    for role in {role for tile in tiles for role in tile.targets}:
+        batch[role] = [tile.targets.get(role, [[]] * len(tile.targets.get("boxes", ()))) for tile in tiles]
+    mixers = [part for op in pipeline.ops for part in op.modules() if isinstance(part, PairMix)]
+    if mixers and len(batch) == 1:
+        batch["label"] = torch.zeros(len(tiles), mixers[0].num_classes or 1, dtype=torch.bool)
+    return batch
 
 
 def view_rows(policy: Policy, preprocessing: Preprocessing, sources: Sequence[Tile]) -> list[list[Tile]]:
@@ -169,13 +164,19 @@ def _draw(tile: Tile, axis: Any) -> None:
         fontsize=8,
         parse_math=False,
     )
-    if tile.mask is not None:
-        labels = tile.mask.numpy()
+    if "mask" in tile.targets:
+        labels = tile.targets["mask"].numpy()
         overlay = np.where((labels == 255)[..., None], (0.5, 0.5, 0.5, 1.0), colours(labels % 20))
         overlay[..., 3] = 0.55 * (labels != 0)
         axis.imshow(overlay, extent=extent, interpolation="nearest")
-    for (left, top, right, bottom), label in zip(
-        [] if tile.boxes is None else tile.boxes.tolist(), tile.box_labels, strict=True
-    ):
-        axis.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, color="yellow", linewidth=0.8))
-        axis.text(left, top, label, color="yellow", fontsize=6, va="top", parse_math=False, clip_on=True)
+    for number, parts in enumerate(tile.targets.get("polygons", ())):
+        for part in parts:
+            axis.add_patch(Polygon(np.asarray(part), facecolor=colours(2 * number % 20), alpha=0.55, linewidth=0))
+    for box, label in zip(tile.targets.get("boxes", ()), tile.targets.get("box_labels", ()), strict=True):
+        corners = box.view(4, 2) if len(box) == 8 else box[[0, 1, 2, 1, 2, 3, 0, 3]].view(4, 2)
+        axis.add_patch(Polygon(corners.numpy(), fill=False, color="yellow", linewidth=0.8))
+        axis.text(*corners[0].tolist(), label, color="yellow", fontsize=6, va="top", parse_math=False, clip_on=True)
+    for points in tile.targets.get("keypoints", ()):
+        shown = np.flatnonzero(points[:, 2].numpy())
+        axis.scatter(*points[shown, :2].T, s=6, c=colours(shown % 20), edgecolors="black", linewidths=0.3)
+    axis.set(xlim=(0, width), ylim=(height, 0))

@@ -1,3 +1,4 @@
+import kornia.augmentation as K
 import numpy as np
 import pytest
 import torch
@@ -20,7 +21,24 @@ def test_samples_show_the_pixels_before_normalisation_with_their_targets(files):
     flip[0].p = 1
     ((source, tile),) = sample_rows(augtta.Pipeline(*flip), [read_tile(*files)], 1)
     torch.testing.assert_close(tile.image, source.image.flip(2) / 255)
-    assert (tile.boxes.round().tolist(), tile.box_labels, tile.mask[0, -1]) == ([[20, 0, 30, 20]], ["3"], 1)
+    assert tile.targets["boxes"].round().tolist() == [[20, 0, 30, 20]]
+    assert (tile.targets["box_labels"], tile.targets["mask"][0, -1]) == (["3"], 1)
+
+
+def test_polygons_rotated_boxes_and_keypoints_are_read_and_drawn(augtta_command, files, tmp_path):
+    def draw(line, *options):
+        files[2].write_text(line)
+        augtta_command("preview", "yolo", files[0], "--boxes", files[2], "--size", 48, "--samples", 1, *options, *out)
+        flip = augtta.Pipeline(K.RandomHorizontalFlip(p=1), box_format="xyxyxyxy" if options else "xyxy")
+        return sample_rows(flip, [read_tile(files[0], None, files[2], bool(options))], 1)[0][1].targets
+
+    out = "--out", tmp_path / "grid.png"
+    square = "3 0.2 0.5 0.4 0.25 0.6 0.5 0.4 0.75"
+    assert draw(square)["polygons"][0][0].round().tolist() == [[40, 20], [30, 10], [20, 20], [30, 30]]
+    assert sorted(draw(square, "--rotated")["boxes"][0, ::2].round().tolist()) == [20, 30, 30, 40]
+    (tmp_path / "data.yaml").write_text("names: [cat]\nkpt_shape: [1, 3]")
+    targets = draw("0 0.5 0.5 0.4 0.4 0.4 0.5 2")
+    assert (targets["keypoints"].round().tolist(), targets["box_labels"]) == ([[[30, 20, 2]]], ["cat"])
 
 
 @pytest.mark.parametrize(
@@ -45,5 +63,7 @@ def test_bad_requests(augtta_command, files, tmp_path):
     assert "preset or a config" in augtta_command("preview", files[0], *out, status=2)
     assert "one of the inputs" in augtta_command("preview", "heavy", files[0], "--out", files[0], status=2)
     files[2].write_text("3 25 10 10 20")
-    assert "boxes.txt:1" in augtta_command("preview", "heavy", files[0], "--boxes", files[2], *out, status=1)
+    assert "not shares of the image" in augtta_command(
+        "preview", "heavy", files[0], "--boxes", files[2], *out, status=1
+    )
     assert not (tmp_path / "grid.png").exists()
