@@ -57,10 +57,8 @@ def read_tile(path: Path, mask: Path | None, boxes: Path | None, rotated: bool =
     if mask is not None:
         with Image.open(mask) as file:
             targets["mask"] = as_mask(ImageOps.exif_transpose(file)).long()
-        if targets["mask"].shape != size:
-            raise ValueError(
-                f"The mask {mask} is {tuple(targets['mask'].shape)}, but must be one channel of its image's size, {size}."
-            )
+        if (shape := tuple(targets["mask"].shape)) != size:
+            raise ValueError(f"The mask {mask} is {shape}, but must be one channel of its image's size, {size}.")
     if boxes is not None:
         objects = read_yolo(boxes.parent, [str(boxes)], "polygons")
         rows = objects.read(0, str(path), size, UPRIGHT, "upright")

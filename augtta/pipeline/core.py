@@ -23,6 +23,7 @@ from augtta.pipeline.convert.kornia import unpack
 from augtta.pipeline.convert.targets import check_declared, usual_convention
 from augtta.pipeline.explain import explain
 from augtta.pipeline.foreign import Form, form_of
+from augtta.pipeline.held import HeldBatch
 from augtta.pipeline.inputs import Inputs
 from augtta.pipeline.library import check_carries, mixes_samples, name_of
 from augtta.pipeline.lowering.reading import numbers
@@ -34,6 +35,7 @@ from augtta.pipeline.snapshot import Snapshot
 from augtta.pipeline.stream import Position, as_seed
 from augtta.pipeline.targets import Bundle
 from augtta.pipeline.testing import deterministic
+from augtta.pipeline.timing import Apply, time_parts
 from augtta.pipeline.values import Range, check_unit
 from augtta.pipeline.variants import Variant
 from augtta.plan.tape import Key
@@ -204,9 +206,18 @@ class Pipeline(nn.Module):
         fixed._variants = {form: variant.for_testing() for form, variant in self._variants.items()}
         return fixed
 
-    def explain(self, channels: int = 3) -> str:
-        """Which ops are fused and which run in their own library, for images with this many channels."""
-        return explain(self.ops, channels, self.antialias, self.backend != "kornia", set(self.stateful), self.notes)
+    def explain(self, batch: Any = None, channels: int = 3) -> str:
+        """Which ops are fused and which run in their own library, for images with this many channels.
+
+        Given a batch, it also times each part on that. The pipeline's position stays.
+        """
+        if isinstance(batch, int):
+            batch, channels = None, batch
+        text = explain(self.ops, channels, self.antialias, self.backend != "kornia", set(self.stateful), self.notes)
+        if batch is None:
+            return text
+        times = time_parts(lambda draw, timed: self._augment(batch, None, False, lambda: Key((draw,) * 5), timed))
+        return f"{text}\n\n{times}"
 
     def forward(
         self, batch: Any = None, *more: Any, keys: Keys | None = None, return_plan: bool = False, **items: Any
@@ -245,7 +256,9 @@ class Pipeline(nn.Module):
         words = tuple(np.random.SeedSequence(key).generate_state(5).tolist())
         return self._augment(batch, None, False, lambda: Key(words))
 
-    def _augment(self, batch: Any, keys: Keys | None, return_plan: bool, next_key: Callable[[], Key]) -> Any:
+    def _augment(
+        self, batch: Any, keys: Keys | None, return_plan: bool, next_key: Callable[[], Key], apply: Apply = apply
+    ) -> Any:
         options = self._options
         inputs = Inputs(read_arguments(batch, keys, self.roles, options, bool(self.mixes)), options)
         bundle: Any = inputs.bundle
@@ -259,7 +272,7 @@ class Pipeline(nn.Module):
         if variant.units == "raw" and images.mixed:
             raise ValueError('With units="raw", values are not scaled, so all images of a batch need one dtype.')
         key = inputs.clips.shared(next_key()) if inputs.clips else next_key()
-        parts, colour_op = self._run(inputs, variant, key, backend)
+        parts, colour_op = self._run(inputs, variant, key, backend, apply)
         unpadded = bundle.images.sizes if options.batching == "pad" else None
         if unpadded is not None and not (bundle.images.uniform and options.pad_multiple == 1):
             parts.append(("Pipeline", Fused.padding(unpadded, options.pad_multiple, self._output)))
@@ -287,7 +300,7 @@ class Pipeline(nn.Module):
         return (result, plan) if return_plan else result
 
     def _run(
-        self, inputs: Inputs, variant: Variant, key: Key, backend: str
+        self, inputs: Inputs, variant: Variant, key: Key, backend: str, apply: Apply
     ) -> tuple[list[tuple[str, Part]], str | None]:
         """Draw and apply each program in turn. Returns the plan's parts, and the first op that needs [0, 1]."""
         bundle: Any = inputs.bundle
@@ -324,8 +337,10 @@ class Pipeline(nn.Module):
             else:
                 with naming(name_of(search.op)):
                     known = np.hstack([known, search.windows(bundle, inputs.clips, backend)])
-        if bundle.images is source:  # the result is never the caller's own memory
-            parts.append(("Pipeline", Fused.copying(source.sizes, self._output)))
+        images = bundle.images
+        # The result is never the caller's own memory, nor pixels as an op of another library takes or leaves them.
+        if images is source or isinstance(images, HeldBatch) or not images.dtype.is_floating_point:
+            parts.append(("Pipeline", Fused.copying(images.sizes, self._output)))
             apply(parts[-1:], bundle, backend)
         return parts, program.colour_op
 

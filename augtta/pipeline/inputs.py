@@ -8,11 +8,12 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from augtta.batch import ImageBatch, is_single
+from augtta.batch import is_single
 from augtta.devices import from_host
 from augtta.pipeline.clips import Clips, refuse_volumes
 from augtta.pipeline.conventions import Arguments
 from augtta.pipeline.foreign import Form, form_of
+from augtta.pipeline.held import hold
 from augtta.pipeline.options import TargetOptions
 from augtta.pipeline.roles import PER_IMAGE_ROLES, PIXEL_ROLES, TARGETS, assign_roles, entry_role
 from augtta.pipeline.strays import refuse_strays
@@ -69,7 +70,7 @@ class Inputs:
         self.single = single if first is None else is_single(first) and not self.clips
         self.ragged = options.batching != "stack" and (options.batching != "auto" or not hasattr(first, "ndim"))
         """Whether the results may differ in size."""
-        images = [ImageBatch.of(self._items[key], maps=any_size) for key in self._image_keys]
+        images = [hold(self._items[key], maps=any_size) for key in self._image_keys]
         self.bundle = Bundle(images[0] if images else None, clip_lengths=self.clips.lengths if self.clips else ())
         self.other_images = images[1:]
         self._dtype = images[0].dtype if images else torch.float32

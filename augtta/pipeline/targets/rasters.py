@@ -154,12 +154,21 @@ class Masks:
 
     def repaint(self, paint: Callable[[list[Tensor]], list[Tensor]]) -> None:
         """Replace each image's (C,H,W) mask by what ``paint`` makes of them all."""
-        masks = paint(self.each())
+        self.replace(paint(self.each()))
+
+    def replace(self, masks: list[Tensor]) -> None:
+        """Take each image's (C,H,W) mask from an op of another library."""
         self.sizes = np.array([mask.shape[-2:] for mask in masks])
         self._hold(masks, self._dtype)
 
+    def fill_for(self, mask_fill: float | None) -> float:
+        """The label for what shows nothing of the source, where an op asks for ``mask_fill``."""
+        if self._fill is None or self._dtype == torch.bool:
+            return 0
+        return self._fill if mask_fill is None else mask_fill
+
     def move(self, geometry: Geometry, backend: str, mask_fill: float | None = None) -> None:
-        fill = 0 if self._fill is None else self._fill if mask_fill is None else mask_fill
+        fill = self.fill_for(mask_fill)
         if self._carrier != self._dtype and not _holds(self._carrier, [fill]):
             self._hold(self.each(), self._dtype)
         own = self._for_planes(geometry)
