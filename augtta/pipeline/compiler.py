@@ -10,6 +10,7 @@ from torch import nn
 from augtta import ops
 from augtta.ops.counterparts import DropBoxes
 from augtta.ops.draw import Draw
+from augtta.ops.mixing import PairMix
 from augtta.ops.policies import Policy
 from augtta.pipeline.fusing import Fuser
 from augtta.pipeline.library import carries, gates_itself, name_of
@@ -89,7 +90,7 @@ class _Compiler:
         generator = SymbolicGenerator(self._recording, same)
         draw = Draw(generator, self._fuser.sizes, self._fuser.channels, on, same, self._settings.antialias)
         chance = vars(op).get("p", 1) * vars(op).get("p_batch", 1)
-        if chance < 1 and (not gates_itself(op) or isinstance(op, ops.MixUp | ops.CutMix)):
+        if chance < 1 and (not gates_itself(op) or isinstance(op, PairMix)):
             draw = replace(draw, on=on & (draw.unit() < float(chance)))
         if isinstance(op, ops.SomeOf):
             yield from self._choose(op, draw)

@@ -151,12 +151,12 @@ class Fuser:
         if self._mix is None:
             self.flush()
         # Under OneOf the two are one step, so that a partner is taken before it is mixed itself.
-        other = self._mix[1] if self._mix else Mix(np.zeros(1), np.zeros((1, 4)), np.zeros(1), None)
+        other = self._mix[1] if self._mix else Mix(np.zeros(1), np.zeros((1, 4)), np.zeros(1), mix.rule)
         merged = Mix(
             blend=np.where(on, mix.blend, other.blend),
             box=np.where(on[:, None], mix.box, other.box),
             share=np.where(on, mix.share, other.share),
-            num_classes=mix.num_classes or other.num_classes,
+            rule=mix.rule.joined(other.rule),
         )
         self._mix = name, merged
         self._mix_is_another_samples = False
@@ -192,7 +192,7 @@ class Fuser:
         if self._mix:
             (name, mix), self._mix = self._mix, None
             slots = self.store(mix.blend), self.store(mix.box), self.store(mix.share)
-            self.templates.append((name, MixTemplate(*slots, mix.num_classes)))
+            self.templates.append((name, MixTemplate(*slots, mix.rule)))
         elif run.moves or run.steps or run.rescale:
             drawn = _any_of(run.moves + run.steps)
             rescale = run.rescale or Rescale((1.0,), (0.0,), False)

@@ -14,7 +14,6 @@ from augtta.batch import ImageBatch
 from augtta.devices import from_host
 from augtta.executors import execute
 from augtta.ops.counterparts import DropBoxes
-from augtta.ops.mixing import mix_images, mix_labels
 from augtta.pipeline.foreign import Form, form_of
 from augtta.pipeline.inputs import Inputs
 from augtta.pipeline.lowering.effects import Mix
@@ -97,9 +96,10 @@ class Mixed:
         if bundle.images is not None:
             if not bundle.images.uniform:
                 raise ValueError("it needs images of one size; resize or crop them first")
-            bundle.images = ImageBatch.stack(mix_images(bundle.images.float().tensor(), self.mix.blend, self.mix.box))
+            images = bundle.images.float().tensor()
+            bundle.images = ImageBatch.stack(self.mix.rule.mix_images(images, self.mix.blend, self.mix.box))
         for key, labels in bundle.labels.items():
-            bundle.labels[key] = mix_labels(torch.as_tensor(labels), self.mix.share, self.mix.num_classes)
+            bundle.labels[key] = self.mix.rule.mix_labels(torch.as_tensor(labels), self.mix.share)
 
 
 @dataclass(frozen=True, eq=False)

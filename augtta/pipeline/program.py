@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from augtta.batch import all_equal
 from augtta.devices import CPU
 from augtta.ops.counterparts import DropBoxes
+from augtta.ops.mixing import MixRule
 from augtta.pipeline.library import Call
 from augtta.pipeline.lowering.effects import Mix, Rendering
 from augtta.pipeline.plan import Blended, BoxCheck, Fused, Mixed, Output, Part
@@ -124,10 +125,12 @@ class MixTemplate:
     blend: Slot
     box: Slot
     share: Slot
-    num_classes: int | None
+    rule: MixRule
 
     def fill(self, values: Values, device: torch.device) -> Mixed:
-        return Mixed(Mix(values.read(self.blend), _whole(values, self.box), values.read(self.share), self.num_classes))
+        drawn = values.read(self.blend), _whole(values, self.box), values.read(self.share)
+        blend, box, share = map(self.rule.paired, drawn)
+        return Mixed(Mix(blend, box, share, self.rule))
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import torch
 
 from augtta.batch import ImageBatch
 from augtta.executors import execute
+from augtta.ops.mixing import MixRule
 from augtta.plan import geometry, stages, steps
 from augtta.plan.run import Run
 
@@ -68,12 +69,12 @@ class Rescale:
 
 @dataclass(frozen=True)
 class Mix:
-    """Mixing with the previous sample; see `augtta.ops.mixing`."""
+    """Mixing with the samples ``rule.partners(count)``; see `MixRule`."""
 
     blend: np.ndarray
     box: np.ndarray
     share: np.ndarray
-    num_classes: int | None
+    rule: MixRule
 
 
 @dataclass(frozen=True)
