@@ -16,14 +16,14 @@ from augtta.ops.policies import Policy
 from augtta.pipeline.fusing import Fuser
 from augtta.pipeline.library import carries, gates_itself, name_of
 from augtta.pipeline.lowering import lower
-from augtta.pipeline.lowering.effects import Blend, Lowered, Mix, Move, Rendering, Tint
+from augtta.pipeline.lowering.effects import Blend, Effect, Lowered, Mix, Move, Rendering, Rescale, Tint
 from augtta.pipeline.lowering.targets import Graft, Look, Tiling
 from augtta.pipeline.plan import Output, naming
 from augtta.pipeline.program import BoxCheckTemplate, CallTemplate, CentreCheckTemplate, Program, SearchTemplate
 from augtta.pipeline.values import Range
 from augtta.plan import tape
 from augtta.plan.recording import Recording, Variable
-from augtta.plan.symbolic import SymbolicGenerator, require, symbolic, unknown_sizes
+from augtta.plan.symbolic import SymbolicGenerator, always, require, symbolic, unknown_sizes
 
 Programs = Generator[Program, int]
 """After each but the last, it is sent the number of channels that the images have then."""
@@ -53,6 +53,10 @@ def compile_program(pipeline_ops: Sequence[nn.Module], settings: Settings, chann
     return program
 
 
+def _leaves_boxes(effect: Effect) -> bool:
+    return isinstance(effect, Rescale) or (isinstance(effect, Tint) and not getattr(effect, "holes", None))
+
+
 class _Compiler:
     def __init__(self, settings: Settings, channels: int) -> None:
         self._settings = settings
@@ -64,6 +68,8 @@ class _Compiler:
         """Empty if Denormalize came before any."""
         self._resizing_op: str | None = None
         self._mixing_op: str | None = None
+        self._checked_by: nn.Module | None = None
+        """The `DropBoxes` that all boxes have passed, if none has changed its size since."""
         self._columns = 2
         """How many numbers the tape is given for each sample: its sides, and the windows that were found since."""
 
@@ -102,14 +108,18 @@ class _Compiler:
             yield from self._choose(op, draw)
             return
         if isinstance(op, DropBoxes):
-            template = BoxCheckTemplate(op, self._fuser.store(draw.on), self._fuser.map_so_far())
-            self._fuser.templates.append((name, template))
+            if self._checked_by is not op:
+                template = BoxCheckTemplate(op, self._fuser.store(draw.on), self._fuser.map_so_far())
+                self._fuser.templates.append((name, template))
+                self._checked_by = op if always(draw.on) else None
             return
         self._recording.message_form = name + ": {}."
         with naming(name):
             lowered = None if op in self._settings.learning else lower(op, draw)
         self._recording.message_form = "{}"
         self._admit(name, op, lowered, draw.on)
+        if lowered is None or not all(map(_leaves_boxes, lowered.effects)):
+            self._checked_by = None
         mixes = lowered is not None and any(isinstance(effect, Mix) for effect in lowered.effects)
         ours = lowered is not None and any(isinstance(effect, Look | Tiling | Graft) for effect in lowered.effects)
         if lowered and (self._settings.fuse or mixes or ours):

@@ -153,7 +153,7 @@ def _torchvision_roles(items: Mapping[Any, Any], declared: Keys, mixes: bool) ->
         first = _first(value)
         if roles[key] is not None:
             continue
-        if image is None and (key == 0 or isinstance(first, Image.Image | Tensor)):
+        if image is None and (key == 0 or isinstance(first, Image.Image) or getattr(first, "ndim", 0) > 2):
             found[key] = "image"
             image = first
         elif isinstance(first, tv_tensors.Image | tv_tensors.Video):

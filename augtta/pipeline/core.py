@@ -4,6 +4,7 @@ import copy
 import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import kornia.augmentation as K
@@ -190,7 +191,7 @@ class Pipeline(nn.Module):
         usual, others = convert.convert(source, source_dtype, options)
         defaults = {"batching": "auto", "convention": usual_convention(source)}
         pipeline = cls(*usual.ops, **defaults | usual.options | options)
-        check_declared(_leaves(pipeline.ops), pipeline._options.convention, pipeline._options.drop_keypoints)
+        check_declared(_leaves(pipeline.ops), pipeline._options, usual.roles)
         pipeline.notes = tuple(dict.fromkeys(usual.notes))
         pipeline.roles = usual.roles
         if others and not pipeline.normalized:
@@ -251,15 +252,24 @@ class Pipeline(nn.Module):
         return self.forward(batch, keys=keys, return_plan=return_plan)
 
     def draw(self, batch: Any, key: Sequence[int]) -> Any:
-        """As a call, but the draws depend on the integers ``key`` alone, and the pipeline's position stays."""
+        """As a call, but the draws depend on the integers ``key`` alone, and the pipeline's position stays.
+
+        Its results are stacked.
+        """
         refuse_recording()
         words = tuple(np.random.SeedSequence(key).generate_state(5).tolist())
-        return self._augment(batch, None, False, lambda: Key(words))
+        return self._augment(batch, None, False, lambda: Key(words), stacked=True)
 
     def _augment(
-        self, batch: Any, keys: Keys | None, return_plan: bool, next_key: Callable[[], Key], apply: Apply = apply
+        self,
+        batch: Any,
+        keys: Keys | None,
+        return_plan: bool,
+        next_key: Callable[[], Key],
+        apply: Apply = apply,
+        stacked: bool = False,
     ) -> Any:
-        options = self._options
+        options = replace(self._options, batching="stack", pad_multiple=1) if stacked else self._options
         inputs = Inputs(read_arguments(batch, keys, self.roles, options, bool(self.mixes)), options)
         bundle: Any = inputs.bundle
         images = bundle.images
@@ -274,7 +284,7 @@ class Pipeline(nn.Module):
         key = inputs.clips.shared(next_key()) if inputs.clips else next_key()
         parts, colour_op = self._run(inputs, variant, key, backend, apply)
         unpadded = bundle.images.sizes if options.batching == "pad" else None
-        if unpadded is not None and not (bundle.images.uniform and options.pad_multiple == 1):
+        if unpadded is not None and (not bundle.images.uniform or (unpadded % options.pad_multiple).any()):
             parts.append(("Pipeline", Fused.padding(unpadded, options.pad_multiple, self._output)))
             apply(parts[-1:], bundle, backend)
         results = [self._output.of(bundle.images, options.batching == "list")]

@@ -13,7 +13,8 @@ from augtta.pipeline.convert.conversion import Conversion, Converter, require
 from augtta.pipeline.convert.settings import Settings
 from augtta.pipeline.foreign import Foreign
 from augtta.pipeline.library import carries, name_of
-from augtta.pipeline.options import Convention
+from augtta.pipeline.options import Convention, TargetOptions
+from augtta.pipeline.roles import Keys
 
 _BOX_FORMATS = {"pascal_voc": "xyxy", "coco": "xywh", "yolo": "yolo", "albumentations": "albumentations"}
 _ROLES = {"images": "image", "masks": "instance_masks", "bboxes": "boxes"}
@@ -64,19 +65,22 @@ def _read_keypoints(t: Settings, c: Conversion) -> None:
         c.note(t, "keeps angles anticlockwise, where Albumentations' quarter turns and transposes reverse them")
 
 
-def check_declared(leaves: Iterable[nn.Module], convention: Convention | None, drops_keypoints: bool) -> None:
+def check_declared(leaves: Iterable[nn.Module], options: TargetOptions, roles: Keys) -> None:
     """Raise if an op cannot carry the targets that the source declares."""
-    if convention is None or not (convention.boxes or convention.keypoint_format):
+    convention = options.convention or Convention("torchvision")
+    masks = "masks" if {"mask", "instance_masks"} & set(roles.values()) else None
+    declared = "boxes" if convention.boxes else "keypoints" if convention.keypoint_format else masks
+    if declared is None:
         return
-    declared = "boxes" if convention.boxes else "keypoints"
+    lacking = ("no",) if declared == "masks" else ("no", "masks")
     for op in leaves:
         cause = f", since it is not fused because of {op.reason}" if isinstance(op, Foreign) and op.reason else ""
-        if isinstance(op, ops.AugMix) or (isinstance(op, Foreign) and carries(op) in ("no", "masks")):
+        if isinstance(op, ops.AugMix) or (isinstance(op, Foreign) and carries(op) in lacking):
             raise ValueError(
                 f"The source has {declared}, but {name_of(op)} cannot carry them{cause}. "
                 "Keep that op in the data set, ahead of the pipeline."
             )
-        if isinstance(op, Foreign) and _makes_holes(op.transform) and (convention.boxes or drops_keypoints):
+        if isinstance(op, Foreign) and _makes_holes(op.transform) and (convention.boxes or options.drop_keypoints):
             raise ValueError(
                 f"{op.name} drops or shrinks the boxes and keypoints under its holes, which a pipeline cannot do for "
                 f"it{cause}. Keep that op in the data set, ahead of the pipeline."

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from augtta.devices import from_host
 from augtta.flip_pairs import Pairs
 from augtta.pipeline.targets.boxes import Boxes
 from augtta.pipeline.targets.bundle import in_pieces
@@ -37,21 +39,30 @@ class _Table:
                 self._rests.append(array[:, width:])
             else:
                 raise ValueError(f"each image needs rows of at least {width} numbers")
+        self._has_rests = any(
+            rests.shape[1] if isinstance(rests, np.ndarray) else any(map(len, rests)) for rests in self._rests
+        )
 
     def result(self, numbers: np.ndarray, rows: Rows) -> list[Any]:
         """Each image's present rows, in the container in which they came."""
-        parts = zip(in_pieces(numbers, rows.present_counts()), rows.select(self._rests), self._given, strict=True)
-        return [_rejoined(*part) for part in parts]
+        parts = in_pieces(numbers, rows.present_counts())
+        if self._has_rests:
+            parts = [_extended(*pair) for pair in zip(parts, rows.select(self._rests), strict=True)]
+        return [_contained(part, given) for part, given in zip(parts, self._given, strict=True)]
 
 
-def _rejoined(numbers: np.ndarray, rests: Any, given: Any) -> Any:
-    if isinstance(given, list | tuple) or given.dtype == object:
-        rows = [[*row, *rest] for row, rest in zip(numbers.tolist(), rests, strict=True)]
-        return rows if isinstance(given, list | tuple) else np.array(rows, object)
-    joined = np.hstack([numbers, rests]) if np.size(rests) or isinstance(rests, np.ndarray) else numbers
+def _extended(numbers: np.ndarray, rests: Any) -> Any:
+    if isinstance(rests, np.ndarray):
+        return np.hstack([numbers, rests])
+    return [[*row, *rest] for row, rest in zip(numbers.tolist(), rests, strict=True)]
+
+
+def _contained(rows: Any, given: Any) -> Any:
+    if isinstance(given, list | tuple):
+        return rows if isinstance(rows, list) else rows.tolist()
     if isinstance(given, Tensor):
-        return given.new_tensor(joined) if given.is_floating_point() else given.float().new_tensor(joined)
-    return joined.astype(np.float64 if given.dtype == np.float64 else np.float32)
+        return from_host(rows, given.device, given.dtype if given.is_floating_point() else torch.float32)
+    return np.asarray(rows, given.dtype if given.dtype in (np.float64, object) else np.float32)
 
 
 class LabelledBoxes(Boxes):
