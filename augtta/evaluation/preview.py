@@ -176,5 +176,5 @@ def _draw(tile: Tile, axis: Any) -> None:
         axis.text(*corners[0].tolist(), label, color="yellow", fontsize=6, va="top", parse_math=False, clip_on=True)
     for points in tile.targets.get("keypoints", ()):
         shown = np.flatnonzero(points[:, 2].numpy())
-        axis.scatter(*points[shown, :2].T, s=6, c=colours(shown % 20), edgecolors="black", linewidths=0.3)
+        axis.scatter(*points[shown, :2].T, s=12, c=colours(shown % 20), edgecolors="white", linewidths=0.5, zorder=3)
     axis.set(xlim=(0, width), ylim=(height, 0))

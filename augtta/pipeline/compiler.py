@@ -186,7 +186,7 @@ class _Compiler:
         if lowered and not any(isinstance(effect, Blend) for effect in lowered.effects):
             known = fuser.runs_of(name, [effect for effect in lowered.effects if isinstance(effect, Move)], on)
         # A lowered op takes no number for a seed, so that the later draws are those of the fused path.
-        seed = np.zeros(1) if lowered else SymbolicGenerator(self._recording, True).random((1,)) * 2.0**52
+        seed = np.zeros(1) if lowered else SymbolicGenerator(self._recording, False).random((1,)) * 2.0**52
         template = CallTemplate(
             op=op,
             on=fuser.store(on),

@@ -201,7 +201,7 @@ class CallTemplate:
         return Call(
             op=self.op,
             on=values.read(self.on) != 0,
-            seed=int(values.read(self.seed)[0]),
+            seed=_whole(values, self.seed),
             source_sizes=_whole(values, self.source_sizes),
             clip=self.clip,
             mask_fill=self.mask_fill,

@@ -108,11 +108,11 @@ def test_masks_are_filled_and_all_kept_as_in_albumentations(container):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        (A.Compose([A.Lambda(image=np.flipud)], A.BboxParams("coco")), "has boxes, but Lambda cannot carry"),
+        (A.Compose([A.RandomGridShuffle()], A.BboxParams("coco")), "has boxes, but RandomGridShuffle cannot carry"),
         (v2.Compose([v2.AugMix(), v2.SanitizeBoundingBoxes()]), "has boxes, but AugMix cannot carry"),
+        (v2.SanitizeKeyPoints(), "drop_keypoints=True"),
     ],
 )
-@pytest.mark.filterwarnings("ignore")
 def test_convert_says_if_declared_targets_cannot_follow(source, message):
     with pytest.raises(ValueError, match=message):
         Pipeline.convert(source)

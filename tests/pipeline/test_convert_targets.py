@@ -6,6 +6,7 @@ import kornia.augmentation as K
 import numpy as np
 import pytest
 import torch
+from albumentations.augmentations.dropout import functional as dropout
 from kornia.constants import DataKey
 from torchvision import tv_tensors
 from torchvision.transforms import v2
@@ -153,11 +154,24 @@ def test_the_arguments_of_mixing(kind):
         Pipeline.convert(kind(num_classes=3, labels_getter=lambda batch: batch["class"]))(batch)
 
 
-@pytest.mark.parametrize("holes", [A.CoarseDropout(), A.OneOf([A.GridDropout(), A.Blur()])], ids=name)
-def test_holes_that_would_drop_targets_are_refused(holes):
+def test_holes_that_are_not_fused_are_refused_if_they_would_drop_targets():
     for params in ({"bbox_params": A.BboxParams("pascal_voc")}, {"keypoint_params": A.KeypointParams("xy")}):
         with pytest.raises(ValueError, match="Dropout drops or shrinks the boxes and keypoints under its holes"):
-            Pipeline.convert(A.Compose([holes], **params))
+            Pipeline.convert(A.Compose([A.OneOf([A.CoarseDropout(fill="inpaint_ns"), A.Blur()])], **params))
+
+
+@pytest.mark.parametrize("least", [0, 0.6])
+def test_holes_shrink_and_drop_targets_as_albumentations_does(least):
+    holes = A.CoarseDropout((2, 2), (14, 14), (20, 20), p=1)
+    source = A.Compose([holes], A.BboxParams("pascal_voc", min_visibility=least), A.KeypointParams("xy"))
+    boxes = np.hstack([np.floor(random_boxes()[:, :2]), np.ceil(random_boxes()[:, 2:])])
+    got = Pipeline.convert(source, seed=0)(image=WHITE, bboxes=boxes, keypoints=boxes[:, :2])
+    y, x = np.nonzero(got["image"][0].numpy() == 0)
+    pixels = np.stack([x, y, x + 1, y + 1], 1)
+    want = dropout.filter_bboxes_by_holes(boxes, pixels, (40, 48), 0, least)
+    assert 0 < len(want) < 200
+    assert np.array_equal(got["bboxes"], want)
+    assert np.array_equal(got["keypoints"], dropout.filter_keypoints_in_holes(boxes[:, :2], pixels))
 
 
 def test_holes_leave_the_keypoints_that_albumentations_leaves():

@@ -128,7 +128,15 @@ def _to_plain_tensors(t: Settings, c: Conversion) -> list[nn.Module]:
     return []
 
 
+def _refuse_for_keypoints(t: Settings, c: Conversion) -> nn.Module:
+    raise ValueError(
+        f"{t.name} has no counterpart. Leave it out: a point that leaves the picture gets a visibility of 0, and "
+        "convert(..., drop_keypoints=True) drops points that are given as (K,2)."
+    )
+
+
 TORCHVISION: dict[str, Converter] = {
+    **dict.fromkeys(["SanitizeKeyPoints", "ClampKeyPoints"], _refuse_for_keypoints),
     "RandomIoUCrop": _iou_crop,
     "SanitizeBoundingBoxes": _sanitise,
     "ConvertBoundingBoxFormat": _change_box_format,

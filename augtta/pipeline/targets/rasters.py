@@ -129,7 +129,7 @@ class Masks:
         self.owners = np.repeat(np.arange(len(shapes)), [shape[:-2].numel() for shape in shapes])
         """The image to which each plane belongs."""
         parts = [part.to(self._dtype) for part in parts]
-        self._hold(parts, self._dtype if self._device.type == "cpu" else _narrowest(parts, fill or 0))
+        self._hold(parts, self._dtype if self._device.type == "cpu" else narrowest(parts, fill or 0))
 
     def _hold(self, parts: Sequence[Tensor], carrier: torch.dtype) -> None:
         """Take tensors whose last two axes are planes, in the order of `owners`."""
@@ -308,7 +308,7 @@ def _as_bytes(parts: Sequence[Tensor]) -> ImageBatch:
     return planes
 
 
-def _narrowest(masks: Sequence[Tensor], fill: float) -> torch.dtype:
+def narrowest(masks: Sequence[Tensor], fill: float) -> torch.dtype:
     """The fewest bytes that hold the labels. On a GPU, finding out would cost more than it saves."""
     if masks[0].dtype in (torch.int32, torch.int64) and all(mask.is_cpu for mask in masks):
         ends = [fill, *(int(end) for mask in masks if mask.numel() for end in mask.aminmax())]
