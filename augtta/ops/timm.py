@@ -22,7 +22,6 @@ __all__ = [
     "TimmAutoAugment",
     "TimmMixup",
     "TimmRandAugment",
-    "TrimBorder",
 ]
 
 _MAX_EDITS = 100
@@ -363,22 +362,6 @@ class CropOrPad(MatrixOp):
             corner = centred(draw.sizes, self.size)
         edge = np.where((spare < 0).any(1), EDGES[self.flags["padding_mode"]], stages.INSIDE)
         return {"stage": stages.crop(draw.sizes, corner[:, 1], corner[:, 0], edge), "size": draw.each(self.size)}
-
-
-class TrimBorder(MatrixOp):
-    """Cut ``border`` pixels off each side."""
-
-    whole_pixels_only = True
-
-    def __init__(self, border: int, p: float = 1.0) -> None:
-        super().__init__(p, True)
-        self.border = check_whole("border", border, 0, 2**16)
-
-    def sample(self, draw: Draw) -> Params:
-        sizes = draw.sizes - 2 * self.border
-        message = f"a border of {self.border} pixels leaves nothing of a {{}}×{{}} image"
-        symbolic.require(~draw.on | (sizes > 0).all(1), message, *draw.sizes.T)
-        return {"stage": stages.crop(draw.sizes, self.border, self.border), "size": sizes}
 
 
 class TimmMixup(PairMix):

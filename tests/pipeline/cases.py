@@ -5,7 +5,7 @@ import torch
 
 import augtta
 from augtta.ops.counterparts import AutoContrast, CappedResize, ResizedCrop
-from augtta.ops.timm import EDITS, CropOrPad, ResizeKeepRatio, TimmAugMix, TimmAutoAugment, TimmRandAugment, TrimBorder
+from augtta.ops.timm import EDITS, CropOrPad, ResizeKeepRatio, TimmAugMix, TimmAutoAugment, TimmRandAugment
 from augtta.ops.torchvision import FilledPerspective, ZoomOut
 
 FILTERS = ["bilinear", "bicubic", "nearest"]
@@ -62,7 +62,6 @@ GEOMETRY = [
     CappedResize(17, 19),
     ResizeKeepRatio((17, 19), 0.5, (0.8, 1.2), 0.5, True, (0.8, 1.2), 0.5, same_on_batch=True),
     *(CropOrPad((20, 35), True, mode, 0.4) for mode in ["constant", "reflect"]),
-    TrimBorder(3),
     ZoomOut((1.2, 1.6), (0.1, 0.2, 0.3), same_on_batch=True, p=1),
     FilledPerspective(0.5, fill=(0.1, 0.2, 0.3)),
     augtta.CenterCropRounded((12, 34)),

@@ -1,4 +1,4 @@
-"""AutoAugment, the functions that convert to RGB, and DINO's crops, against torchvision and Pillow."""
+"""Some converted transforms of torchvision, and DINO's presets, against torchvision and Pillow."""
 
 import random
 
@@ -165,3 +165,60 @@ def test_dinos_presets_give_the_papers_crops(preset, size, scale, blur, solarise
     random.seed(0)
     theirs = torch.stack([source(PICTURE) for _ in range(300)])
     assert alike(Pipeline.load(preset, size=32, seed=0)([PICTURE] * 300), theirs)
+
+
+@pytest.mark.parametrize("library", [v1, v2], ids=["v1", "v2"])
+def test_erasing_with_noise_has_torchvisions_distribution(library):
+    source = library.Compose([library.Normalize([0.0], [0.5]), library.RandomErasing(0.8, value="random")])
+    image = torch.ones(3, 12, 16)
+    torch.manual_seed(0)
+
+    def summary(out):
+        return torch.stack([(out != 2).sum((1, 2, 3)), out.mean((1, 2, 3)), out.std(1).mean((1, 2))], 1)
+
+    theirs = torch.stack([source(image) for _ in range(800)])
+    assert same_distribution(summary(fused(source)([image] * 800)), summary(theirs))
+
+
+@pytest.mark.parametrize("library", [v1, v2], ids=["v1", "v2"])
+@pytest.mark.parametrize(("alpha", "sigma"), [(50.0, 3.0), (120.0, 6.5)])
+def test_elastic_shifts_are_as_large_and_as_smooth_as_torchvisions(library, alpha, sigma):
+    source = library.ElasticTransform(alpha, sigma)
+    places = torch.stack(torch.meshgrid(torch.arange(56.0), torch.arange(72.0), indexing="ij"))
+    torch.manual_seed(0)
+
+    def spreads(out):
+        shifts = (out * 72 - places)[..., 14:-14, 14:-14]
+        return torch.stack([shifts.std((0, 2, 3)), (shifts[..., 6:] - shifts[..., :-6]).std((0, 2, 3))])
+
+    theirs = torch.stack([source(places / 72) for _ in range(40)])
+    ours = fused(source, antialias=False)([places / 72] * 200)
+    torch.testing.assert_close(spreads(ours), spreads(theirs), rtol=0.15, atol=0)
+
+
+@pytest.mark.parametrize("quality", [10, 50, 90])
+def test_jpeg_is_near_libjpegs(quality):
+    source = v2.JPEG(quality)
+    image = v2.functional.pil_to_tensor(PICTURE)
+    want = source(image).float()
+    assert (fused(source)(image) * 255 - want).abs().mean() < (want - image).abs().mean() / 3
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_grayscale_gives_its_number_of_channels(mode, channels):
+    source = v1.Compose([v1.Grayscale(channels), v1.ToTensor(), v1.Normalize([0.5], [1.0])])
+    image = PICTURE.convert(mode)
+    torch.testing.assert_close(fused(source).for_testing()(image), source(image), atol=0.51 / 255, rtol=0)
+
+
+def test_a_perspective_has_its_fills():
+    source = v2.RandomPerspective(0.9, p=1, fill={tv_tensors.Image: (51, 102, 153), tv_tensors.Mask: 7})
+    batch = {"image": torch.zeros(3, 40, 40, dtype=torch.uint8), "mask": torch.ones(40, 40, dtype=torch.uint8)}
+    out = fused(source)(batch | {"boxes": torch.tensor([[0.0, 0, 40, 40]])})
+    assert out["mask"].unique().tolist() == [1, 7]
+    torch.testing.assert_close(out["image"][:, out["mask"] == 7].median(1).values, torch.tensor([0.2, 0.4, 0.6]))
+    rows, columns = torch.nonzero(out["mask"] == 1).T
+    assert out["boxes"][0].tolist() == pytest.approx(
+        [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=2
+    )

@@ -52,7 +52,8 @@ def _pad(t: Settings, c: Conversion) -> nn.Module:
 
 def _trim(t: Settings, c: Conversion) -> nn.Module:
     require(t.border_size >= 0, "border_size")
-    return timm.TrimBorder(t.border_size)
+    inwards = -t.border_size, -t.border_size
+    return ops.CropAndPad(inwards, in_pixels=True, keep_size=False, padding_mode="replicate")  # it never pads
 
 
 def _change_form(t: Settings, c: Conversion) -> list[nn.Module]:

@@ -225,6 +225,20 @@ def _perspective(t: Settings, c: Conversion) -> nn.Module:
     return _filling_masks(t, c, K.RandomPerspective(t.distortion_scale, _filter(t), p=t.p))
 
 
+def _elastic(t: Settings, c: Conversion) -> nn.Module:
+    require(len(set(t.alpha)) == 1, "alpha")
+    require(len(set(t.sigma)) == 1, "sigma")
+    c.note(t, "draws its noise on a coarser grid if sigma is 6 or more, with the same spread of shifts")
+    # Its shifts are in a grid that runs from -1 to 1.
+    op = ops.Elastic(t.alpha[0] / 2, max(t.sigma[0], 0), resample=_filter(t), fill=_fill(t, c), p=1)
+    return _filling_masks(t, c, op)
+
+
+def _jpeg(t: Settings, c: Conversion) -> nn.Module:
+    c.note(t, "computes in floats, where libjpeg rounds at each stage")
+    return ops.JPEG(tuple(t.quality), p=1)
+
+
 def _normalise(t: Settings, c: Conversion) -> nn.Module:
     c.becomes("float")
     return K.Normalize(tuple(np.ravel(t.mean).tolist()), tuple(np.ravel(t.std).tolist()))
@@ -235,9 +249,8 @@ def _jitter(t: Settings, c: Conversion) -> nn.Module:
     return K.ColorJitter(*ranges)
 
 
-def _grey(t: Settings, c: Conversion) -> nn.Module:
-    require(t.num_output_channels == 3, "num_output_channels")
-    return K.RandomGrayscale(p=1)
+def _grey(t: Settings, c: Conversion) -> list[nn.Module]:
+    return [K.RandomGrayscale(p=1), ops.ToChannels(t.num_output_channels)]
 
 
 def _solarize(t: Settings, c: Conversion) -> nn.Module:
@@ -247,7 +260,10 @@ def _solarize(t: Settings, c: Conversion) -> nn.Module:
 
 
 def _erasing(t: Settings, c: Conversion) -> nn.Module:
-    require(t.value not in (None, "random"), "value")
+    if t.value in (None, "random"):
+        c.depends_on_form(t.name)
+        require(c.form == "float", "value")  # in whole numbers, its noise wraps around
+        return ops.Erasing(tuple(t.scale), tuple(t.ratio), "normal", p=t.p)
     return ops.Erasing(tuple(t.scale), tuple(t.ratio), c.colour(t.name, "value", t.value), p=t.p)
 
 
@@ -315,6 +331,8 @@ _CONVERTERS: dict[str, Converter] = {
     "RandomAffine": _affine,
     "RandomPerspective": _perspective,
     "RandomZoomOut": lambda t, c: _filling_masks(t, c, ZoomOut(tuple(t.side_range), _fill(t, c), p=t.p)),
+    "ElasticTransform": _elastic,
+    "JPEG": _jpeg,
     "Normalize": _normalise,
     "ColorJitter": _jitter,
     "Grayscale": _grey,

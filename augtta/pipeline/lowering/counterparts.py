@@ -5,7 +5,7 @@ from dataclasses import replace
 from torch import nn
 
 from augtta.ops.draw import Draw
-from augtta.ops.timm import CropOrPad, ResizeKeepRatio, TrimBorder
+from augtta.ops.timm import CropOrPad, ResizeKeepRatio
 from augtta.ops.torchvision import FilledPerspective, ZoomOut
 from augtta.pipeline.lowering.crops import _matrix_op
 from augtta.pipeline.lowering.effects import Lowered, Move
@@ -24,7 +24,6 @@ def _at_the_centre(op: CropOrPad) -> list[nn.Module]:
 
 declare(ResizeKeepRatio, lower=_matrix_op, for_testing=_without_jitter)
 declare(CropOrPad, lower=_matrix_op, for_testing=_at_the_centre)
-declare(TrimBorder, lower=_matrix_op, for_testing=kept)
 declare(ZoomOut, lower=_matrix_op)
 
 
