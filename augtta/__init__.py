@@ -44,7 +44,11 @@ _EXPORTS = {
     "data.wrapping": "wrap",
     "models.loading": "load_model",
     "models.preprocessing": "set_preprocessing",
-    "ops": "Affine AugMix AutoAugment CenterCropRounded Chain CutMix Cutout Erasing GaussianNoise HSVShift "
+    "ops": "AnisotropicBlur BoxBlur BrightnessContrast CLAHE ChannelDropout Clip ColourMatrix Crop CropAndPad "
+    "Defocus Downscale Elastic Emboss GaussianBlur GridDistortion GridDropout ISONoise JPEG MedianBlur "
+    "MotionBlur MultiplicativeNoise NormalizePerImage OpticalDistortion Perspective PixelDropout "
+    "SafeRotate SaltAndPepper Sharpen SizedCrop ThinPlateSpline ToChannels ToUnit ToneCurve UnsharpMask "
+    "Affine AugMix AutoAugment CenterCropRounded Chain CutMix Cutout Erasing GaussianNoise HSVShift "
     "LensDistortion MixUp OneOf PCALighting Pad RandAugment RandomResize ScaleJitterCrop SomeOf TrivialAugment",
     "pipeline.config": "presets register_op",
     "pipeline.core": "Pipeline",

@@ -78,10 +78,23 @@ class HSVShift(Sampled, IntensityAugmentationBase2D):
 
 
 class GaussianNoise(Sampled, IntensityAugmentationBase2D):
-    """Gaussian noise whose mean and standard deviation are drawn for each image. The result is clamped to [0, 1]."""
+    """Gaussian noise whose mean and standard deviation are drawn for each image. The result is clamped to [0, 1].
 
-    def __init__(self, std: Range = (0.0, 0.1), mean: Range = 0.0, same_on_batch: bool = False, p: float = 0.5) -> None:
+    Without ``per_channel``, a pixel's channels get the same noise.
+    """
+
+    per_channel = True
+
+    def __init__(
+        self,
+        std: Range = (0.0, 0.1),
+        mean: Range = 0.0,
+        same_on_batch: bool = False,
+        p: float = 0.5,
+        per_channel: bool = True,
+    ) -> None:
         super().__init__(p=p, same_on_batch=same_on_batch)
+        self.per_channel = per_channel
         self.std, self.mean = as_range("std", std, symmetric=False), as_range("mean", mean, symmetric=False)
 
     def sample(self, draw: Draw) -> Params:
@@ -89,7 +102,8 @@ class GaussianNoise(Sampled, IntensityAugmentationBase2D):
 
     def generate_parameters(self, batch_shape: Any) -> Params:
         drawn = super().generate_parameters(batch_shape)
-        noise = torch.randn(1 if self.same_on_batch else batch_shape[0], *batch_shape[1:])
+        count, channels, *size = batch_shape
+        noise = torch.randn(1 if self.same_on_batch else count, channels if self.per_channel else 1, *size)
         return {
             "gaussian_noise": drawn["mean"].float().view(-1, 1, 1, 1) + drawn["std"].float().view(-1, 1, 1, 1) * noise
         }

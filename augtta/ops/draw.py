@@ -76,6 +76,15 @@ class Draw:
         """A permutation."""
         return ranks(self.unit(length))
 
+    def seeds(self) -> np.ndarray:
+        """(2,B): the seeds of a step that draws for each pixel."""
+        return self.whole(0, 2**24 - 1, 2).T
+
+    def need_channels(self, *counts: int) -> None:
+        """Raise unless the images have one of these numbers of channels."""
+        if self.channels not in counts:
+            raise ValueError(f"it needs images of {' or '.join(map(str, counts))} channels, got {self.channels}")
+
     def each(self, size: Sequence[int]) -> np.ndarray:
         """One (height, width) as (B,2)."""
         return 0 * self.sizes + size

@@ -12,13 +12,21 @@ from torch import Tensor
 
 from augtta.models.preprocessing import as_size
 from augtta.ops.draw import Draw, Params, Range, Sampled, as_range
-from augtta.plan import stages
+from augtta.plan import geometry, stages
 from augtta.plan.coordinates import index_matrices
 from augtta.plan.sizes import centred, with_short_side
 
 Fill = float | tuple[float, ...]
 
 EDGES = {"constant": stages.FILL, "replicate": stages.BORDER, "reflect": stages.REFLECT, "symmetric": stages.MIRROR}
+_POSITIONS = {
+    "center": (0.5, 0.5),
+    "top_left": (0, 0),
+    "top_right": (0, 1),
+    "bottom_left": (1, 0),
+    "bottom_right": (1, 1),
+}
+"""The shares of a padding that lie above the image and to its left."""
 GRID_PADDING = {"constant": "zeros", "replicate": "border", "reflect": "reflection", "symmetric": "reflection"}
 
 
@@ -27,6 +35,13 @@ def sampling_flags(resample: str, padding_mode: str, fill: Fill) -> dict[str, An
     if padding_mode not in EDGES:
         raise ValueError(f"padding_mode must be one of {', '.join(EDGES)}, got {padding_mode!r}.")
     return {"resample": Resample.get(resample), "padding_mode": padding_mode, "fill": fill}
+
+
+def filter_for(resample: Resample, antialias: bool) -> int:
+    """The plan's filter for one of Kornia's."""
+    if resample == Resample.BICUBIC:
+        return geometry.CUBIC if antialias else geometry.SHARP_CUBIC
+    return geometry.LINEAR if resample == Resample.BILINEAR else geometry.NEAREST
 
 
 class MatrixOp(Sampled, GeometricAugmentationBase2D):
@@ -182,7 +197,7 @@ class Pad(MatrixOp):
         padding: pixels on all sides, (left and right, top and bottom), or (left, top, right, bottom).
         size: the least (height, width).
         multiple: the height and the width become multiples of this.
-        position: where the image lies in the further padding: ``center``, ``top_left`` or ``random``.
+        position: where the image lies in the further padding: ``center``, ``random``, or a corner such as ``top_left``.
         padding_mode: ``constant``, ``replicate``, ``reflect`` or ``symmetric``, as in torchvision.
     """
 
@@ -203,8 +218,8 @@ class Pad(MatrixOp):
         sides = tuple(padding) if isinstance(padding, Sequence) else (padding,)
         if len(sides) not in (1, 2, 4) or not all(isinstance(side, int) and side >= 0 for side in sides):
             raise ValueError(f"padding must be 1, 2 or 4 whole numbers that are not negative, got {padding!r}.")
-        if position not in ("center", "top_left", "random"):
-            raise ValueError(f"position must be center, top_left or random, got {position!r}.")
+        if position not in (*_POSITIONS, "random"):
+            raise ValueError(f"position must be {', '.join(_POSITIONS)} or random, got {position!r}.")
         self.padding, self.position = sides * (4 // len(sides)), position
         self.size, self.multiple = as_size(size), as_size(multiple, "multiple")
 
@@ -213,7 +228,7 @@ class Pad(MatrixOp):
         padded = draw.sizes + (top + bottom, left + right)  # noqa: RUF005
         sizes = -(-np.maximum(padded, self.size) // self.multiple) * self.multiple
         spare = sizes - padded
-        before = draw.whole(0, spare, 2) if self.position == "random" else spare // 2 * (self.position == "center")
+        before = draw.whole(0, spare, 2) if self.position == "random" else np.floor(spare * _POSITIONS[self.position])
         edge = EDGES[self.flags["padding_mode"]]
         return {"stage": stages.crop(draw.sizes, -left - before[:, 1], -top - before[:, 0], edge), "size": sizes}
 

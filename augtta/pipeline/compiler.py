@@ -10,6 +10,8 @@ from torch import nn
 from augtta import ops
 from augtta.ops.counterparts import DropBoxes
 from augtta.ops.draw import Draw
+from augtta.ops.effect_op import EffectOp
+from augtta.ops.effects import NewUnits
 from augtta.ops.mixing import PairMix
 from augtta.ops.policies import Policy
 from augtta.pipeline.fusing import Fuser
@@ -65,7 +67,7 @@ class _Compiler:
     def compile(self, pipeline_ops: Sequence[nn.Module]) -> Programs:
         for op in pipeline_ops:
             yield from self._visit(op, symbolic([True]))
-        self._fuser.flush(self._settings.output)
+        self._fuser.finish(self._settings.output)
         yield self._finish(last=True)
 
     def _finish(self, last: bool, library_op: nn.Module | None = None) -> Program:
@@ -105,7 +107,7 @@ class _Compiler:
         self._recording.message_form = "{}"
         self._admit(name, op, lowered, draw.on)
         mixes = lowered is not None and any(isinstance(effect, Mix) for effect in lowered.effects)
-        if lowered and (self._settings.fuse or mixes):
+        if lowered and (self._settings.fuse or mixes or isinstance(op, EffectOp)):
             for effect in lowered.effects:
                 self._fuser.add(name, effect, draw.on)
             if mixes:
@@ -114,7 +116,9 @@ class _Compiler:
                 self._resizing_op = name
         else:
             yield from self._call(name, op, lowered, draw.on)
-        if isinstance(op, K.Normalize | K.Denormalize) and chance > 0:
+        if lowered and NewUnits("normalised") in [own for own in lowered.effects if isinstance(own, NewUnits)]:
+            self._normalised = self._normalised | draw.on
+        if isinstance(op, K.Normalize | K.Denormalize) and chance > 0 and self._fuser.range != Range.RAW:
             self._fuser.range = Range.NORMALISED if isinstance(op, K.Normalize) else Range.LOOSE
             self._normalised = np.where(draw.on, isinstance(op, K.Normalize), self._normalised)
 
@@ -133,7 +137,11 @@ class _Compiler:
 
     def _admit(self, name: str, op: nn.Module, lowered: Lowered | None, on: np.ndarray) -> None:
         """Check that the values are what the op takes them for."""
-        if self._fuser.range == Range.NORMALISED:
+        if self._fuser.range == Range.RAW:
+            clamps = isinstance(op, K.IntensityAugmentationBase2D) and type(op).__module__.startswith("kornia.")
+            if clamps and not (lowered and self._settings.fuse) and not isinstance(op, K.Normalize | K.Denormalize):
+                raise ValueError(f'{name} runs in Kornia, which takes white to be 1, so it cannot work in units="raw".')
+        elif self._fuser.range == Range.NORMALISED:
             effects = lowered.effects if lowered else ()
             if isinstance(op, K.Normalize | Policy) or any(isinstance(e, Tint) and e.needs_unit for e in effects):
                 require(
@@ -141,8 +149,10 @@ class _Compiler:
                     f"{name} needs values in [0, 1], but they are already normalised. "
                     "Normalise once, after the colour ops.",
                 )
+        elif isinstance(op, ops.ToChannels):
+            return
         elif self._colour_op is None and isinstance(op, K.IntensityAugmentationBase2D | Policy):
-            self._colour_op = "" if isinstance(op, K.Denormalize) else name
+            self._colour_op = "" if isinstance(op, K.Denormalize | ops.NormalizePerImage | ops.ToUnit) else name
             if self._colour_op and self._fuser.range == Range.UNCHECKED:
                 self._fuser.assume_unit()
 

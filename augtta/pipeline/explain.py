@@ -8,13 +8,14 @@ from torch import nn
 from augtta.ops import SomeOf
 from augtta.ops.counterparts import DropBoxes
 from augtta.ops.draw import Draw
+from augtta.ops.effects import Blend, Channels, Mix, Move, NewUnits, Resample, Rescale, Tint
 from augtta.pipeline.foreign import Foreign
 from augtta.pipeline.library import carries, library_of, name_of
 from augtta.pipeline.lowering import lower
-from augtta.pipeline.lowering.effects import Blend, Mix, Move, Rescale, Tint
 
 _CARRIES = {"still": "", "all": "", "masks": "; carries masks, but no boxes or keypoints", "no": "; carries no targets"}
 _KINDS = {Move: "geometry", Tint: "colour", Rescale: "normalisation", Mix: "mixing", Blend: "geometry and colour"}
+_KINDS |= {Resample: "resampling", NewUnits: "normalisation", Channels: "channels"}
 
 
 def explain(

@@ -1,7 +1,7 @@
 """Collects ops' effects into fused runs.
 
 A run is geometry, then colour, then a gain and a bias. It ends when a sample that may have colour steps may move
-again, or when an op needs another filter or fill than the run has. Ops are never reordered.
+again, or when an op needs a filter or a fill that the run cannot take. Ops are never reordered.
 
 Where runs end depends on the ops and not on the draws. So a sample's result does not depend on what its batch mates
 drew, and a GPU meets all of a pipeline's kernels in the first call.
@@ -14,16 +14,28 @@ from typing import Any
 
 import numpy as np
 
+from augtta.ops.effects import Channels, Effect, Holes, Mix, Move, NewUnits, Numbers, Rendering, Resample, Rescale, Tint
 from augtta.pipeline.config.limits import MAX_PIXELS, MAX_SIDE
 from augtta.pipeline.lowering.colour import PLAIN
-from augtta.pipeline.lowering.effects import Effect, Mix, Move, Rendering, Rescale, Tint
-from augtta.pipeline.plan import Output
-from augtta.pipeline.program import BlendTemplate, MapTemplate, MixTemplate, RenderingTemplate, RunTemplate
+from augtta.pipeline.plan import Output, Rechannelled
+from augtta.pipeline.program import (
+    BlendTemplate,
+    Fixed,
+    HolesTemplate,
+    MapTemplate,
+    MixTemplate,
+    NumbersTemplate,
+    RenderingTemplate,
+    RunTemplate,
+)
 from augtta.pipeline.values import Range
 from augtta.plan import geometry, stages, steps
 from augtta.plan.recording import Recording
 from augtta.plan.symbolic import always, outcomes, require, symbolic
 from augtta.plan.tape import Slot
+
+_SMOOTH = {geometry.LINEAR, geometry.CUBIC, geometry.OWN_FILTER}
+"""The filters that can share a run."""
 
 
 @dataclass
@@ -31,10 +43,11 @@ class _OpenRun:
     """The run that is being collected."""
 
     source_sizes: np.ndarray
-    from_unit: bool
+    range: Range
+    """The source's."""
     moves: list[np.ndarray] = field(default_factory=list)
-    fields: dict[int, Rendering] = field(default_factory=dict)
-    filter: int | None = None
+    fields: dict[int, Rendering | Numbers] = field(default_factory=dict)
+    filters: set[int] = field(default_factory=set)
     fill: tuple[float, ...] | None = None
     mask_fill: tuple[float | None] | None = None
     """Its one entry is None for the pipeline's own fill."""
@@ -42,6 +55,18 @@ class _OpenRun:
     rescale: Rescale | None = None
     coloured: bool = False
     """Whether a sample that comes to the next op may have steps."""
+    holes: list[Holes] = field(default_factory=list)
+    alone: bool = False
+    """Whether it is a `Resample`."""
+
+    @property
+    def filter(self) -> int:
+        return geometry.OWN_FILTER if len(self.filters) > 1 else max(self.filters, default=geometry.NEAREST)
+
+    @property
+    def clips(self) -> bool:
+        """Whether what the cubic filter overshoots is cut off, as in Pillow."""
+        return geometry.CUBIC in self.filters and self.range == Range.UNIT
 
 
 class Fuser:
@@ -56,7 +81,7 @@ class Fuser:
         """What the coming ops fill masks with, if not the pipeline's ``mask_fill``."""
         self._recording = recording
         self._antialias = antialias
-        self._run = self._first_run = _OpenRun(sizes, range == Range.UNIT)
+        self._run = self._first_run = _OpenRun(sizes, range)
         self._mix: tuple[str, Mix] | None = None
         self._mix_is_another_samples = False
 
@@ -71,17 +96,34 @@ class Fuser:
         elif isinstance(effect, Rescale):
             self._settle_rescale()
             self._run.rescale = effect
+        elif isinstance(effect, Resample):
+            self.flush()
+            self._move(name, effect.move, on)
+            self._run.alone = True
+            self.flush()
+        elif isinstance(effect, NewUnits):
+            self.range = Range.LOOSE if effect.units == "unit" else self.normalised_range()
+        elif isinstance(effect, Channels):
+            if not always(on):
+                raise ValueError(f"{name} changes the number of channels, so it must apply to all samples.")
+            self.flush()
+            self.channels = effect.count
+            self.templates.append((name, Fixed(Rechannelled(effect.count))))
         elif isinstance(effect, Mix):
             self._add_mix(name, effect, on)
         else:
-            self.flush()
+            self._flush_as_floats()
             chains = [self.runs_of(name, effects, on) for effects in effect.chains]
             self.templates.append((name, BlendTemplate(chains, self.store(effect.weights), self.store(on))))
+
+    def normalised_range(self) -> Range:
+        """What normalising makes of the range. Raw values stay free of clamps."""
+        return Range.RAW if self.range == Range.RAW else Range.NORMALISED
 
     def assume_unit(self) -> None:
         """The source's floats are checked to be in [0, 1]."""
         self.range = Range.UNIT if self._run is self._first_run else Range.LOOSE
-        self._run.from_unit = True
+        self._run.range = Range.UNIT
 
     def start_again(self, sizes: np.ndarray, channels: int) -> None:
         """Go on with what an op made in its own library."""
@@ -89,7 +131,7 @@ class Fuser:
         self.channels = channels
         self.range = Range.LOOSE if self.range == Range.UNIT else self.range
         self.templates = []
-        self._run = _OpenRun(sizes, from_unit=False)
+        self._run = _OpenRun(sizes, self.range)
 
     def _move(self, name: str, move: Move, on: np.ndarray) -> None:
         fill = move.fill if stages.FILL in outcomes(move.stage[:, stages.EDGE]) else None
@@ -97,14 +139,24 @@ class Fuser:
             self._check_fill(name, fill)
         mask_fill = None if fill is None else (self.mask_fill,)
         run = self._run
-        clashes = _clash(run.filter, move.filter) or _clash(run.fill, fill) or _clash(run.mask_fill, mask_fill)
-        if run.rescale or run.coloured or clashes:
+        filters = run.filters | {move.filter} - {None}
+        clashes = (len(filters) > 1 and not filters <= _SMOOTH) or _clash(run.mask_fill, mask_fill)
+        own_fill = fill
+        if run.rescale:  # it commutes with a map whose fill is scaled back, unless it is clipped
+            clashes |= 0 in run.rescale.gain or move.filter == geometry.CUBIC
+            own_fill = fill and not clashes and _unscaled(fill, run.rescale)
+        if run.coloured or clashes or _clash(run.fill, own_fill):
             self.flush()
             run = self._run
+        else:
+            fill = own_fill
         if move.field:
             run.fields[len(run.moves)] = move.field
         run.moves.append(_only_for(on, move.stage))
-        run.filter = run.filter if move.filter is None else move.filter
+        if move.filter is not None:
+            run.filters.add(move.filter)
+        if move.filter in (geometry.LINEAR, geometry.CUBIC):
+            run.moves[-1][:, stages.FILTER] = move.filter
         run.fill = run.fill or fill
         run.mask_fill = run.mask_fill or mask_fill
         if move.sizes is not None and move.sizes is not self.sizes:
@@ -130,10 +182,14 @@ class Fuser:
             )
         self._settle_rescale()
         rows = [_only_for(on, row) for row in effect.steps]
-        if rows and effect.needs_unit and (self.range != Range.UNIT or self._overshoots()):
+        if self.range == Range.RAW:
+            _unclamp(name, effect, rows)
+        elif rows and effect.needs_unit and (self.range != Range.UNIT or self._overshoots()):
             rows.insert(0, _only_for(_any_of(rows), steps.linear(1)))
         self._run.steps += [row for row in rows if outcomes(row[:, steps.KIND]) != {steps.SKIP}]
         self._run.coloured = True
+        if effect.holes:
+            self._run.holes.append(effect.holes)
         if not effect.keeps_unit and self.range == Range.UNIT:
             self.range = Range.LOOSE
 
@@ -149,7 +205,7 @@ class Fuser:
 
     def _add_mix(self, name: str, mix: Mix, on: np.ndarray) -> None:
         if self._mix is None:
-            self.flush()
+            self._flush_as_floats()
         # Under OneOf the two are one step, so that a partner is taken before it is mixed itself.
         other = self._mix[1] if self._mix else Mix(np.zeros(1), np.zeros((1, 4)), np.zeros(1), mix.rule)
         merged = Mix(
@@ -183,11 +239,20 @@ class Fuser:
         return [template for _, template in branch.templates]
 
     def _overshoots(self) -> bool:
-        filter = self._run.filter
-        return filter == geometry.SHARP_CUBIC or (filter == geometry.CUBIC and not self._run.from_unit)
+        return bool(self._run.filters & {geometry.CUBIC, geometry.SHARP_CUBIC}) and not self._run.clips
+
+    def _flush_as_floats(self, output: Output | None = None) -> None:
+        """What follows would scale raw integers, unless a run has made floats of them."""
+        if self._run.range == Range.RAW and not self._mix:
+            self._run.rescale = self._run.rescale or Rescale((1.0,), (0.0,), False)
+        self.flush(output)
+
+    def finish(self, output: Output) -> None:
+        """End the pipeline. ``output`` is the form of its result."""
+        self._flush_as_floats(output)
 
     def flush(self, output: Output | None = None) -> None:
-        """End the open run. ``output`` is the form of the result if this is the pipeline's end."""
+        """End the open run."""
         run = self._run
         if self._mix:
             (name, mix), self._mix = self._mix, None
@@ -202,7 +267,10 @@ class Fuser:
                 possible_steps=frozenset(map(int, _kinds(run.steps) - {steps.SKIP})),
                 gain=rescale.gain,
                 bias=rescale.bias,
-                clip=run.filter == geometry.CUBIC and run.from_unit,
+                clip=run.clips,
+                raw=run.range == Range.RAW,
+                moves_targets=bool(run.moves) and not run.alone,
+                holes=[HolesTemplate(self.store_rendering(own.flags), own.mask_fill, own.hide) for own in run.holes],
                 output=output or Output(),
                 mask_fill=run.mask_fill[0] if run.mask_fill else None,
                 on=None if run.rescale or output or always(drawn) else self.store(drawn),
@@ -210,7 +278,7 @@ class Fuser:
             self.templates.append(("Pipeline", template))
             if self._overshoots() and self.range == Range.UNIT:
                 self.range = Range.LOOSE
-        self._run = _OpenRun(self.sizes, self.range == Range.UNIT)
+        self._run = _OpenRun(self.sizes, self.range)
 
     def map_so_far(self) -> MapTemplate:
         """The open run's coordinate map."""
@@ -219,11 +287,11 @@ class Fuser:
             source_sizes=self.store(run.source_sizes),
             moves=self._store_rows(run.moves, stages.COLUMNS),
             sizes=self.store(self.sizes),
-            filter=run.filter or geometry.NEAREST,
-            antialias=self._antialias,
+            filter=run.filter,
+            antialias=self._antialias and not run.alone,
             colour=run.fill or (0.0,),
             curved=not _kinds(run.moves) <= {stages.SKIP, stages.MATRIX},
-            fields={index: self.store_rendering(rendering) for index, rendering in run.fields.items()},
+            fields={index: self._store_block(block) for index, block in run.fields.items()},
         )
 
     def store(self, array: np.ndarray) -> Slot:
@@ -235,8 +303,26 @@ class Fuser:
         rows = self._store_rows(list(rendering.steps), steps.COLUMNS)
         return RenderingTemplate(self.store(rendering.sizes), rendering.channels, rows)
 
+    def _store_block(self, block: Rendering | Numbers) -> RenderingTemplate | NumbersTemplate:
+        return NumbersTemplate(self.store(block.values)) if isinstance(block, Numbers) else self.store_rendering(block)
+
     def _store_rows(self, rows: Sequence[np.ndarray], columns: int) -> Slot:
         return self._recording.store(np.array(rows, object).reshape(len(rows), 1, columns), axis=1)
+
+
+def _unscaled(fill: tuple[float, ...], rescale: Rescale) -> tuple[float, ...]:
+    return tuple((np.subtract(fill, rescale.bias) / rescale.gain).tolist())
+
+
+def _unclamp(name: str, effect: Tint, rows: Sequence[np.ndarray]) -> None:
+    """Make steps fit for raw values, in place."""
+    if effect.needs_white or not _kinds(rows) <= steps.UNIT_FREE | {steps.SKIP}:
+        raise ValueError(
+            f'{name} takes white to be 1, so it cannot work in units="raw". '
+            "Put augtta.ToUnit(low, high) ahead of it, or leave it out."
+        )
+    for row in rows:
+        row[:, steps.CLAMP] = 0
 
 
 def _only_for(on: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """One batch's draws, ready to be applied again or undone."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -11,16 +12,17 @@ from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from augtta.batch import ImageBatch
-from augtta.devices import from_host
-from augtta.executors import execute
+from augtta.devices import CPU, from_host
+from augtta.executors import execute_all
 from augtta.ops.counterparts import DropBoxes
+from augtta.ops.effects import Holes, Mix
 from augtta.pipeline.foreign import Form, form_of
 from augtta.pipeline.inputs import Inputs
-from augtta.pipeline.lowering.effects import Mix
 from augtta.pipeline.options import TargetOptions
 from augtta.pipeline.roles import Keys, with_defaults
-from augtta.pipeline.targets import Boxes, Bundle, Pixels
+from augtta.pipeline.targets import Boxes, Bundle, Masks, Pixels
 from augtta.pipeline.values import check_unit
+from augtta.plan import steps
 from augtta.plan.geometry import Geometry, compose
 from augtta.plan.run import Run
 
@@ -48,6 +50,7 @@ class Fused:
     run: Run
     geometries: list[Geometry]
     mask_fill: float | None = None
+    holes: Sequence[Holes] = ()
 
     @staticmethod
     def copying(sizes: np.ndarray, output: "Output") -> "Fused":
@@ -55,10 +58,46 @@ class Fused:
         return Fused(Run(compose(sizes, [], sizes), dtype=output.dtype, channels_last=output.channels_last), [])
 
     def apply(self, bundle: Bundle, backend: str) -> None:
-        if bundle.images is not None:
-            bundle.images = execute(bundle.images, self.run, backend)
+        _execute([self.run], bundle, backend)
+        self.move_targets(bundle, backend)
+
+    def move_targets(self, bundle: Bundle, backend: str) -> None:
+        """All of `apply` that does not concern the images."""
         for geometry in self.geometries:
             bundle.move(geometry, backend, self.mask_fill)
+        for holes in self.holes:
+            for target in bundle.targets.values():
+                if isinstance(target, Masks) and holes.mask_fill is not None:
+                    target.repaint(functools.partial(_paint, holes))
+                elif holes.hide and hasattr(target, "cover"):
+                    target.cover(holes.flags(CPU))
+
+
+def _execute(runs: Sequence[Run], bundle: Bundle, backend: str) -> None:
+    if runs and bundle.images is not None:
+        bundle.images = execute_all(bundle.images, runs, backend)
+
+
+def _paint(holes: Holes, masks: list[Tensor]) -> list[Tensor]:
+    drawn = holes.flags.steps[0, :, steps.KIND] != steps.SKIP
+    flags = holes.flags(masks[0].device)
+    fill = holes.mask_fill or 0
+    return [mask.masked_fill(flags[row] > 0, fill) if drawn[row] else mask for row, mask in enumerate(masks)]
+
+
+@dataclass(frozen=True, eq=False)
+class Rechannelled:
+    """The first channel, once or several times."""
+
+    count: int
+
+    @property
+    def geometries(self) -> list[Geometry]:
+        return []
+
+    def apply(self, bundle: Bundle, backend: str) -> None:
+        if bundle.images is not None:
+            bundle.images = bundle.images.expand(self.count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,13 +185,22 @@ def naming(name: str) -> Iterator[None]:
 
 
 def apply(parts: Sequence[tuple[str, Part]], bundle: Bundle, backend: str) -> None:
-    """Take the bundle through named parts."""
+    """Take the bundle through named parts. The executor gets neighbouring runs together."""
+    runs: list[Run] = []
     for name, part in parts:
+        if not isinstance(part, Fused | BoxCheck) or (isinstance(part, Fused) and part.run.geometry.layers > 1):
+            _execute(runs, bundle, backend)
+            runs = []
         try:
-            part.apply(bundle, backend)
+            if isinstance(part, Fused):
+                runs.append(part.run)
+                part.move_targets(bundle, backend)
+            else:
+                part.apply(bundle, backend)
         except ValueError:
             with naming(name):
                 raise
+    _execute(runs, bundle, backend)
 
 
 def refuse_recording() -> None:

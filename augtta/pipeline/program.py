@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from augtta.batch import all_equal
 from augtta.devices import CPU
 from augtta.ops.counterparts import DropBoxes
+from augtta.ops.effects import Holes, Mix, Numbers, Rendering
 from augtta.ops.mixing import MixRule
 from augtta.pipeline.library import Call
-from augtta.pipeline.lowering.effects import Mix, Rendering
 from augtta.pipeline.plan import Blended, BoxCheck, Fused, Mixed, Output, Part
 from augtta.plan import geometry, stages, steps
 from augtta.plan.run import Run
@@ -48,6 +48,34 @@ class RenderingTemplate:
 
 
 @dataclass(frozen=True)
+class NumbersTemplate:
+    values: Slot
+
+    def fill(self, values: Values) -> Numbers:
+        return Numbers(values.read(self.values))
+
+
+@dataclass(frozen=True)
+class HolesTemplate:
+    flags: RenderingTemplate
+    mask_fill: float | None
+    hide: bool
+
+    def fill(self, values: Values) -> Holes:
+        return Holes(self.flags.fill(values), self.mask_fill, self.hide)
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """A part in which nothing is drawn."""
+
+    part: Part
+
+    def fill(self, values: Values, device: torch.device) -> Part:
+        return self.part
+
+
+@dataclass(frozen=True)
 class MapTemplate:
     """A coordinate map."""
 
@@ -59,7 +87,7 @@ class MapTemplate:
     colour: tuple[float, ...]
     """Outside the frames that are filled."""
     curved: bool
-    fields: Mapping[int, RenderingTemplate]
+    fields: Mapping[int, RenderingTemplate | NumbersTemplate]
     """By the index of the move that reads them."""
 
     def fill(self, values: Values, device: torch.device) -> geometry.Geometry:
@@ -68,8 +96,9 @@ class MapTemplate:
         start = 0
         for index, template in self.fields.items():
             renderings.append(template.fill(values))
-            stages.place_fields(moves[index], start)
-            start += 2 * int(renderings[-1].sizes.prod(1).sum())
+            lengths = renderings[-1].lengths
+            stages.place_fields(moves[index], start, lengths)
+            start += int(lengths.sum())
         field = _render(renderings, device) if renderings else None
         source_sizes = _whole(values, self.source_sizes)
         sizes = _whole(values, self.sizes)
@@ -79,8 +108,8 @@ class MapTemplate:
         return replace(composed, curved=True, remake_field=functools.cache(lambda: _render(renderings, CPU)))
 
 
-def _render(renderings: Sequence[Rendering], device: torch.device) -> Tensor:
-    return torch.cat([rendering(device).buffers[0].flatten() for rendering in renderings])
+def _render(renderings: Sequence[Rendering | Numbers], device: torch.device) -> Tensor:
+    return torch.cat([rendering.flat(device) for rendering in renderings])
 
 
 @dataclass(frozen=True)
@@ -93,6 +122,9 @@ class RunTemplate:
     gain: tuple[float, ...]
     bias: tuple[float, ...]
     clip: bool
+    raw: bool
+    moves_targets: bool
+    holes: Sequence[HolesTemplate]
     output: Output
     mask_fill: float | None
     on: Slot | None
@@ -105,9 +137,18 @@ class RunTemplate:
         colour = steps.schedule(values.read(self.steps)) if self.steps.size else None
         output = self.output
         run = Run(
-            moved, colour, self.gain, self.bias, self.clip, output.dtype, output.channels_last, self.possible_steps
+            moved,
+            colour,
+            self.gain,
+            self.bias,
+            self.clip,
+            output.dtype,
+            output.channels_last,
+            self.possible_steps,
+            self.raw,
         )
-        return Fused(run, [moved] if self.map.moves.size else [], self.mask_fill)
+        holes = [template.fill(values) for template in self.holes]
+        return Fused(run, [moved] if self.moves_targets else [], self.mask_fill, holes)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ class Range(Enum):
     LOOSE = auto()
     """Meant to be in [0, 1], but noise or a cubic filter may have left it."""
     NORMALISED = auto()
+    RAW = auto()
+    """In the data's own units. Nothing is clamped."""
 
 
 def check_unit(images: ImageBatch, user: str) -> None:
@@ -33,9 +35,10 @@ def check_unit(images: ImageBatch, user: str) -> None:
     low, high = (value.item() for value in torch.stack([torch.stack(piece.aminmax()) for piece in pieces]).aminmax())
     if not (low >= -_SLACK and high <= 1 + _SLACK):
         if low >= 0 and high > 16:
-            advice = "Pass uint8, or divide by 255."
+            advice = 'Pass uint8, or divide by 255. For data in its own units, pass units="raw".'
         elif low < high:
-            advice = "If the data set already normalises, remove that step or pass normalized=True."
+            advice = "If the data set already normalises, remove that step or pass normalized=True. "
+            advice += 'For data in its own units, pass units="raw".'
         else:
             advice = "Look for NaN or a wrong scale in the data."
         raise ValueError(f"{user} needs floats in [0, 1], but the images run from {low:.4g} to {high:.4g}. {advice}")

@@ -125,9 +125,10 @@ def displace(
     scale_y: ArrayLike = 1,
     density_x: ArrayLike = 1,
     density_y: ArrayLike = 1,
+    margin: int = 0,
 ) -> np.ndarray:
     """Rows that each read a (2,H,W) block of the sizes ``blocks``. `place_fields` says where those lie."""
-    return stage(FIELD, edge, sizes, 0, 0, blocks[:, 1], blocks[:, 0], scale_x, scale_y, density_x, density_y)
+    return stage(FIELD, edge, sizes, 0, 0, blocks[:, 1], blocks[:, 0], scale_x, scale_y, density_x, density_y, margin)
 
 
 def place_fields(rows: np.ndarray, start: int = 0, lengths: np.ndarray | None = None) -> np.ndarray:

@@ -115,11 +115,12 @@ def displace(
     scale_y: Term,
     density_x: Term,
     density_y: Term,
+    margin: Term,
 ) -> Points:
-    """Add shifts from a (2,H,W) block, which has ``density`` entries for each pixel."""
+    """Add shifts from a (2,H,W) block, with ``density`` entries for each pixel and a ``margin`` of further ones."""
     block = _block(field, splits, remainder)
-    across = clamp(x * density_x - 0.5, 0.0, width - 1)
-    down = clamp(y * density_y - 0.5, 0.0, height - 1)
+    across = clamp(x * density_x + (margin - 0.5), 0.0, width - 1)
+    down = clamp(y * density_y + (margin - 0.5), 0.0, height - 1)
     left = to_ints(across)
     right = to_ints(minimum(across + 1, width - 1))
     top = to_ints(down) * to_ints(width)

@@ -43,6 +43,8 @@ class Compiling:
 
 for name in ("resample", "resume", "measure"):
     setattr(cuda.kernels, name, Compiling(getattr(cuda.kernels, name)))
+for name in ("find_moments", "equalize_tiles", "compress"):
+    setattr(cuda.surroundings, name, Compiling(getattr(cuda.surroundings, name)))
 cuda.execute = lambda images, run: cuda._launch(images, run, images.device)
 backends.choose = lambda device: backends.Choice("triton", "to be compiled")
 
@@ -65,6 +67,15 @@ augtta.Pipeline(augtta.LensDistortion(resample="bicubic", p=1), antialias=False)
 augtta.Pipeline(K.Resize(5, resample="bicubic"))(
     {"image": photos(2, 9, 9), "mask": torch.zeros(2, 9, 9, dtype=torch.int64)}
 )
+
+rarer = (
+    augtta.GridDistortion(),
+    K.Resize(7, resample="bicubic"),
+    augtta.CLAHE(),
+    augtta.JPEG(),
+    augtta.NormalizePerImage(),
+)
+augtta.Pipeline(*rarer)(photos(2, 9, 9))
 
 creative, variants = augtta.Pipeline.load("creative", size=16, seed=0), []
 for _ in range(150):

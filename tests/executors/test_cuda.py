@@ -23,7 +23,14 @@ def test_kernels_compile_and_new_sizes_add_no_launch_or_compilation(architecture
     assert done.returncode == 0, done.stderr[-3000:]
     report = json.loads(done.stdout)
     assert report["counts"] == [[2, 2]] * 4
-    assert {name for name, size in report["binaries"] if size} == {"resample", "resume", "measure"}
+    assert {name for name, size in report["binaries"] if size} == {
+        "resample",
+        "resume",
+        "measure",
+        "find_moments",
+        "equalize_tiles",
+        "compress",
+    }
     assert report["later_variants"] == 0
     # ROCm cuts the offset of such a load to 32 bits, which cannot reach from one image's allocation to another's.
     assert "pixels" not in report["narrow_loads"]

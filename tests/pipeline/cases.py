@@ -56,6 +56,12 @@ GEOMETRY = [
         for m in ["zeros", "reflection"]
     ),
     K.RandomElasticTransform(),
+    *(
+        K.RandomGridDistortion(4, 0.4, normalized, padding_mode=m)
+        for normalized in BOTH
+        for m in ["zeros", "reflection"]
+    ),
+    *(K.RandomThinPlateSpline(0.2, a) for a in BOTH),
     *(augtta.ScaleJitterCrop(16, (16, 40), resample=f) for f in FILTERS[:2]),
     augtta.ScaleJitterCrop((30, 26), (18, 40), fill=0.3),
     augtta.RandomResize((10, 40), scale=(0.8, 1.2), max_size=45, same_on_batch=True),
@@ -93,6 +99,10 @@ COLOUR = [
     K.RandomGaussianNoise(0.1, 0.2),
     K.RandomErasing(value=0.3),
     *(K.RandomGaussianBlur((5, 9), (0.1, 2.5), border) for border in ["reflect", "constant", "replicate", "circular"]),
+    *(K.RandomBoxBlur(size, border) for size in [(3, 5), (4, 2)] for border in ["reflect", "constant"]),
+    K.RandomMedianBlur((5, 5)),
+    *(K.RandomMotionBlur(7, 170.0, 0.8, border) for border in ["constant", "replicate"]),
+    K.RandomChannelDropout(2, 0.3),
     K.RandomSharpness((0.0, 3.0)),
     K.RandomEqualize(),
     K.RandomAutoContrast(p=0.7),
@@ -100,9 +110,36 @@ COLOUR = [
     augtta.PCALighting(0.5),
     augtta.HSVShift(0.2, 0.3, 0.2),
     augtta.GaussianNoise((0.05, 0.2), (-0.1, 0.1)),
-    augtta.Erasing(fill=(0.1, 0.2, 0.3)),
-    augtta.Cutout((1, 4), (2, 9), (0.1, 0.5), 0.5),
+    augtta.GaussianNoise((0.05, 0.2), per_channel=False),
 ]
+
+OWN = [
+    augtta.Erasing(fill=(0.1, 0.2, 0.3), mask_fill=3),
+    augtta.Erasing(fill="normal", count=(1, 3)),
+    augtta.Cutout((1, 4), (2, 9), (0.1, 0.5), "uniform_colour"),
+    augtta.GridDropout(cell=(4, 8)),
+    *(kind() for kind in (augtta.AnisotropicBlur, augtta.BoxBlur, augtta.Emboss, augtta.GaussianBlur)),
+    *(kind() for kind in (augtta.MotionBlur, augtta.Sharpen, augtta.UnsharpMask, augtta.JPEG, augtta.ISONoise)),
+    *(kind() for kind in (augtta.MultiplicativeNoise, augtta.SaltAndPepper, augtta.ChannelDropout, augtta.ToneCurve)),
+    *(kind() for kind in (augtta.GridDistortion, augtta.OpticalDistortion, augtta.Perspective, augtta.SafeRotate)),
+    augtta.MedianBlur(3),
+    augtta.Defocus((1, 2)),
+    augtta.Downscale((0.3, 0.6), "area", "bicubic"),
+    augtta.PixelDropout(0.1),
+    augtta.CLAHE(grid_size=(2, 3)),
+    augtta.BrightnessContrast(by_mean=True),
+    augtta.Clip(0.2, 0.7),
+    augtta.ToUnit(0.2, 0.7),
+    augtta.ColourMatrix(((0.4, 0.7, 0.2), (0.3, 0.7, 0.2), (0.3, 0.5, 0.1))),
+    *(augtta.NormalizePerImage(by, per_channel) for by in ["moments", "range"] for per_channel in BOTH),
+    augtta.ToChannels(1),
+    augtta.Crop(2, 3, 20, 17),
+    augtta.CropAndPad(0.2, padding_mode="reflect"),
+    augtta.SizedCrop(16, (8, 20)),
+    augtta.Elastic(40, 6, repeat_border=True),
+    augtta.ThinPlateSpline(points=3),
+]
+"""Ops that state their own effects. Kornia has no counterpart, and test_sources holds them to Albumentations."""
 
 POLICIES = [
     augtta.RandAugment(1, 17, fill=0.5),

@@ -11,12 +11,13 @@ from scipy import stats
 from torchvision.transforms import v2
 
 import augtta
+from augtta.ops.crops import ResizeRule
 from augtta.ops.draw import Draw
 from augtta.ops.timm import ResizeKeepRatio, TimmMixup
 from augtta.ops.torchvision import ZoomOut
 from augtta.pipeline.lowering import lower
 from augtta.pipeline.lowering.registry import SPECS
-from tests.pipeline.cases import COLOUR, GEOMETRY, POLICIES, name
+from tests.pipeline.cases import COLOUR, GEOMETRY, OWN, POLICIES, name
 
 CASES = GEOMETRY + COLOUR + POLICIES
 
@@ -40,6 +41,16 @@ def test_equals_kornia(op, backend, device):
         assert error.max() <= 0.1
 
 
+@pytest.mark.parametrize("op", OWN, ids=name)
+@pytest.mark.parametrize("backend", ["numba", "triton"])
+def test_own_effects_on_each_executor(op, backend, device):
+    images = torch.randint(10, 240, (4, 3, 23, 29), dtype=torch.uint8, device=device)
+    got, want = (augtta.Pipeline(op, seed=3, backend=own)(images) for own in (backend, "torch"))
+    assert want.shape != images.shape or not torch.equal(want, images / 255)
+    share = 0.1 if isinstance(op, augtta.JPEG | augtta.CLAHE) else 0  # these round, and ties may go either way
+    assert ((got - want).abs() * 255 > 0.1).float().mean() <= share
+
+
 def test_the_kornia_backend_runs_kornia(monkeypatch):
     monkeypatch.setattr(K.RandomRotation, "apply_transform", lambda self, input, *args, **kwargs: input * 0 + 0.25)
     assert (augtta.Pipeline(K.RandomRotation(9.0, p=1), backend="kornia")(torch.rand(2, 3, 8, 8)) == 0.25).all()
@@ -47,7 +58,12 @@ def test_the_kornia_backend_runs_kornia(monkeypatch):
 
 def test_the_table_has_every_lowering():
     ours = {kind for kind, spec in SPECS.items() if spec.lower and spec.lower.__module__.startswith("augtta.")}
-    assert ours - {type(op) for op in CASES} == {augtta.MixUp, augtta.CutMix, TimmMixup}  # see test_mixing
+    assert ours - {type(op) for op in CASES + OWN} == {
+        ResizeRule,
+        augtta.MixUp,
+        augtta.CutMix,
+        TimmMixup,
+    }  # see test_mixing
 
 
 @pytest.mark.parametrize("channels", [1, 5])
@@ -174,7 +190,7 @@ def test_lens_equals_opencv(coefficients, backend, device):
     assert np.abs(got.cpu().permute(1, 2, 0).numpy() - want).max() * 255 < 0.25  # OpenCV may round to 1/32 pixel
 
 
-@pytest.mark.parametrize("op", [op for op in CASES if type(op).__module__.startswith("augtta")], ids=name)
+@pytest.mark.parametrize("op", [op for op in CASES + OWN if type(op).__module__.startswith("augtta")], ids=name)
 def test_own_ops_work_in_a_stock_container(op):
     images, op = torch.rand(4, 3, 24, 30), copy.deepcopy(op)
     op.p = 1.0

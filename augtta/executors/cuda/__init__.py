@@ -10,14 +10,14 @@ import triton
 from torch import Tensor
 
 from augtta.batch import ImageBatch
-from augtta.devices import move
-from augtta.executors.cuda import kernels
+from augtta.devices import from_host, move
+from augtta.executors.cuda import kernels, surroundings
 from augtta.executors.cuda.colour import dispatchers
 from augtta.executors.cuda.record import upload
 from augtta.executors.reference.colour import equalizing_tables
-from augtta.pixels import FULL_SCALE
 from augtta.plan.run import Run
-from augtta.primitives import colour
+from augtta.plan.steps import KIND, TERMS
+from augtta.primitives import colour, jpeg
 
 COMPILE_ERRORS = (triton.TritonError,)
 
@@ -28,7 +28,9 @@ _MEASURED_BLOCK = 4096
 _MEAN = 1 << colour.MEAN
 _EQUALIZING = 1 << colour.EQUALIZING_TABLE
 _MEASURED = 1 << colour.RANGE | _EQUALIZING
-_NEIGHBOURS = 1 << colour.SMOOTHING | 1 << colour.BLUR_X | 1 << colour.BLUR_Y
+_NEIGHBOURS = sum(
+    1 << need for need in (colour.SMOOTHING, colour.BLUR_X, colour.BLUR_Y, colour.CONVOLUTION, colour.MEDIAN)
+)
 
 
 def _replace_read_only_cache() -> tempfile.TemporaryDirectory[str] | None:
@@ -71,21 +73,26 @@ def _execute_by_dtype(images: ImageBatch, run: Run) -> ImageBatch:
 
 def _launch(images: ImageBatch, run: Run, device: torch.device) -> ImageBatch:
     geometry = run.geometry
-    count = len(images.layout)
+    layers = geometry.layers
+    count = len(images.layout) // layers
     channels = images.channels
     result = ImageBatch.empty(
-        geometry.sizes, channels, lambda size: torch.empty(size, dtype=run.dtype, device=device), run.channels_last
+        geometry.sizes[::layers],
+        channels,
+        lambda size: torch.empty(size, dtype=run.dtype, device=device),
+        run.channels_last,
     )
     out = result.buffers[0]
-    place, area, needs = upload(images.table(), result.layout, run, channels, device)
+    targets = result.layout if layers == 1 else result.layout.repeat(layers, 0)
+    place, area, needs = upload(images.table(), targets, run, channels, device)
     if possible := _needs_of(run.possible_steps):  # as if they began the second pass, so that their kernels compile now
         needs = [possible | sum(needs[:1]), *needs[1:]]
     blocks = -(-area // _BLOCK)
     groups = -(-channels // 3)
     grid = (count * blocks, groups)
-    within_pass, starting_pass = dispatchers(len(colour.STEPS))
+    within_pass, starting_pass = dispatchers(len(colour.STEPS), run.usual)
 
-    onward = spare = sums = summaries = words = place[0]  # stand-ins until a pass needs them
+    onward = spare = sums = summaries = tables = words = place[0]  # stand-ins until a pass needs them
     if needs:
         onward, spare = _workspace(images, out, run, needs)
         sums = torch.zeros((groups, count, blocks), dtype=torch.float32, device=device)
@@ -99,9 +106,10 @@ def _launch(images: ImageBatch, run: Run, device: torch.device) -> ImageBatch:
         blocks,
         channels,
         geometry.filter,
-        FULL_SCALE.get(images.dtype, 1.0),
+        run.white(images.dtype),
         run.clip,
         geometry.curved,
+        layers,
         bool(run.colour or run.possible_steps),
         within_pass,
         run.channels_last,
@@ -110,8 +118,9 @@ def _launch(images: ImageBatch, run: Run, device: torch.device) -> ImageBatch:
     for index, need in enumerate(needs, 1):
         previous = onward
         onward, spare = spare, onward
-        if need & _MEASURED:
+        if need & (_MEASURED | 1 << colour.MOMENTS):
             summaries = sums.new_full((count, channels, kernels.SUMMARY.value), -torch.inf)
+        if need & _MEASURED:
             counts = sums.new_zeros((count, channels, 256), dtype=torch.int32)
             pieces = -(-area // _MEASURED_BLOCK)
             kernels.measure[count * pieces, channels](
@@ -119,10 +128,22 @@ def _launch(images: ImageBatch, run: Run, device: torch.device) -> ImageBatch:
             )
             if need & _EQUALIZING:
                 summaries[..., 2:] = equalizing_tables(counts)
+        if need & 1 << colour.MOMENTS:
+            surroundings.find_moments[count, channels](previous, summaries, index, *place, 1, channels)
+        tiles = _most_tiles(run) if need & 1 << colour.TILE_TABLES else 0
+        if tiles:
+            tables = sums.new_empty(count * channels * tiles * 256)
+            surroundings.equalize_tiles[count * tiles, channels](previous, tables, index, *place, tiles, channels)
+        if need & 1 << colour.COMPRESSION:
+            squares = int((-(-geometry.sizes // jpeg.BLOCK)).prod(1).max())
+            matrices = from_host(jpeg.MATRICES, device)
+            surroundings.compress[count * squares, channels](previous, matrices, index, *place, squares, channels)
         kernels.resume[grid](
             previous,
             sums.sum(2),
             summaries,
+            tables,
+            tiles * 256,
             index,
             out,
             onward,
@@ -136,6 +157,14 @@ def _launch(images: ImageBatch, run: Run, device: torch.device) -> ImageBatch:
             _BLOCK,
         )
     return result
+
+
+def _most_tiles(run: Run) -> int:
+    """The most tiles into which a step cuts a sample, and at least 1."""
+    if not run.colour:
+        return 1
+    rows = run.colour.steps[run.colour.steps[..., KIND] // colour.PER_NEED == colour.TILE_TABLES]
+    return int((rows[:, TERMS + 2] * rows[:, TERMS + 3]).max(initial=1))
 
 
 @functools.lru_cache(64)
@@ -152,6 +181,6 @@ def _workspace(images: ImageBatch, out: Tensor, run: Run, needs: list[int]) -> t
         return first, torch.empty_like(first) if len(needs) > 1 else first
     if out.dtype == torch.float32 and not run.channels_last:
         return out, out
-    coarse = every_need == _MEAN and out.dtype == torch.bfloat16 and images.dtype == torch.uint8
+    coarse = every_need == _MEAN and out.dtype == torch.bfloat16 and images.dtype == torch.uint8 and not run.raw
     first = out.new_empty(out.numel(), dtype=torch.float16 if coarse else torch.float32)
     return first, first

@@ -11,19 +11,20 @@ from augtta.executors.cuda import inputs
 from augtta.executors.cuda.inputs import Earlier, Pixels
 from augtta.executors.cuda.maths import SPELLINGS, bind, clamp, inline
 from augtta.executors.cuda.names import CLAMP, STEP_KIND, STEP_TERMS
-from augtta.primitives.colour import PER_NEED, STEPS, write_step
+from augtta.primitives.colour import PER_NEED, STEPS, USUAL, write_step
 from augtta.primitives.tracing import Source
 
 
 @functools.cache
-def dispatchers(known_steps: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """For the table of kinds while it has this length: the steps that need only their pixel, and the others."""
-    within = {number: kind for number, kind in STEPS.items() if number < PER_NEED}
-    starting = {number: kind for number, kind in STEPS.items() if number not in within}
+def dispatchers(known_steps: int, usual: bool) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """The steps that need only their pixel, and the others: the usual ones, or all while the table has this length."""
+    wanted = {number: kind for number, kind in STEPS.items() if number in USUAL or not usual}
+    within = {number: kind for number, kind in wanted.items() if number < PER_NEED}
+    starting = {number: kind for number, kind in wanted.items() if number not in within}
     functions = []
     for name, kinds in (("within_pass", within), ("starting_pass", starting)):
         parameters = "kind, terms, pixels, earlier, r, g, b"
-        source = Source(f"{name}_of_{known_steps}", parameters, SPELLINGS | inputs.SPELLINGS)  # a name for each table
+        source = Source(f"{name}_of_{len(wanted)}", parameters, SPELLINGS | inputs.SPELLINGS)  # a name for each table
         for kind, terms in source.cases(kinds):
             write_step(source, kind, terms)
         source.write("return r, g, b")

@@ -37,7 +37,7 @@ from augtta.executors.cuda.record import (
 )
 from augtta.executors.cuda.sampling import sample, walk
 
-_VARYING = ["start", "length", "depth", "passes", "blocks", "channels"]
+VARYING = ["start", "length", "depth", "passes", "blocks", "channels"]
 
 
 @inline
@@ -86,13 +86,50 @@ def _unit(value: tensor, shown: tensor, tone: tensor, white: tl.constexpr, clip:
     if white != 1:
         # Division keeps an untouched pixel exactly what dividing the input by white gives.
         value = tl.div_rn(value, white) if tl.load(tone + GAIN) == 1 else value * (1 / white)
-    value += (1 - shown) * tl.load(tone + TONE_FILL)
+    value += tl.where(shown != 1, (1 - shown) * tl.load(tone + TONE_FILL), 0.0)  # the fill may be NaN
     if clip:
         value = clamp(value, 0.0, 1.0)
     return value
 
 
-@triton.jit(do_not_specialize=_VARYING, do_not_specialize_on_alignment=["pixels", "shifts"])
+@inline
+def _layer(
+    pixels: tensor,
+    shifts: tensor,
+    fields: tensor,
+    stages: tensor,
+    depth: int,
+    own: Pixels,
+    kind: tl.constexpr,
+    curved: tl.constexpr,
+    sparse: tl.constexpr,
+) -> tuple[tensor, tensor, tensor, tensor]:
+    """What one map shows. If it is ``sparse``, a block that it does not reach reads nothing."""
+    x, y, cover = walk(
+        stages, depth, own.column.to(tl.float32) + 0.5, own.row.to(tl.float32) + 0.5, shifts, kind, curved
+    )
+    cover = tl.where(own.row < own.height, cover, 0.0)
+    r = tl.zeros(x.shape, tl.float32)
+    g, b, shown = r, r, r
+    reached = tl.max(cover) > 0 if sparse else True
+    if reached:
+        stride = field(fields, CHANNEL_STRIDE)
+        r, g, b, shown = sample(
+            tl.load(fields + SOURCE).to(pixels.dtype) + own.first_channel * stride,
+            tl.minimum(own.last, 1) * stride,
+            own.last * stride,
+            field(fields, ROW_STRIDE),
+            field(fields, PIXEL_STRIDE),
+            stages,
+            x,
+            y,
+            cover,
+            kind,
+        )
+    return r, g, b, shown
+
+
+@triton.jit(do_not_specialize=VARYING, do_not_specialize_on_alignment=["pixels", "shifts"])
 def resample(
     pixels: tensor,
     shifts: tensor,
@@ -110,35 +147,28 @@ def resample(
     white: tl.constexpr,
     clip: tl.constexpr,
     curved: tl.constexpr,
+    layers: tl.constexpr,
     coloured: tl.constexpr,
     within_pass: tl.constexpr,
     channels_last: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
     """Resample once, and run the first pass of colour steps. ``pixels`` gives only the type of the source."""
-    fields, stages, steps = locate(words, start, length, depth, passes, tl.program_id(0) // blocks)
+    number = tl.program_id(0) // blocks
+    fields, stages, steps = locate(words, start, length, depth, passes, number)
     area = field(fields, HEIGHT) * field(fields, WIDTH)
     first = tl.program_id(0) % blocks * block
     if first < area:
         p = first + tl.arange(0, block)
         own = _pixels(fields, p, channels)
-        x = own.column.to(tl.float32) + 0.5
-        y = own.row.to(tl.float32) + 0.5
-        x, y, cover = walk(stages, depth, x, y, shifts, kind, curved)
-
-        stride = field(fields, CHANNEL_STRIDE)
-        r, g, b, shown = sample(
-            tl.load(fields + SOURCE).to(pixels.dtype) + own.first_channel * stride,
-            tl.minimum(own.last, 1) * stride,
-            own.last * stride,
-            field(fields, ROW_STRIDE),
-            field(fields, PIXEL_STRIDE),
-            stages,
-            x,
-            y,
-            tl.where(p < area, cover, 0.0),
-            kind,
-        )
+        r, g, b, shown = _layer(pixels, shifts, fields, stages, depth, own, kind, curved, layers > 1)
+        if layers > 1:
+            for layer in range(1, layers):  # their records follow the first
+                more_fields, more_stages, _ = locate(
+                    words + layer * (length // layers), start, length, depth, passes, number
+                )
+                more = _layer(pixels, shifts, more_fields, more_stages, depth, own, kind, curved, True)
+                r, g, b, shown = r + more[0], g + more[1], b + more[2], shown + more[3]
         r = _unit(r, shown, words + 3 * own_channel(own, 0), white, clip)
         g = _unit(g, shown, words + 3 * own_channel(own, 1), white, clip)
         b = _unit(b, shown, words + 3 * own_channel(own, 2), white, clip)
@@ -151,11 +181,13 @@ def resample(
         _deliver(out, onward, sums, words, fields, final, r, g, b, p, area, channels, channels_last)
 
 
-@triton.jit(do_not_specialize=[*_VARYING, "index"])
+@triton.jit(do_not_specialize=[*VARYING, "index", "table_pitch"])
 def resume(
     previous: tensor,
     totals: tensor,
     summaries: tensor,
+    tables: tensor,
+    table_pitch: int,
     index: int,
     out: tensor,
     onward: tensor,
@@ -184,7 +216,8 @@ def resume(
         own = _pixels(fields, p, channels)
         image = previous + tl.load(fields + TARGET)
         mean = tl.load(totals + tl.program_id(1) * (tl.num_programs(0) // blocks) + number) / area.to(tl.float32)
-        earlier = Earlier(image, summaries + number.to(tl.int64) * channels * SUMMARY, mean)
+        first_row = number.to(tl.int64) * channels
+        earlier = Earlier(image, summaries + first_row * SUMMARY, mean, tables + first_row * table_pitch, table_pitch)
         r, g, b = read(image, own, 0, 0, True), read(image, own, 1, 0, True), read(image, own, 2, 0, True)
         r, g, b = run_step(starting_pass, steps + begin * STEP_COLUMNS, own, earlier, r, g, b)
         for step in range(begin + 1, end):
@@ -193,7 +226,7 @@ def resume(
         _deliver(out, onward, sums, words, fields, final, r, g, b, p, area, channels, channels_last)
 
 
-@triton.jit(do_not_specialize=[*_VARYING, "index"])
+@triton.jit(do_not_specialize=[*VARYING, "index"])
 def measure(
     previous: tensor,
     counts: tensor,
@@ -221,8 +254,9 @@ def measure(
         row = number.to(tl.int64) * channels + tl.program_id(1)
         if need == RANGE:
             values = tl.load(at)
-            tl.atomic_max(summaries + row * SUMMARY, -tl.min(values))
-            tl.atomic_max(summaries + row * SUMMARY + 1, tl.max(values))
+            known = values * 0 == 0
+            tl.atomic_max(summaries + row * SUMMARY, tl.max(tl.where(known, -values, -float("inf"))))
+            tl.atomic_max(summaries + row * SUMMARY + 1, tl.max(tl.where(known, values, -float("inf"))))
         elif need == EQUALIZING_TABLE:
             found = tl.histogram(tl.where(p < area, level(tl.load(at)).to(tl.int32), 0), 256)
             bins = tl.arange(0, 256)

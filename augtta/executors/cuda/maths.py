@@ -8,10 +8,11 @@ import triton.language as tl
 from triton.language import tensor
 
 from augtta.plan.stages import MATRIX
-from augtta.primitives import colour
+from augtta.primitives import colour, jpeg, neighbourhoods
 from augtta.primitives.edges import EDGES
 from augtta.primitives.filters import FILTERS
 from augtta.primitives.maps import MAPS
+from augtta.primitives.shapes import SHAPES
 from augtta.primitives.tracing import Source, dispatcher, trace
 
 
@@ -34,6 +35,7 @@ SPELLINGS = {
     **{name: f"tl.{name}({{0}})" for name in ("floor", "sqrt", "log2")},
     "term": "tl.load({0} + {1})",
     "like": "tl.full({1}.shape, 1, tl.float32) * {0}",
+    "whole": "{0}.to(tl.int32)",
     "where": "tl.where({0}, {1}, {2})",
     "minimum": "tl.minimum({0}, {1})",
     "maximum": "tl.maximum({0}, {1})",
@@ -56,4 +58,9 @@ pull = bind(dispatcher(MAPS, ("x", "y"), SPELLINGS))
 pull_matrix = bind(dispatcher(MAPS, ("x", "y"), SPELLINGS, last=MATRIX))
 confine = bind(dispatcher(EDGES, ("point", "cover"), SPELLINGS))
 weigh = bind(dispatcher(FILTERS, ("distance",), SPELLINGS))
+kernel_weight = bind(dispatcher(SHAPES, ("x",), SPELLINGS))
 level = bind(trace(colour.level, SPELLINGS))
+nearest_level = bind(trace(neighbourhoods.nearest_level, SPELLINGS))
+limited_count = bind(trace(neighbourhoods.limited_count, SPELLINGS))
+whole_level = bind(trace(jpeg.whole_level, SPELLINGS))
+quantise = bind(trace(jpeg.quantise, SPELLINGS))

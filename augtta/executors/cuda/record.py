@@ -1,6 +1,7 @@
 """A run as one array, which reaches the GPU in one copy.
 
-The array holds the run's tones, then one record a sample: int64 fields and cuts, float32 stages, float32 steps.
+The array holds the run's tones, then one record for each layer of each sample:
+int64 fields and cuts, float32 stages, float32 steps.
 """
 
 import functools
@@ -46,7 +47,9 @@ def upload(source: np.ndarray, target: np.ndarray, run: Run, channels: int, devi
     """Pack the run with the tables of its input and its output, and start the copy without waiting for it."""
     stages = run.geometry.stages.astype(np.float32, order="C")  # one layout, so that no later draw compiles anything
     count, depth, _ = stages.shape
-    steps, cuts = (run.colour.steps, run.colour.cuts) if run.colour else (_NO_STEPS, _NO_CUTS)
+    layers = run.geometry.layers
+    colour = run.colour if layers == 1 else run.colour and run.colour.take(np.arange(count) // layers)
+    steps, cuts = (colour.steps, colour.cuts) if colour else (_NO_STEPS, _NO_CUTS)
     passes = max(cuts.shape[1] - 1, 2)  # a second pass may be launched although no sample has one
     length = 2 * (_FIELDS + passes + 1) + depth * COLUMNS + steps.shape[1] * STEP_COLUMNS
     length += length % 2  # this and the start keep the int64 fields aligned
@@ -56,7 +59,7 @@ def upload(source: np.ndarray, target: np.ndarray, run: Run, channels: int, devi
     area, *needs = _pack(
         host.numpy(), start, length, passes, tones, source, target, stages, steps, cuts, _known(len(STEPS))
     ).tolist()
-    return Records((move(host, device, owned=True), start, length, depth, passes), area, needs)
+    return Records((move(host, device, owned=True), start, length * layers, depth, passes), area, needs)
 
 
 @functools.cache

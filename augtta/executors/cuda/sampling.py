@@ -5,11 +5,13 @@ from triton.language import tensor
 
 from augtta.executors.cuda.maths import clamp, confine, inline, pull, pull_matrix, weigh
 from augtta.executors.cuda.names import (
+    CUBIC,
     EDGE,
+    FILTER,
     KIND,
     LEFT,
-    LINEAR,
     NEAREST,
+    OWN_FILTER,
     RIGHT,
     SCALE,
     SHARP_CUBIC,
@@ -58,7 +60,10 @@ def _span(source: tensor, axis: tl.constexpr, point: tensor, kind: tl.constexpr)
         first = tl.floor(point + TIE * high)
         taps = 1
     else:
-        reach = scale if kind == LINEAR else 2 * scale
+        if kind == OWN_FILTER:
+            reach = tl.where(tl.load(source + FILTER) < CUBIC, scale, 2 * scale)
+        else:
+            reach = scale if kind < CUBIC else 2 * scale
         first = tl.floor(point - reach + 0.5)
         taps = tl.ceil(2 * reach).to(tl.int32)
     return first + 0.5, taps
@@ -66,13 +71,22 @@ def _span(source: tensor, axis: tl.constexpr, point: tensor, kind: tl.constexpr)
 
 @inline
 def _tap(
-    centre: tensor, point: tensor, mode: tensor, low: tensor, high: tensor, inverse: tensor, kind: tl.constexpr
+    centre: tensor,
+    point: tensor,
+    mode: tensor,
+    own: tensor,
+    low: tensor,
+    high: tensor,
+    scale: tensor,
+    kind: tl.constexpr,
 ) -> tuple[tensor, tensor]:
     """A tap's pixel index and weight. Where the weight is 0, the index may lie outside the image."""
     if kind == NEAREST:
         weight = tl.full(point.shape, 1, tl.float32)
+    elif kind == OWN_FILTER:
+        weight = weigh(own, mode, tl.abs(centre - point) * (1 / scale), scale)
     else:
-        weight = weigh(kind, mode, tl.abs(centre - point) * inverse)
+        weight = weigh(kind, mode, tl.abs(centre - point) * (1 / scale), scale)
     if kind == SHARP_CUBIC:
         centre, weight = confine(mode, mode, centre, weight, low, high, 1.0, True)
     if kind == NEAREST or kind == SHARP_CUBIC:  # noqa: SIM109 (Triton has no "in")
@@ -97,6 +111,7 @@ def sample(
 ) -> tuple[tensor, tensor, tensor, tensor]:
     """Three filtered channels, weighted by ``cover``, and the share of each pixel that they make up."""
     mode = tl.load(source + EDGE)
+    own = tl.load(source + FILTER)
     left, right, scale_x = _frame(source, 0)
     top, bottom, scale_y = _frame(source, 1)
     first_x, taps_x = _span(source, 0, x, kind)
@@ -104,11 +119,11 @@ def sample(
     r = tl.zeros(x.shape, tl.float32)
     g, b, total = r, r, r  # Triton has no chained assignment
     for j in range(taps_y):
-        row, row_weight = _tap(first_y + j, y, mode, top, bottom, 1 / scale_y, kind)
+        row, row_weight = _tap(first_y + j, y, mode, own, top, bottom, scale_y, kind)
         line = image + row * row_stride
         row_weight = tl.where(cover > 0, row_weight, 0.0)
         for i in range(taps_x):
-            column, weight = _tap(first_x + i, x, mode, left, right, 1 / scale_x, kind)
+            column, weight = _tap(first_x + i, x, mode, own, left, right, scale_x, kind)
             weight *= row_weight
             at = line + column * pixel_stride
             used = tl.abs(weight) > 0

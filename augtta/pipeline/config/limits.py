@@ -7,6 +7,7 @@ import kornia.augmentation as K
 import numpy as np
 from torch import nn
 
+from augtta import ops
 from augtta.ops import SomeOf
 from augtta.pipeline.config.arguments import argument_of, parameters, plain
 
@@ -22,6 +23,13 @@ _LIMITS: dict[type, dict[str, int]] = {
     K.RandomBoxBlur: {"kernel_size": 255},  # these two hold the whole window, for each sample
     K.RandomMotionBlur: {"kernel_size": 255},
     K.RandomMedianBlur: {"kernel_size": 31},  # and this one for each pixel
+    **{kind: {"kernel_size": 255} for kind in (ops.AnisotropicBlur, ops.MotionBlur, ops.UnsharpMask)},
+    ops.BoxBlur: {"kernel_size": 4095},
+    ops.Elastic: {"kernel_size": 4095, "sigma": MAX_SIDE},
+    ops.GaussianBlur: {"kernel_size": 4095, "sigma": 1024},
+    ops.MedianBlur: {"kernel_size": 63},
+    ops.Defocus: {"radius": 127},
+    ops.GridDistortion: {"steps": 1024},
     K.RandomClahe: {"grid_size": 256},
     K.RandomGridDistortion: {"num_steps": 1024},
     K.RandomJigsaw: {"grid": 256},
@@ -41,13 +49,13 @@ def check_arguments(kind: type, arguments: Mapping[str, Any]) -> None:
             raise ValueError(f"{kind.__name__} has {name}={value}, but the limit is {MAX_PIXELS:,} pixels.")
 
 
-def check_ops(ops: Sequence[nn.Module]) -> None:
+def check_ops(pipeline_ops: Sequence[nn.Module]) -> None:
     """Raise if an op has an argument above its limit, or if there are too many ops."""
-    if (visits := sum(map(_visits, ops))) > MAX_VISITS:
+    if (visits := sum(map(_visits, pipeline_ops))) > MAX_VISITS:
         raise ValueError(
             f"A batch would pass {visits:,} ops, but the limit is {MAX_VISITS:,}. Nest fewer shuffled choices."
         )
-    for op in nn.ModuleList(ops).modules():
+    for op in nn.ModuleList(pipeline_ops).modules():
         if type(op).__module__.startswith(("kornia.augmentation", "augtta.ops")):
             names = _limits(type(op))
             check_arguments(type(op), {name: argument_of(op, name) for name in names})

@@ -7,6 +7,7 @@ from torch import nn
 
 from augtta import ops
 from augtta.ops import counterparts, timm, torchvision
+from augtta.ops.crops import ResizeRule
 
 T = TypeVar("T", bound=type[nn.Module])
 
@@ -20,6 +21,7 @@ OPS: dict[str, type[nn.Module]] = {
 OPS |= {name: getattr(ops, name) for name in ops.__all__}
 OPS |= {name: getattr(counterparts, name) for name in counterparts.__all__}
 OPS |= {name: getattr(module, name) for module in (timm, torchvision) for name in module.__all__}
+OPS[ResizeRule.__name__] = ResizeRule
 
 
 def register_op(kind: T) -> T:

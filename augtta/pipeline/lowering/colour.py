@@ -8,13 +8,12 @@ import numpy as np
 from augtta import ops
 from augtta.models.preprocessing import normalising
 from augtta.ops.draw import Draw
-from augtta.ops.erasing import BoxErasing
+from augtta.ops.tones import dropping_channels
 from augtta.pipeline.lowering.effects import Lowered, Rendering, Rescale, Tint
 from augtta.pipeline.lowering.reading import (
     bounds,
     fixed_order,
     generator,
-    noise_seeds,
     numbers,
     uniform,
     whole,
@@ -160,7 +159,9 @@ def _rgb_shift(op: K.RandomRGBShift, draw: Draw) -> Lowered | None:
 @lowering(ops.PCALighting)
 def _lighting(op: ops.PCALighting, draw: Draw) -> Lowered:
     params = op.sample(draw)
-    return Lowered(Tint([steps.linear(draw.count, 1, params["shift"], clamp=False)], False, False), **params)
+    return Lowered(
+        Tint([steps.linear(draw.count, 1, params["shift"], False)], False, False, needs_white=True), **params
+    )
 
 
 @lowering(K.RandomChannelShuffle)
@@ -176,8 +177,9 @@ def _shuffle(op: K.RandomChannelShuffle, draw: Draw) -> Lowered | None:
 @lowering(K.RandomGaussianNoise, ops.GaussianNoise)
 def _noise(op: Any, draw: Draw) -> Lowered:
     clamp = isinstance(op, ops.GaussianNoise)
+    shared = clamp and not op.per_channel
     mean, std = op.sample(draw).values() if clamp else (numbers(generator(op).mean)[0], numbers(generator(op).std)[0])
-    noise = steps.step(steps.NOISE, draw.count, mean, std, *noise_seeds(draw), clamp=False)
+    noise = steps.step(steps.NOISE, draw.count, mean, std, *draw.seeds(), 0, shared, clamp=False)
     rows = [noise, steps.linear(draw.count)] if clamp else [noise]
     tint = Tint(rows, False, clamp, largest=op.std[1] if clamp else std)
     return Lowered(tint, gaussian_noise=Rendering(draw.sizes, draw.channels, noise[None]))
@@ -195,13 +197,11 @@ def _erasing(op: K.RandomErasing, draw: Draw) -> Lowered:
     return Lowered(Tint([row], needs_unit=False, largest=op.value), xs=xs, ys=ys, widths=widths, heights=heights)
 
 
-@lowering(ops.Erasing, ops.Cutout)
-def _boxes(op: BoxErasing, draw: Draw) -> Lowered | None:
-    params, fill = op.sample(draw), numbers(op.fill)
-    if len(fill) != 1 and not len(fill) == draw.channels == 3:
+@lowering(K.RandomChannelDropout)
+def _channel_dropout(op: K.RandomChannelDropout, draw: Draw) -> Lowered | None:
+    if not op.num_drop_channels <= draw.channels <= 24:
         return None
-    rows = [
-        steps.step(steps.ERASE, draw.count, *box, *fill * (3 // len(fill)), clamp=False)
-        for box in params["boxes"].transpose(1, 2, 0)
-    ]
-    return Lowered(Tint(rows, False, 0 <= min(fill) <= max(fill) <= 1, largest=max(fill)), **params)
+    places = draw.order(draw.channels)
+    dropped = [((places == turn) * np.arange(draw.channels)).sum(1) for turn in range(op.num_drop_channels)]
+    tint = dropping_channels(draw, places, op.num_drop_channels, float(op.fill_value))
+    return Lowered(tint, channel_idx=np.stack(dropped, 1))

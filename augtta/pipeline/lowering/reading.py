@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-from kornia.constants import Resample
 from torch import Tensor
 
 from augtta.ops.draw import Draw
-from augtta.plan import geometry, stages
+from augtta.ops.geometry import filter_for
+from augtta.plan import stages
 
 PAD_EDGES = {"constant": stages.FILL, "replicate": stages.BORDER, "reflect": stages.REFLECT, "circular": stages.WRAP}
 
@@ -49,12 +49,4 @@ def fixed_order(op: Any) -> tuple[int, ...] | None:
 
 def filter_of(op: Any, draw: Draw) -> int:
     """The filter for an op's ``resample`` flag."""
-    resample = op.flags["resample"]
-    if resample == Resample.BICUBIC:
-        return geometry.CUBIC if draw.antialias else geometry.SHARP_CUBIC
-    return geometry.LINEAR if resample == Resample.BILINEAR else geometry.NEAREST
-
-
-def noise_seeds(draw: Draw) -> np.ndarray:
-    """The two (B,) seeds of a NOISE step."""
-    return draw.whole(0, 2**24 - 1, 2).T
+    return filter_for(op.flags["resample"], draw.antialias)

@@ -1,13 +1,14 @@
 """Each op's spec: how it is lowered, which targets it carries, and its test-time counterpart."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 import kornia.augmentation as K
 from torch import nn
 
 from augtta.ops.draw import Draw
+from augtta.ops.effect_op import WarpOp
 from augtta.pipeline.lowering.effects import Lowered
 
 Lowering = Callable[[Any, Draw], Lowered | None]
@@ -30,8 +31,8 @@ SPECS: dict[type, Spec] = {}
 
 
 def declare(*kinds: type, **spec: Any) -> None:
-    """Give these types of op a `Spec`."""
-    SPECS.update(dict.fromkeys(kinds, Spec(**spec)))
+    """Set fields of these types' `Spec`."""
+    SPECS.update({kind: replace(SPECS.get(kind, Spec()), **spec) for kind in kinds})
 
 
 def lowering(*kinds: type, for_testing: Counterpart | None = None) -> Callable[[F], F]:
@@ -79,5 +80,5 @@ def dropped(op: nn.Module) -> list[nn.Module]:
 declare(nn.Module, for_testing=kept, carries="no")
 declare(nn.Identity, K.IntensityAugmentationBase2D, carries="still")
 declare(K.GeometricAugmentationBase2D, carries="all")
-declare(K.RandomThinPlateSpline, K.RandomGridDistortion, K.RandomJigsaw, carries="masks")
+declare(K.RandomThinPlateSpline, K.RandomGridDistortion, K.RandomJigsaw, WarpOp, carries="masks")
 declare(K.AugmentationBase2D, K.MixAugmentationBaseV2, K.ImageSequential, K.auto.PolicyAugmentBase, for_testing=dropped)

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 from augtta import ops
 from augtta.ops.draw import Draw
 from augtta.ops.geometry import EDGES
+from augtta.ops.warps import bending, ramps, spline
 from augtta.pipeline.lowering.effects import Lowered, Move, Rendering
-from augtta.pipeline.lowering.reading import bounds, filter_of, generator, noise_seeds, numbers, uniform
+from augtta.pipeline.lowering.reading import bounds, filter_of, generator, numbers, uniform
 from augtta.pipeline.lowering.registry import lowering
 from augtta.plan import geometry, stages, steps
 
@@ -78,16 +79,7 @@ def _perspective(op: K.RandomPerspective, draw: Draw) -> Lowered:
     units = draw.unit(4, 2)
     inwards = units * (1 - 2 * square) if ranges.sampling_method == "basic" else 2 * units - 1
     ends = square * last + inwards * (sides * (sides > 1) * numbers(ranges.distortion_scale)[0] / 2)
-
-    # The homography from the unit square to the four ends has a closed form (Heckbert 1989).
-    first, second, third, fourth = ends.transpose(1, 2, 0)
-    a, b, twist = second - third, fourth - third, first - second + third - fourth
-    determinant = a[0] * b[1] - a[1] * b[0]
-    g = (twist[0] * b[1] - twist[1] * b[0]) / determinant
-    h = (a[0] * twist[1] - a[1] * twist[0]) / determinant
-    along_x = np.stack([*(second * (1 + g) - first), g], 1) / last[..., 0]
-    along_y = np.stack([*(fourth * (1 + h) - first), h], 1) / last[..., 1]
-    matrices = np.stack([along_x, along_y, np.stack([*first, 0 * g + 1], 1)], 2)
+    matrices = stages.from_unit_square(ends) / np.hstack([last[:, 0], 0 * last[:, 0, :1] + 1])[:, None]
     move = Move(stages.from_index_matrices(stages.FILL, draw.sizes, matrices), None, filter_of(op, draw))
     return Lowered(move, end_points=ends)
 
@@ -114,7 +106,7 @@ def _lens(op: ops.LensDistortion, draw: Draw) -> Lowered:
 @lowering(K.RandomElasticTransform)
 def _elastic(op: K.RandomElasticTransform, draw: Draw) -> Lowered:
     (taps_y, taps_x), (sigma_y, sigma_x) = op.flags["kernel_size"], numbers(op.flags["sigma"])
-    noise = steps.step(steps.NOISE, draw.count, 0, 1, *noise_seeds(draw), 1, clamp=False)
+    noise = steps.step(steps.NOISE, draw.count, 0, 1, *draw.seeds(), 1, clamp=False)
     across = steps.step(steps.BLUR_X, draw.count, sigma_x, taps_x, stages.FILL, clamp=False)
     down = steps.step(steps.BLUR_Y, draw.count, sigma_y, taps_y, stages.FILL, clamp=False)
     extents = np.where(draw.on[:, None], draw.sizes, 1)  # no field for the samples that skip the op
@@ -122,3 +114,41 @@ def _elastic(op: K.RandomElasticTransform, draw: Draw) -> Lowered:
     field = Rendering(extents, 2, np.stack([noise, across, down]))
     move = Move(stages.displace(_edge(op), draw.sizes, extents, *reach.T), None, filter_of(op, draw), field=field)
     return Lowered(move, noise=Rendering(extents, 2, noise[None]))
+
+
+@lowering(K.RandomGridDistortion)
+def _grid(op: K.RandomGridDistortion, draw: Draw) -> Lowered:
+    count = op.flags["num_steps"]
+    factors = 1 + draw.uniform(op.flags["distort_limit"], count, 2)
+    cell = (draw.sizes[:, None, ::-1] - 1) / count
+    rises = cell * factors
+    if op.flags["normalized"]:
+        rises = rises * count / np.maximum(factors.sum(1, keepdims=True), 1e-9)
+    starts = cell * np.arange(count)[:, None]
+    stage, block = ramps(_edge(op), draw.sizes, starts, 0 * starts + cell, rises)
+    return Lowered(
+        Move(stage, None, filter_of(op, draw), field=block), steps_x=factors[..., 0], steps_y=factors[..., 1]
+    )
+
+
+@lowering(K.RandomThinPlateSpline)
+def _spline(op: K.RandomThinPlateSpline, draw: Draw) -> Lowered:
+    sources = np.array([[-1, -1], [-1, 1], [1, -1], [1, 1], [0, 0]])
+    ends = sources + draw.uniform((-1, 1), 5, 2) * (0 if op.dist is None else float(op.dist.high))
+    inset = float(not op.flags["align_corners"])
+    units = np.maximum(draw.sizes[:, ::-1] - 1 + inset, 1)
+    centres = (ends + 1 - inset / units[:, None]) / 2
+    shifts = (sources - ends) / 2
+
+    # Two weights are free, and the first three follow, since no weight may tilt or shift the plane.
+    kernel = bending(centres)[1]
+    planes = np.concatenate([0 * centres[..., :1] + 1, centres], 2)
+    adjugate = stages.adjugates(planes[:, :3])
+    inverse = adjugate / (adjugate @ planes[:, :3])[:, :1, :1]
+    free = np.concatenate([-(planes[:, 3:] @ inverse), 0 * centres[:, :2] + np.eye(2)], 2)
+    (a, b), (c, d) = (free @ kernel @ free.transpose(0, 2, 1)).transpose(1, 2, 0)
+    solving = np.stack([d, -b, -c, a], 1).reshape(-1, 2, 2) / (a * d - b * c)[:, None, None]
+    weights = free.transpose(0, 2, 1) @ solving @ free @ shifts
+    plane = inverse @ (shifts - kernel @ weights)[:, :3]
+    stage, block = spline(_edge(op), draw.sizes, units, plane, centres, weights)
+    return Lowered(Move(stage, None, geometry.LINEAR, field=block), dst=ends)
