@@ -21,8 +21,15 @@ from augtta.plan.run import Run
 class EffectOp(AugmentationBase2D):
     """An op whose only parameter is a seed. Outside a pipeline, it draws from that and runs its effects one by one."""
 
-    def effects(self, draw: Draw) -> Sequence[Effect]:
-        """What it does. This is NumPy code that may not branch on a draw or a size."""
+    def effects(self, draw: Draw) -> Sequence[Effect] | None:
+        """What it does. This is NumPy code that may not branch on a draw or a size.
+
+        None says that the primitives cannot do it for this many channels, and that `unfused` does.
+        """
+        raise NotImplementedError
+
+    def unfused(self, images: Tensor, draw: Draw) -> Tensor:
+        """What it does, in PyTorch."""
         raise NotImplementedError
 
     def generate_parameters(self, batch_shape: Sequence[int]) -> Params:
@@ -37,7 +44,8 @@ class EffectOp(AugmentationBase2D):
         images = ImageBatch.stack(pixels)
         rng = np.random.default_rng(int(params["seed"][0]))
         draw = Draw(rng, images.sizes, images.channels, np.ones(len(images), bool), self.same_on_batch)
-        effects = self.effects(draw)
+        if (effects := self.effects(draw)) is None:
+            return self.unfused(pixels, draw)
         if moves := [effect for effect in effects if isinstance(effect, Move)]:
             images = _moved(images, moves, is_mask)
         for effect in effects:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from torch import Tensor
 
 from augtta.models.preprocessing import as_size
 from augtta.ops.draw import Draw, Params, Range, as_range
@@ -46,7 +47,7 @@ class HoleOp(ColourOp):
     """An op that paints holes.
 
     Args:
-        fill: a value, three for RGB, or noise: ``normal`` or ``uniform`` for each value, or ``normal_colour`` or
+        fill: a value, one for each channel, or noise: ``normal`` or ``uniform`` for each value, or ``normal_colour`` or
             ``uniform_colour`` for each hole.
         mask_fill: the label that masks get in the holes. None leaves them as they are.
         hides_targets: whether boxes shrink to what the holes leave of them, and keypoints in a hole count as hidden.
@@ -73,25 +74,31 @@ class HoleOp(ColourOp):
         """``boxes``: (B,N,4) XYXY."""
         raise NotImplementedError
 
-    def effects(self, draw: Draw) -> list[Tint]:
+    def _flags(self, draw: Draw, kind: int, places: list[tuple]) -> Rendering:
+        rows = np.stack([steps.step(kind, draw.count, *place, 1, 1, 1, clamp=False) for place in places])
+        rows[..., steps.KIND] = np.where(draw.on, kind, steps.SKIP)
+        return Rendering(np.where(draw.on[:, None], draw.sizes, 1), 1, rows)
+
+    def unfused(self, images: Tensor, draw: Draw) -> Tensor:
+        flags = self._flags(draw, *self.places(draw))(images.device).tensor()
+        return images.where(flags == 0, images.new_tensor(self.fill).view(-1, 1, 1))
+
+    def effects(self, draw: Draw) -> list[Tint] | None:
+        fill = np.ravel(self.fill).tolist()
+        touches_targets = self.mask_fill is not None or self.hides_targets
+        if len(set(fill)) > 1 and not len(fill) == draw.channels == 3:
+            if touches_targets or len(fill) != draw.channels:
+                raise ValueError(f"it has {len(fill)} fill values for {draw.channels} channels; give it one")
+            return None
         kind, places = self.places(draw)
         holes = None
-        if places and (self.mask_fill is not None or self.hides_targets):
-            flags = np.stack([steps.step(kind, draw.count, *place, 1, 1, 1, clamp=False) for place in places])
-            flags[..., steps.KIND] = np.where(draw.on, kind, steps.SKIP)
-            holes = Holes(
-                Rendering(np.where(draw.on[:, None], draw.sizes, 1), 1, flags), self.mask_fill, self.hides_targets
-            )
+        if places and touches_targets:
+            holes = Holes(self._flags(draw, kind, places), self.mask_fill, self.hides_targets)
         if isinstance(self.fill, str):
             mean, spread, *how = _NOISES[self.fill]
             terms = [(*place, mean, spread, *draw.seeds(), *how) for place in places]
             rows = [steps.step(speckles.erase_with_noise.number, draw.count, *own, clamp=False) for own in terms]
             return [Tint(rows, needs_unit=False, keeps_unit=bool(mean), holes=holes, needs_white=bool(mean))]
-        fill = np.ravel(self.fill).tolist()
-        if len(set(fill)) > 1 and not len(fill) == draw.channels == 3:
-            raise ValueError(
-                f"it takes one fill, or three for RGB images, but has {len(fill)} for {draw.channels} channels"
-            )
         rows = [steps.step(kind, draw.count, *place, *(fill * 3)[:3], clamp=False) for place in places]
         return [Tint(rows, False, 0 <= min(fill) <= max(fill) <= 1, largest=max(fill), holes=holes)]
 

@@ -1,6 +1,8 @@
 """Ops that change an image's tones or its channels."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from augtta.models.preprocessing import as_size
 from augtta.ops.draw import Draw, Range, as_range
@@ -29,11 +31,16 @@ class BrightnessContrast(ColourOp):
         self.shift = as_range("shift", shift)
         self.by_mean = by_mean
 
-    def effects(self, draw: Draw) -> list[Tint]:
+    def unfused(self, images: Tensor, draw: Draw) -> Tensor:
+        gain, shift = (images.new_tensor(draw.uniform(own, 1, 1, 1)) for own in (self.gain, self.shift))
+        return (images * gain + images.nanmean((1, 2, 3), keepdim=True) * shift).clamp(0, 1)
+
+    def effects(self, draw: Draw) -> list[Tint] | None:
+        if self.by_mean and draw.channels not in (1, 3):
+            return None
         gain = draw.uniform(self.gain)
         shift = draw.uniform(self.shift)
         if self.by_mean:
-            draw.need_channels(1, 3)
             return [Tint([steps.step(tones.lift.number, draw.count, gain, shift)])]
         return [Tint([steps.linear(draw.count, gain[:, None], shift[:, None])], largest=max(map(abs, self.shift)))]
 
@@ -138,7 +145,7 @@ class NormalizePerImage(ColourOp):
 
     Args:
         by: ``moments`` gives a mean of 0 and a deviation of 1, and ``range`` values from 0 to 1.
-        per_channel: whether each channel has its own. If not, the images must be grey or RGB.
+        per_channel: whether each channel has its own.
         epsilon: is added to the divisor.
     """
 
@@ -150,12 +157,20 @@ class NormalizePerImage(ColourOp):
         self.per_channel = per_channel
         self.epsilon = epsilon
 
-    def effects(self, draw: Draw) -> list[Effect]:
+    def unfused(self, images: Tensor, draw: Draw) -> Tensor:
+        axes = 1, 2, 3
+        if self.by == "moments":
+            offsets = images - images.nanmean(axes, keepdim=True)
+            return offsets / (offsets.square().nanmean(axes, keepdim=True).sqrt() + self.epsilon)
+        offsets = images - images.nan_to_num(torch.inf).amin(axes, keepdim=True)
+        return offsets / (offsets.nan_to_num().amax(axes, keepdim=True) + self.epsilon)
+
+    def effects(self, draw: Draw) -> list[Effect] | None:
         apart, together = (tones.span, tones.span_together)
         if self.by == "moments":
             apart, together = tones.standardise, tones.standardise_together
-        if not self.per_channel:
-            draw.need_channels(1, 3)
+        if not self.per_channel and draw.channels not in (1, 3):
+            return None
         row = steps.step((apart if self.per_channel else together).number, draw.count, self.epsilon, clamp=False)
         return [Tint([row], needs_unit=False), NewUnits("normalised" if self.by == "moments" else "unit")]
 

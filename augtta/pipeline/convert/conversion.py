@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import kornia.augmentation as K
 import numpy as np
 from torch import nn
 
-from augtta.ops import Chain, OneOf, RandomResize
+from augtta.ops import Chain, NormalizePerImage, OneOf, RandomResize, ToUnit
 from augtta.ops.counterparts import ResizedCrop
+from augtta.pipeline.convert import raw
 from augtta.pipeline.convert.settings import Settings
 from augtta.pipeline.foreign import WHITE, Foreign, Form
 
@@ -53,6 +55,23 @@ class Conversion:
     """The first op whose meaning depends on the form that is given."""
     refusal: str | None = None
     """Why the source seems to be meant for another form."""
+    raw: bool = False
+    """Whether the values are in the source's own units at this point."""
+
+    @property
+    def unit(self) -> float:
+        """What one level of the source is worth in the pipeline."""
+        return 1.0 if self.raw else 1 / WHITE[self.form]
+
+    @property
+    def white(self) -> float:
+        """What the source's white is worth in the pipeline."""
+        return WHITE[self.form] if self.raw else 1
+
+    @property
+    def has_coordinates(self) -> bool:
+        """Whether the source declares boxes or keypoints."""
+        return "min_visibility" in self.options or "drop_keypoints" in self.options
 
     def note(self, t: Settings, text: str) -> None:
         """Record a difference from the source, for `Pipeline.explain`."""
@@ -72,13 +91,16 @@ class Conversion:
     def doubt(self, name: str, finding: str, meant: str) -> None:
         """Refuse the given form, since the op ``name`` seems to be meant for the dtype ``meant``."""
         given = "8-bit" if self.given == "pil" else self.given
+        if self.overrides.get("units") == "raw" or self.given == "int16":
+            return
         self.refusal = self.refusal or (
             f"{name} {finding}, but the images are {given}. Pass them as {meant}, or say what the source pipeline "
-            f"runs on, as in Pipeline.convert(..., source_dtype=torch.{meant})."
+            f"runs on, as in Pipeline.convert(..., source_dtype=torch.{meant}). "
+            'To take the values as they are, pass units="raw".'
         )
 
     def colour(self, name: str, setting: str, value: Any) -> Any:
-        """One pixel value, or one for each channel, in the source's units, as a share of white."""
+        """One pixel value, or one for each channel, in the source's units, in the pipeline's."""
         values = np.ravel(value).astype(float)
         if values.any():
             self.depends_on_form(name)
@@ -86,7 +108,7 @@ class Conversion:
             self.doubt(name, f"has {setting}={value}, which is whiter than white", "uint8")
         if self.as_given and self.form != "float" and ((values > 0) & (values < 1)).any():
             self.doubt(name, f"has {setting}={value}, which is meant for floats", "float32")
-        shares = (values / WHITE[self.form]).tolist()
+        shares = (values if self.raw else values / WHITE[self.form]).tolist()
         return shares[0] if len(shares) == 1 else tuple(shares)
 
     def filling_masks(self, op: nn.Module, fill: float) -> nn.Module:
@@ -108,10 +130,24 @@ class Conversion:
         try:
             made = converter(settings, self)
             require(not settings.left_over(), " and ".join(settings.left_over()))
+            made = self._in_units(made if isinstance(made, list) else [made], settings)
         except NoCounterpartError:
             vars(self).update(before)
             raise
-        return made if isinstance(made, list) else [made]
+        return made
+
+    def _in_units(self, made: list[nn.Module], t: Settings) -> list[nn.Module]:
+        """Check that ops mean on raw values what the source's op ``t`` means. A Normalize ends those."""
+        normalising = [op for op in made if isinstance(op, K.Normalize | NormalizePerImage)]
+        if not self.raw and any(map(raw.has_raw_statistics, normalising)):
+            self.typed_op = self.typed_op or t.name
+            if self.given == "float" and "units" not in self.options:
+                raise raw.RawValuesError
+        if not self.raw or hasattr(t.op, "transforms"):  # a container's ops have been checked
+            return made
+        require(raw.keep_meaning(made), "")
+        self.raw = not (normalising and getattr(t.op, "p", 1) == 1)
+        return made if self.raw else [*made, ToUnit(clip=False)]
 
     def branches(self, children: Iterable[Any], convert: Callable[[Any], list[nn.Module]]) -> list[nn.Module]:
         """One op for each of a choice's children, which all start from the present form."""

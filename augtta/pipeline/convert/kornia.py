@@ -4,11 +4,43 @@ import copy
 from typing import Any
 
 import kornia.augmentation as K
+import numpy as np
 from kornia.constants import DataKey, Resample
 from torch import nn
 
-from augtta.ops import SomeOf
-from augtta.pipeline.convert.conversion import as_one
+from augtta.ops import CLAHE, JPEG, SomeOf
+from augtta.pipeline.convert.conversion import Conversion, as_one
+from augtta.pipeline.convert.raw import ending_at_normalize
+from augtta.pipeline.lowering.reading import bounds
+from augtta.primitives.neighbourhoods import MAX_TILES
+
+
+def convert_kornia(source: Any, c: Conversion) -> None:
+    """Fill ``c`` from a container or a single op."""
+    c.ops = [_with_counterparts(op, c) for op in unpack(source)]
+    if raw_ops := ending_at_normalize(c.ops):
+        c.ops = raw_ops
+        c.options["units"] = "raw"
+
+
+def _with_counterparts(op: Any, c: Conversion) -> nn.Module:
+    """The op, or one that is fused and nearly the same."""
+    if isinstance(op, SomeOf):  # a copy already
+        op.ops = nn.ModuleList(_with_counterparts(child, c) for child in op.ops)
+    if c.overrides.get("backend") == "kornia" or any(op.parameters()):
+        return op
+    if (
+        type(op) is K.RandomClahe
+        and not op.flags["slow_and_differentiable"]
+        and np.prod(op.flags["grid_size"]) <= MAX_TILES
+    ):
+        c.notes.append("RandomClahe pads its tiles and spreads what it clips as OpenCV does.")
+        return CLAHE(tuple(op.clip_limit), tuple(op.flags["grid_size"]), True, op.same_on_batch, op.p)
+    if type(op) is K.RandomJPEG:
+        c.notes.append("RandomJPEG rounds as libjpeg does, at whole qualities, and so has no gradient.")
+        low, high = bounds(op, "jpeg_quality") or (50, 50)
+        return JPEG((max(round(low), 1), max(round(high), 1)), False, op.same_on_batch, op.p)
+    return op
 
 
 def unpack(op: Any) -> list[nn.Module]:

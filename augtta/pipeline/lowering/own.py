@@ -11,8 +11,9 @@ from augtta.pipeline.lowering.effects import Lowered
 from augtta.pipeline.lowering.registry import chance, declare, kept
 
 
-def _effects(op: EffectOp, draw: Draw) -> Lowered:
-    return Lowered(*op.effects(draw))
+def _effects(op: EffectOp, draw: Draw) -> Lowered | None:
+    effects = op.effects(draw)
+    return None if effects is None else Lowered(*effects)
 
 
 def _if_fixed(op: ops.CropAndPad) -> list[nn.Module]:
