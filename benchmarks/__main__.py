@@ -12,6 +12,7 @@ from benchmarks import chart, harness
 
 SECTIONS = (
     "recipes",
+    "real",
     "avx2",
     "host",
     "inputs",
@@ -34,9 +35,10 @@ def main() -> None:
     parser.add_argument(
         "--val", type=Path, help="for TTA, photos that ResNet-18 was not trained on; the default is --photos"
     )
+    parser.add_argument("--pipelines", type=Path, help="for real, one more file like public_pipelines.py")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--seconds", type=float, default=0.5, help="for each contender")
-    parser.add_argument("--only", default="", help="part of a row's name, in inputs, presets and ops")
+    parser.add_argument("--only", default="", help="part of a row's name, in real, inputs, presets and ops")
     parser.add_argument("--write", action="store_true")
     options = parser.parse_args()
     if set(options.sections) - set(SECTIONS) or (options.write and options.only):

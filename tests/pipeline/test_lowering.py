@@ -17,6 +17,7 @@ from augtta.ops.timm import ResizeKeepRatio, TimmMixup
 from augtta.ops.torchvision import ZoomOut
 from augtta.pipeline.lowering import lower
 from augtta.pipeline.lowering.registry import SPECS
+from augtta.plan import stages
 from tests.pipeline.cases import COLOUR, GEOMETRY, OWN, POLICIES, name
 
 CASES = GEOMETRY + COLOUR + POLICIES
@@ -105,7 +106,10 @@ def same_distribution(ours, theirs):
 def drawn_by_kornia(params):
     """The names of the parameters that differ between samples, other than who gets the op."""
     tensors = {key: value for key, value in params.items() if isinstance(value, torch.Tensor) and value.ndim}
-    return {key for key, value in tensors.items() if len(value) > 4 and (value != value[0]).any()} - {"batch_prob"}
+    return {key for key, value in tensors.items() if len(value) > 4 and (value != value[0]).any()} - {
+        "batch_prob",
+        "batch_idx",
+    }
 
 
 KORNIAS = list(
@@ -174,7 +178,7 @@ def test_colour_jitter_draws_an_order_for_each_sample():
 
 def test_scale_jitter_covers_its_range_uniformly():
     stage = augtta.ScaleJitterCrop(224).sample(draw_for(20000, 375, 500))["stage"]
-    sides, counts = np.unique((375 / stage[:, 12]).round(), return_counts=True)
+    sides, counts = np.unique((375 / stage[:, stages.TERMS + 4]).round(), return_counts=True)
     assert sides.tolist() == list(range(256, 481))
     assert stats.chisquare(counts).pvalue > 1e-3
 

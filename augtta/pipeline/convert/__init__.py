@@ -4,6 +4,7 @@ A source's numbers are in its pixels' units, and its ops may treat PIL images an
 converted once for each form of input, and a batch gets the conversion for its own.
 """
 
+import contextlib
 import functools
 import itertools
 import os
@@ -15,7 +16,8 @@ from torch import nn
 
 from augtta.pipeline.convert.conversion import Conversion
 from augtta.pipeline.convert.hugging_face import processor_converter
-from augtta.pipeline.convert.kornia import unpack
+from augtta.pipeline.convert.kornia import convert_kornia
+from augtta.pipeline.convert.raw import RawValuesError
 from augtta.pipeline.convert.torchvision import convert_torchvision
 from augtta.pipeline.foreign import Form, form_of
 
@@ -29,28 +31,33 @@ def convert(
     fill = _converter(source)
 
     def conversion(given: Form) -> Conversion:
-        made = Conversion(given, overrides, form=given)
-        fill(made)
+        if given != "int16" and overrides.get("units") != "raw":
+            with contextlib.suppress(RawValuesError):
+                fill(made := Conversion(given, overrides, form=given))
+                return made
+        fill(made := Conversion(given, overrides, form=given, options={"units": "raw"}, raw=True))
         return made
 
     if source_dtype is not None:
         return conversion(_stated_form(source_dtype)), {}
     first = conversion("uint8")
-    if first.typed_op is None:
-        return first, {}
     found: dict[Form, Conversion] = {"uint8": first}
-    for form in ("pil", "uint16", "float"):
+    others: tuple[Form, ...] = ("pil", "uint16", "float", "int16") if first.typed_op else ("int16",)
+    for form in others:
         try:
             found[form] = conversion(form)
         except ValueError as error:
             found[form] = Conversion(form, refusal=str(error))
-    usual = next((made for made in found.values() if not made.refusal), first)
+    usual = next((made for made in found.values() if not made.refusal and made.given != "int16"), first)
     return usual, {form: made for form, made in found.items() if made is not usual or made.refusal}
 
 
 def _stated_form(dtype: torch.dtype) -> Form:
-    if not (dtype in (torch.uint8, torch.uint16) or (isinstance(dtype, torch.dtype) and dtype.is_floating_point)):
-        raise ValueError(f"source_dtype must be torch.uint8, torch.uint16 or a floating torch.dtype, got {dtype!r}.")
+    if not (
+        dtype in (torch.uint8, torch.uint16, torch.int16)
+        or (isinstance(dtype, torch.dtype) and dtype.is_floating_point)
+    ):
+        raise ValueError(f"source_dtype must be torch.uint8, uint16, int16 or a floating torch.dtype, got {dtype!r}.")
     return form_of(dtype)
 
 
@@ -80,7 +87,7 @@ def _converter(source: Any) -> _Fill:
     if library == "transformers":
         return processor_converter(source)
     if library == "kornia":
-        return lambda c: c.ops.extend(unpack(source))
+        return lambda c: convert_kornia(source, c)
     if library == "torchvision":
         return lambda c: convert_torchvision(source, c)
     raise TypeError(
