@@ -46,6 +46,7 @@ class LayersTemplate:
         top, left = np.where(unused[:, None], _FAR, layout.corners.reshape(-1, 2)).T
         own = [stages.resize(sizes[read], scaled), stages.crop(scaled, -left, -top, stages.FILL)]
         layered = np.concatenate([moves[: self.index, read], own, moves[self.index + 2 :].repeat(TILES, 1)])
+        layered[self.index, :, stages.FILTER] = moves[self.index, 0, stages.FILTER]
         layered[: self.index + 1, unused, stages.KIND] = stages.SKIP
         layered[self.index : self.index + 2, np.flatnonzero(~on) * TILES, stages.KIND] = stages.SKIP
         return sources, np.where(unused[:, None], 1, source_sizes[read]), layered

@@ -11,6 +11,8 @@ from augtta import ops
 from augtta.ops.collages import Collage
 from augtta.ops.counterparts import DropBoxes
 from augtta.ops.draw import Draw
+from augtta.ops.effect_op import EffectOp
+from augtta.ops.effects import NewUnits
 from augtta.ops.mixing import PairMix
 from augtta.ops.policies import Policy
 from augtta.pipeline.fusing import Fuser
@@ -19,7 +21,7 @@ from augtta.pipeline.lowering import lower
 from augtta.pipeline.lowering.effects import Blend, Effect, Lowered, Mix, Move, Rendering, Rescale, Tint
 from augtta.pipeline.lowering.targets import Graft, Look, Tiling
 from augtta.pipeline.plan import Output, naming
-from augtta.pipeline.program import BoxCheckTemplate, CallTemplate, CentreCheckTemplate, Program, SearchTemplate
+from augtta.pipeline.program import CallTemplate, CentreCheckTemplate, Program, SearchTemplate
 from augtta.pipeline.values import Range
 from augtta.plan import tape
 from augtta.plan.recording import Recording, Variable
@@ -54,7 +56,7 @@ def compile_program(pipeline_ops: Sequence[nn.Module], settings: Settings, chann
 
 
 def _leaves_boxes(effect: Effect) -> bool:
-    return isinstance(effect, Rescale) or (isinstance(effect, Tint) and not getattr(effect, "holes", None))
+    return isinstance(effect, Rescale) or (isinstance(effect, Tint) and not effect.holes)
 
 
 class _Compiler:
@@ -76,7 +78,7 @@ class _Compiler:
     def compile(self, pipeline_ops: Sequence[nn.Module]) -> Programs:
         for op in pipeline_ops:
             yield from self._visit(op, symbolic([True]))
-        self._fuser.flush(self._settings.output)
+        self._fuser.finish(self._settings.output)
         yield self._finish(last=True)
 
     def _finish(self, last: bool, library_op: nn.Module | None = None, search: SearchTemplate | None = None) -> Program:
@@ -109,8 +111,7 @@ class _Compiler:
             return
         if isinstance(op, DropBoxes):
             if self._checked_by is not op:
-                template = BoxCheckTemplate(op, self._fuser.store(draw.on), self._fuser.map_so_far())
-                self._fuser.templates.append((name, template))
+                self._fuser.check_boxes(op, draw.on)
                 self._checked_by = op if always(draw.on) else None
             return
         self._recording.message_form = name + ": {}."
@@ -122,7 +123,7 @@ class _Compiler:
             self._checked_by = None
         mixes = lowered is not None and any(isinstance(effect, Mix) for effect in lowered.effects)
         ours = lowered is not None and any(isinstance(effect, Look | Tiling | Graft) for effect in lowered.effects)
-        if lowered and (self._settings.fuse or mixes or ours):
+        if lowered and (self._settings.fuse or mixes or ours or isinstance(op, EffectOp)):
             for effect in lowered.effects:
                 if isinstance(effect, Look):
                     yield from self._look(name, effect, draw.on)
@@ -134,14 +135,16 @@ class _Compiler:
                 self._resizing_op = name
         else:
             yield from self._call(name, op, lowered, draw.on)
-        if isinstance(op, K.Normalize | K.Denormalize) and chance > 0:
+        if lowered and NewUnits("normalised") in [own for own in lowered.effects if isinstance(own, NewUnits)]:
+            self._normalised = self._normalised | draw.on
+        if isinstance(op, K.Normalize | K.Denormalize) and chance > 0 and self._fuser.range != Range.RAW:
             self._fuser.range = Range.NORMALISED if isinstance(op, K.Normalize) else Range.LOOSE
             self._normalised = np.where(draw.on, isinstance(op, K.Normalize), self._normalised)
 
     def _look(self, name: str, look: Look, on: np.ndarray) -> Programs:
         """End the program, but not the open run, so that the crop joins it."""
         fuser = self._fuser
-        search = SearchTemplate(look.op, fuser.store(on), fuser.store(look.seeds), fuser.map_so_far())
+        search = SearchTemplate(look.op, fuser.store(on), fuser.store(look.seeds), fuser.show_targets())
         yield self._finish(last=False, search=search)
         fuser.templates = []
         columns = range(self._columns, self._columns + 4)
@@ -166,7 +169,11 @@ class _Compiler:
 
     def _admit(self, name: str, op: nn.Module, lowered: Lowered | None, on: np.ndarray) -> None:
         """Check that the values are what the op takes them for."""
-        if self._fuser.range == Range.NORMALISED:
+        if self._fuser.range == Range.RAW:
+            clamps = isinstance(op, K.IntensityAugmentationBase2D) and type(op).__module__.startswith("kornia.")
+            if clamps and not (lowered and self._settings.fuse) and not isinstance(op, K.Normalize | K.Denormalize):
+                raise ValueError(f'{name} runs in Kornia, which takes white to be 1, so it cannot work in units="raw".')
+        elif self._fuser.range == Range.NORMALISED:
             effects = lowered.effects if lowered else ()
             if isinstance(op, K.Normalize | Policy) or any(isinstance(e, Tint) and e.needs_unit for e in effects):
                 require(
@@ -174,8 +181,10 @@ class _Compiler:
                     f"{name} needs values in [0, 1], but they are already normalised. "
                     "Normalise once, after the colour ops.",
                 )
+        elif isinstance(op, ops.ToChannels):
+            return
         elif self._colour_op is None and isinstance(op, K.IntensityAugmentationBase2D | Policy):
-            self._colour_op = "" if isinstance(op, K.Denormalize) else name
+            self._colour_op = "" if isinstance(op, K.Denormalize | ops.NormalizePerImage | ops.ToUnit) else name
             if self._colour_op and self._fuser.range == Range.UNCHECKED:
                 self._fuser.assume_unit()
 

@@ -1,8 +1,9 @@
 """One batch's draws, ready to be applied again or undone."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,19 +12,20 @@ from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from augtta.batch import ImageBatch, all_equal
-from augtta.devices import from_host
-from augtta.executors import execute
+from augtta.devices import CPU, from_host
+from augtta.executors import execute_all
+from augtta.ops.effects import Holes, Mix
 from augtta.pipeline.clips import Clips
 from augtta.pipeline.collages import NO_INVERSE, mix_targets
 from augtta.pipeline.conventions import read_arguments
 from augtta.pipeline.foreign import Form, form_of
 from augtta.pipeline.inputs import Inputs
-from augtta.pipeline.lowering.effects import Mix
+from augtta.pipeline.looking import BoxCheck
 from augtta.pipeline.options import TargetOptions
 from augtta.pipeline.roles import Keys
-from augtta.pipeline.targets import Bundle, Pixels
+from augtta.pipeline.targets import Boxes, Bundle, Keypoints, Masks, Pixels
 from augtta.pipeline.values import check_unit
-from augtta.plan import stages
+from augtta.plan import stages, steps
 from augtta.plan.geometry import Geometry, compose
 from augtta.plan.run import Run
 
@@ -51,6 +53,7 @@ class Fused:
     run: Run
     geometries: list[Geometry]
     mask_fill: float | None = None
+    holes: Sequence[Holes] = ()
 
     @staticmethod
     def copying(sizes: np.ndarray, output: "Output") -> "Fused":
@@ -65,10 +68,52 @@ class Fused:
         return Fused(Run(moved, dtype=output.dtype, channels_last=output.channels_last), [moved])
 
     def apply(self, bundle: Bundle, backend: str) -> None:
-        if bundle.images is not None:
-            bundle.images = execute(bundle.images, self.run, backend)
+        _execute([self.run], bundle, backend)
+        self.move_targets(bundle, backend)
+
+    def move_targets(self, bundle: Bundle, backend: str) -> None:
+        """All of `apply` that does not concern the images."""
         for geometry in self.geometries:
             bundle.move(geometry, backend, self.mask_fill)
+        for holes in self.holes:
+            _make_holes(holes, bundle)
+
+
+def _execute(runs: Sequence[Run], bundle: Bundle, backend: str) -> None:
+    if runs and bundle.images is not None:
+        bundle.images = execute_all(bundle.images, runs, backend)
+
+
+def _make_holes(holes: Holes, bundle: Bundle) -> None:
+    drawn = np.flatnonzero(holes.flags.steps[0, :, steps.KIND] != steps.SKIP)
+    if not len(drawn):
+        return
+    rendering = replace(holes.flags, sizes=holes.flags.sizes[drawn], steps=holes.flags.steps[:, drawn])
+    flags_on = functools.cache(lambda device: dict(zip(drawn.tolist(), rendering(device), strict=True)))
+    for target in bundle.targets.values():
+        if isinstance(target, Masks) and holes.mask_fill is not None:
+            masks = target.each()
+            for row, flags in flags_on(masks[0].device).items():
+                masks[row] = masks[row].masked_fill(flags > 0, target.fill_for(holes.mask_fill))
+            target.replace(masks)
+        elif holes.hide and isinstance(target, Boxes | Keypoints):
+            hidden = {row: flags.numpy()[0] > 0 for row, flags in flags_on(CPU).items()}
+            target.cover([hidden.get(row) for row in range(len(holes.flags.sizes))], target.owners)
+
+
+@dataclass(frozen=True, eq=False)
+class Rechannelled:
+    """The first channel, once or several times."""
+
+    count: int
+
+    @property
+    def geometries(self) -> list[Geometry]:
+        return []
+
+    def apply(self, bundle: Bundle, backend: str) -> None:
+        if bundle.images is not None:
+            bundle.images = bundle.images.expand(self.count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,13 +190,22 @@ def naming(name: str) -> Iterator[None]:
 
 
 def apply(parts: Sequence[tuple[str, Part]], bundle: Bundle, backend: str) -> None:
-    """Take the bundle through named parts."""
+    """Take the bundle through named parts. The executor gets neighbouring runs together."""
+    runs: list[Run] = []
     for name, part in parts:
+        if not isinstance(part, Fused | BoxCheck) or (isinstance(part, Fused) and part.run.geometry.layers > 1):
+            _execute(runs, bundle, backend)
+            runs = []
         try:
-            part.apply(bundle, backend)
+            if isinstance(part, Fused):
+                runs.append(part.run)
+                part.move_targets(bundle, backend)
+            else:
+                part.apply(bundle, backend)
         except ValueError:
             with naming(name):
                 raise
+    _execute(runs, bundle, backend)
 
 
 def refuse_recording() -> None:

@@ -1,6 +1,6 @@
 """What sources say of their targets, and their transforms that look at those."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -90,18 +90,6 @@ def check_declared(leaves: Iterable[nn.Module], options: TargetOptions, roles: K
 def _makes_holes(t: Any) -> bool:
     bases = {kind.__name__ for kind in type(t).__mro__}
     return "BaseDropout" in bases or any(map(_makes_holes, getattr(t, "transforms", ())))
-
-
-def albumentations_crops(filter_of: Callable[[Settings, Conversion], str]) -> dict[str, Converter]:
-    """Converters for the crops that look at targets. ``filter_of`` reads an op's interpolation."""
-    return {
-        "BBoxSafeRandomCrop": lambda t, c: ops.BoxSafeCrop(None, t.erosion_rate),
-        "RandomSizedBBoxSafeCrop": lambda t, c: ops.BoxSafeCrop((t.height, t.width), t.erosion_rate, filter_of(t, c)),
-        "AtLeastOneBBoxRandomCrop": lambda t, c: ops.CropAtBox((t.height, t.width), t.erosion_factor),
-        "CropNonEmptyMaskIfExists": lambda t, c: ops.CropAtMask(
-            (t.height, t.width), t.ignore_values or (), t.ignore_channels or ()
-        ),
-    }
 
 
 def _iou_crop(t: Settings, c: Conversion) -> nn.Module:

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from torchvision import tv_tensors
 
-from augtta.batch import ImageBatch
 from augtta.pipeline.targets import box_formats
 from augtta.pipeline.targets.box_formats import COLUMNS, IN_SHARES, UPRIGHT
 from augtta.pipeline.targets.bundle import as_given, in_pieces
-from augtta.pipeline.targets.rasters import flags_on_host, pixels_under
+from augtta.pipeline.targets.rasters import pixels_under
 from augtta.pipeline.targets.rows import Coordinates, Hidden, Rows, check_pixels
 from augtta.plan import shapes
 from augtta.plan.geometry import WARPED, Geometry
@@ -119,11 +118,7 @@ class Boxes(Rows):
         if self._sides is not None:
             self._sides = shapes.restore_points(geometry, self._sides, self.owners)
 
-    def cover(self, flags: ImageBatch) -> None:
-        """Shrink the boxes to what (1,H,W) holes leave of them."""
-        self._hide(flags_on_host(flags), self.owners)
-
-    def _hide(self, hidden: Hidden, pictures: np.ndarray) -> None:
+    def cover(self, hidden: Hidden, pictures: np.ndarray) -> None:
         frames = self.bounds()
         shown = np.ones(len(frames))
         windows = pixels_under(frames).tolist()

@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from augtta.batch import ImageBatch
 from augtta.flip_pairs import Pairs, swapped
 from augtta.pipeline.targets.bundle import as_given, in_pieces
-from augtta.pipeline.targets.rasters import flags_on_host
 from augtta.pipeline.targets.rows import Coordinates, Hidden, Rows, check_pixels
 from augtta.plan import shapes
 from augtta.plan.geometry import Geometry
@@ -84,11 +82,7 @@ class Keypoints(Rows):
             self._points = self._points[order]
             self.shown = self.shown[order]
 
-    def cover(self, flags: ImageBatch) -> None:
-        """Hide the points in (1,H,W) holes."""
-        self._hide(flags_on_host(flags), self.owners)
-
-    def _hide(self, hidden: Hidden, pictures: np.ndarray) -> None:
+    def cover(self, hidden: Hidden, pictures: np.ndarray) -> None:
         pictures = np.repeat(pictures, self._lengths)
         for picture, flags in enumerate(hidden):
             if flags is not None:

@@ -76,7 +76,7 @@ class Polygons(Rows):
     def restore(self, geometry: Geometry, source_sizes: np.ndarray, backend: str) -> None:
         self._outlines = shapes.restore_outlines(geometry, self._outlines, self._by_part(self.owners))
 
-    def _hide(self, hidden: Hidden, pictures: np.ndarray) -> None:
+    def cover(self, hidden: Hidden, pictures: np.ndarray) -> None:
         """A part that is partly covered is traced anew, around the pixels that are left of it."""
         parts = self._outlines.split()
         windows = pixels_under(self._outlines.bounds()).tolist()

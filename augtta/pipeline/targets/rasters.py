@@ -1,6 +1,6 @@
 """Targets that are made of pixels: masks and second images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from augtta import devices
 from augtta.batch import BUFFER, COLUMNS, HEIGHT, OFFSET, PIXEL_STRIDE, ROW_STRIDE, WIDTH, ImageBatch, check_batch
 from augtta.executors import execute
 from augtta.pipeline.targets.bundle import Paste, as_given, in_pieces
-from augtta.pipeline.targets.rows import Hidden, Rows, on_host
+from augtta.pipeline.targets.rows import Hidden, Rows
 from augtta.pixels import from_array
 from augtta.plan.geometry import NEAREST, Geometry
 from augtta.plan.inverse import invert
@@ -40,11 +40,6 @@ def as_planes(masks: Any, size: Sequence[int]) -> Tensor:
     if len({plane.shape for plane in planes}) > 1 or planes[0].ndim != 2:
         raise ValueError(f"an image's masks must be (H,W) and of one size, got {[tuple(p.shape) for p in planes][:4]}")
     return torch.stack(planes)
-
-
-def flags_on_host(flags: ImageBatch) -> Hidden:
-    """(H,W) flags from images of one channel, which are 0 or 1."""
-    return [on_host(image)[0] > 0.5 for image in flags.to(devices.CPU)]
 
 
 def pixels_under(boxes: np.ndarray) -> np.ndarray:
@@ -152,12 +147,8 @@ class Masks:
         """Take new values, of the present shape."""
         self._hold([masks], self._dtype)
 
-    def repaint(self, paint: Callable[[list[Tensor]], list[Tensor]]) -> None:
-        """Replace each image's (C,H,W) mask by what ``paint`` makes of them all."""
-        self.replace(paint(self.each()))
-
     def replace(self, masks: list[Tensor]) -> None:
-        """Take each image's (C,H,W) mask from an op of another library."""
+        """Take a new (C,H,W) mask for each image."""
         self.sizes = np.array([mask.shape[-2:] for mask in masks])
         self._hold(masks, self._dtype)
 
@@ -261,7 +252,7 @@ class InstanceMasks(Rows, Masks):
         layers = self._enter(geometry)
         return (geometry if geometry.sources is None else replace(geometry, sources=None)).take(layers)
 
-    def _hide(self, hidden: Hidden, pictures: np.ndarray) -> None:
+    def cover(self, hidden: Hidden, pictures: np.ndarray) -> None:
         if self._planes is None:
             return
         planes = self._planes.tensor()  # a copy, since rows have just been taken

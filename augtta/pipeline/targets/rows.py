@@ -41,7 +41,7 @@ class Rows:
     def _take(self, rows: np.ndarray) -> None:
         raise NotImplementedError
 
-    def _hide(self, hidden: Hidden, pictures: np.ndarray) -> None:
+    def cover(self, hidden: Hidden, pictures: np.ndarray) -> None:
         """Cover each row with the flags of its entry in ``pictures``."""
         raise NotImplementedError
 
@@ -78,7 +78,7 @@ class Rows:
         hidden: list[np.ndarray | None] = []
         for flags, partner in zip(paste.flags, paste.partners, strict=True):
             hidden += [None, None] if partner < 0 else [flags, None if whole else ~flags]
-        self._hide(hidden, layers)
+        self.cover(hidden, layers)
 
     def present_counts(self) -> list[int]:
         """How many rows each image has now."""
