@@ -167,7 +167,7 @@ def _torchvision():
     turning = {"degrees": (-80, 0), "interpolation": NEAREST, "center": [4, 5]}
     turning["fill"] = With(200, {"interpolation": NEAREST})  # other filters blend the fill in twice
     turn = {"degrees": (35, 35), "interpolation": BILINEAR}
-    plain = ["ToTensor", "PILToTensor", "ToImage", "ToPureTensor", "Identity", "RandomChannelPermutation"]
+    plain = ["ToTensor", "PILToTensor", "ToImage", "ToPureTensor", "Identity", "RandomChannelPermutation", "RGB"]
     gated = ["RandomHorizontalFlip", "RandomVerticalFlip", "RandomGrayscale", "RandomInvert"]
     return (
         dict.fromkeys(plain, ({}, {}))
@@ -230,6 +230,22 @@ def _torchvision():
             "RandAugment": (
                 {"num_ops": 3, "magnitude": 20},
                 policy | {"num_ops": 0, "magnitude": 0, "num_magnitude_bins": 900},
+            ),
+            "AutoAugment": (
+                {},
+                policy
+                | {"policy": v1.AutoAugmentPolicy.SVHN, "fill": With(255, {"policy": v1.AutoAugmentPolicy.SVHN})},
+            ),
+            "JPEG": ({"quality": 95}, {"quality": (2, 4)}),
+            "RandomZoomOut": ({"side_range": (2, 2), "p": 1}, chance | {"fill": 200, "side_range": (1, 1.5)}),
+            "ElasticTransform": (
+                {"alpha": 30.0, "sigma": 2.0, "interpolation": NEAREST},
+                {"alpha": 2.0, "sigma": 0.7, "interpolation": Inert(BILINEAR), "fill": 255},
+            ),
+            "RandomPhotometricDistort": (
+                {"brightness": (1, 1), "contrast": (1, 1), "saturation": (1, 1), "hue": (0, 0), "p": 1},
+                dict.fromkeys(["brightness", "contrast", "saturation"], (0.2, 0.4))
+                | {"hue": Inert((0.2, 0.4)), "p": With(0.3, {"brightness": (0.2, 0.4)})},
             ),
             "TrivialAugmentWide": ({}, policy | {"num_magnitude_bins": Inert(9)}),
             "AugMix": (

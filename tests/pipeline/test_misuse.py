@@ -124,13 +124,11 @@ def test_a_pipeline_refuses_to_be_recorded(record):
 
 
 def test_explain_names_the_library_whose_code_runs():
-    source = timm.data.create_transform(32, is_training=True, auto_augment="rand-m9")
+    source = timm.data.create_transform(32, is_training=True, interpolation="lanczos")
     source.transforms += [v2.Lambda(torch.tanh), v2.LinearTransformation(torch.eye(3), torch.zeros(3))]
     rows = [line.split() for line in Pipeline.convert(source).explain().splitlines() if "image by image" in line]
     assert {row[0]: row[5].strip(";") for row in rows} == {
         "RandomResizedCropAndInterpolation": "timm",
-        "RandAugment": "timm",
-        "MaybeToTensor": "timm",
         "Lambda": "torch",
         "LinearTransformation": "torchvision",
     }
