@@ -8,8 +8,9 @@ from torch import nn
 
 from augtta import ops
 from augtta.ops.draw import Draw, Params
-from augtta.ops.effects import Lowered, Move
+from augtta.ops.effects import Move
 from augtta.ops.target_crops import TargetCrop
+from augtta.pipeline.lowering.effects import Lowered
 from augtta.pipeline.lowering.reading import filter_of, numbers
 from augtta.pipeline.lowering.registry import chance, dropped, lowering
 from augtta.plan import stages
