@@ -15,7 +15,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import augtta
-from augtta.doctor.racing import race
+from augtta.doctor.racing import each, race
 from benchmarks import public_pipelines
 from benchmarks.harness import Table, photos
 
@@ -53,7 +53,7 @@ def _albumentations(task: str, source: A.Compose, aug: augtta.Pipeline, images: 
             sample["keypoints"] = _boxes(height, width, rng)[:, :2].astype(np.float32)
         samples.append(sample)
     batch = {key: [sample[key] for sample in samples] for key in samples[0]}
-    return lambda: [source(**sample) for sample in samples], lambda: aug(**batch)
+    return each(lambda sample: source(**sample), samples), lambda: aug(**batch)
 
 
 def _kornia(task: str, source: K.AugmentationSequential, aug: augtta.Pipeline, images: list[np.ndarray]) -> Calls:
@@ -72,7 +72,7 @@ def _torchvision(task: str, source: Any, aug: augtta.Pipeline, images: list[np.n
     from_pillow = not isinstance(source, v2.Compose) or {"ToTensor", "PILToTensor"} & {*ops}
     inputs = [Image.fromarray(image.squeeze()) if from_pillow else v2.functional.to_image(image) for image in images]
     if task == "cls":
-        return lambda: [source(image) for image in inputs], lambda: aug(inputs)
+        return each(source, inputs), lambda: aug(inputs)
     rng = np.random.default_rng(0)
     targets: list[Any] = [tv_tensors.Mask(image[..., 0] // 32) for image in images]
     if task == "det":
@@ -80,7 +80,7 @@ def _torchvision(task: str, source: Any, aug: augtta.Pipeline, images: list[np.n
         boxes = (torch.tensor(_boxes(*size, rng)).float() for _ in images)
         typed = (tv_tensors.BoundingBoxes(own, format="XYXY", canvas_size=size) for own in boxes)
         targets = [{"boxes": own, "labels": torch.arange(_OBJECTS)} for own in typed]
-    return lambda: [source(*pair) for pair in zip(inputs, targets, strict=True)], lambda: aug(inputs, targets)
+    return each(lambda pair: source(*pair), list(zip(inputs, targets, strict=True))), lambda: aug(inputs, targets)
 
 
 def _rows(options: argparse.Namespace, collection: Mapping[str, Any], gains: list[float]) -> Iterator[list[Any]]:
