@@ -40,6 +40,13 @@ def test_a_processor_gives_its_own_pixels(kind, settings, tmp_path):
         pipeline(torch.rand(3, 64, 64))
 
 
+def test_a_processor_takes_raw_floats_when_told():
+    processor = transformers.ViTImageProcessor(size=SQUARE)
+    floats = [pil_to_tensor(image).float() for image in IMAGES]
+    for options in ({"units": "raw"}, {"source_dtype": torch.float32}):
+        assert levels_off(Pipeline.convert(processor, **options), processor, floats) < 0.1
+
+
 def test_a_processor_that_does_not_rescale_takes_floats():
     processor = transformers.ViTImageProcessor(size=SQUARE, do_rescale=False)
     floats = [pil_to_tensor(image) / 255 for image in IMAGES]

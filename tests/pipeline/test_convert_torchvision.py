@@ -13,6 +13,7 @@ from torchvision.transforms import v2
 import augtta
 from augtta import Pipeline
 from augtta.ops.policies import Edit
+from augtta.plan import stages
 from tests.pipeline.test_convert_timm import MEAN, PICTURE, STD, alike, fused, same_counts
 from tests.pipeline.test_lowering import draw_for, same_distribution
 from tests.pipeline.test_mixing import NAMES
@@ -96,7 +97,9 @@ def test_zooming_out_has_torchvisions_distribution():
         [source.make_params([torch.zeros(1, 20, 30)])["padding"] for _ in range(2000)]
     )
     theirs = np.stack([20 + top + bottom, 30 + left + right, -left, -top], 1)
-    assert same_distribution(np.hstack([drawn["size"], drawn["stage"][:, [10, 13]]]), theirs)
+    assert same_distribution(
+        np.hstack([drawn["size"], drawn["stage"][:, [stages.TERMS + 2, stages.TERMS + 5]]]), theirs
+    )
     out = fused(source)(
         {"image": torch.zeros(3, 20, 30, dtype=torch.uint8), "mask": torch.ones(20, 30, dtype=torch.uint8)}
     )
@@ -218,7 +221,24 @@ def test_a_perspective_has_its_fills():
     out = fused(source)(batch | {"boxes": torch.tensor([[0.0, 0, 40, 40]])})
     assert out["mask"].unique().tolist() == [1, 7]
     torch.testing.assert_close(out["image"][:, out["mask"] == 7].median(1).values, torch.tensor([0.2, 0.4, 0.6]))
-    rows, columns = torch.nonzero(out["mask"] == 1).T
+    rows, columns = np.nonzero(out["mask"].numpy() == 1)
     assert out["boxes"][0].tolist() == pytest.approx(
         [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=2
     )
+
+
+@pytest.mark.filterwarnings("ignore:The transform `ToTensor")
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.int16, np.float32])
+@pytest.mark.parametrize(
+    "head",
+    [
+        lambda: [v1.ToTensor(), v2.ToDtype(torch.float32)],
+        lambda: [v2.ToImage(), v2.ToDtype(torch.float32)],
+        lambda: [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)],
+    ],
+)
+def test_raw_values_are_scaled_where_the_source_scales_them(head, dtype):
+    source = v2.Compose([*head(), v2.Normalize([0.5], [0.25])])
+    image = np.array(PICTURE).astype(dtype)
+    got = fused(source, units="raw")(image)
+    torch.testing.assert_close(got, source(image).as_subclass(torch.Tensor), atol=1e-4, rtol=1e-5)

@@ -11,10 +11,8 @@ from augtta import ops
 from augtta.models.preprocessing import Preprocessing
 from augtta.models.processors import UnsupportedProcessorError, measure, rounds_crop_down
 from augtta.pipeline.convert.conversion import Conversion
-from augtta.pipeline.foreign import WHITE
-
-_LARGEST_STD = 2
-"""Of pixels in [0, 1]. A processor with a larger one expects floats up to 255."""
+from augtta.pipeline.convert.raw import has_raw_statistics
+from augtta.pipeline.convert.settings import Settings
 
 
 def processor_converter(source: Any) -> Callable[[Conversion], None]:
@@ -38,9 +36,13 @@ def processor_converter(source: Any) -> Callable[[Conversion], None]:
             "Call the processor itself, or write its steps as a pipeline."
         ) from None
 
+    def converter(t: Settings, c: Conversion) -> list[nn.Module]:
+        t.consume(*t.left_over())  # they have been measured
+        c.note(t, "is converted as far as pixel_values, which is what the pipeline returns")
+        return [*_geometry(found, rounds_down), _normalising(name, found, c)]
+
     def fill(c: Conversion) -> None:
-        c.ops = [*_geometry(found, rounds_down), *_normalising(name, found, c)]
-        c.notes.append(f"{name} is converted as far as pixel_values, which is what the pipeline returns.")
+        c.ops = c.convert(processor, converter)
 
     return fill
 
@@ -55,15 +57,16 @@ def _geometry(found: Preprocessing, rounds_down: bool) -> list[nn.Module]:
     return moves
 
 
-def _normalising(name: str, found: Preprocessing, c: Conversion) -> list[nn.Module]:
+def _normalising(name: str, found: Preprocessing, c: Conversion) -> nn.Module:
     """A processor takes each number as it is, whatever its dtype. It was measured on 8-bit levels."""
     c.depends_on_form(name)
-    scale = 255 / WHITE[c.form]
-    mean, std = (tuple(round(value * scale, 9) for value in values or ()) for values in (found.mean, found.std))
-    if max(std) > _LARGEST_STD or max(mean) > 1:
+    mean, std = (
+        tuple(float(f"{own * 255 * c.unit:.6g}") for own in values or ()) for values in (found.mean, found.std)
+    )
+    normalize = K.Normalize(mean, std)
+    if c.form == "float" and has_raw_statistics(normalize):
         if not c.as_given:
             raise ValueError(f"{name} expects values up to 255, but the ops before it give floats in [0, 1].")
         c.doubt(name, "expects values up to 255", "uint8")
-        mean, std = found.mean or (), found.std or ()
     c.becomes("float")
-    return [K.Normalize(mean, std)]
+    return normalize

@@ -13,6 +13,7 @@ from augtta.ops import timm
 from augtta.ops.policies import WARPS, Edit
 from augtta.pipeline.convert.conversion import Conversion, Converter, require, resized_crop
 from augtta.pipeline.convert.filters import PADDING, resize_filter, warp_filter
+from augtta.pipeline.convert.scaling import to_tensor
 from augtta.pipeline.convert.settings import Settings
 from augtta.pipeline.foreign import own_name
 
@@ -61,12 +62,12 @@ def _change_form(t: Settings, c: Conversion) -> list[nn.Module]:
         raise ValueError(
             "timm's ToTensor gives floats up to 255, but a pipeline's floats are in [0, 1]. Use torchvision's ToTensor."
         )
-    if t.name == "MaybeToTensor":
-        c.becomes("float")
-    elif c.form == "pil":
-        c.form = "uint8"
-    c.made_for_pil = False
     c.note(t, "is built in: a pipeline takes PIL images or tensors and gives floats")
+    c.made_for_pil = False
+    if t.name == "MaybeToTensor":
+        return to_tensor(t.name, c)
+    if c.form == "pil":
+        c.form = "uint8"
     return []
 
 

@@ -29,6 +29,7 @@ from augtta.pipeline.convert.fallback_callables import fall_back
 from augtta.pipeline.convert.filters import PADDING, resize_filter, warp_filter
 from augtta.pipeline.convert.helpers import converts_to_rgb
 from augtta.pipeline.convert.kornia import unpack
+from augtta.pipeline.convert.scaling import to_tensor, to_unit_floats
 from augtta.pipeline.convert.settings import Settings
 from augtta.pipeline.foreign import WHITE, Form, own_name
 
@@ -49,7 +50,7 @@ def convert_torchvision(source: Any, c: Conversion) -> None:
     telling = (*_FORMS, "ToImage", "ToDtype", "ConvertImageDtype", "Normalize")
     first = next((name for name in names if name in telling), None)
     c.made_for_pil = first == "ToImage"
-    if first in ("ToTensor", "PILToTensor"):
+    if first in ("ToTensor", "PILToTensor") and (WHITE[c.given] == 255 or not c.raw):
         c.form = "pil"
     elif first == "Normalize":  # which takes nothing but floats
         c.becomes("float")
@@ -123,12 +124,14 @@ def _filling_masks(t: Settings, c: Conversion, op: nn.Module) -> nn.Module:
 
 
 def _change_form(t: Settings, c: Conversion) -> list[nn.Module]:
+    c.note(t, "is built in: a pipeline takes PIL images or tensors and gives floats")
+    if t.name == "ToTensor":
+        return to_tensor(t.name, c)
     if t.name in _FORMS:
         c.becomes(_FORMS[t.name])
     elif t.name == "ToImage":
         c.form = "uint8" if c.form == "pil" else c.form
         c.made_for_pil = False
-    c.note(t, "is built in: a pipeline takes PIL images or tensors and gives floats")
     return []
 
 
@@ -142,16 +145,20 @@ def _change_dtype(t: Settings, c: Conversion) -> list[nn.Module]:
     if dtype is None:
         return []
     form: Form = "float" if dtype.is_floating_point else "uint8"
-    if not scales:
+    if not scales or c.raw:
         c.depends_on_form(t.name)
-    if (form != "float" and dtype != torch.uint8) or (not scales and WHITE[c.form] != WHITE[form]):
+    same_white = WHITE[c.form] == WHITE[form]
+    if (form != "float" and dtype != torch.uint8) or not (scales or same_white or (c.raw and form == "float")):
         raise ValueError(
             f"{t.op} leaves pixels outside [0, 1], which is the range of a pipeline's floats. "
-            "Use scale=True and a float dtype."
+            'Use scale=True and a float dtype, or pass units="raw".'
         )
-    c.becomes(form)
+    require(form == "float" or same_white or not c.raw, "dtype")
     if dtype.is_floating_point:
         c.options["dtype"] = dtype
+    if dtype.is_floating_point and scales:
+        return to_unit_floats(c)
+    c.becomes(form)
     return []
 
 
