@@ -143,14 +143,16 @@ def as_size(size: int | Sequence[int], name: str = "size") -> Size:
 
 
 @functools.lru_cache(maxsize=64)
-def normalising(mean: tuple[float, ...], std: tuple[float, ...]) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The gain and the bias that normalise."""
+def normalising(
+    mean: tuple[float, ...], std: tuple[float, ...], raw: bool = False
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The gain and the bias that normalise pixels in [0, 1], or ``raw`` ones."""
     count = max(len(mean), len(std))
     if not {len(mean), len(std)} <= {1, count}:
         raise ValueError(
             f"There are {len(mean)} means and {len(std)} standard deviations; give one of each for every channel."
         )
-    if not (max(mean) <= 1 and 0 < min(std) <= max(std) <= 2):
+    if not (min(std) > 0 and (raw or (max(mean) <= 1 and max(std) <= 2))):
         raise ValueError(
             f"mean {mean} and std {std} do not fit pixels in [0, 1], to which uint8 is scaled first. "
             "std must be above 0; divide 8-bit values by 255."

@@ -32,6 +32,8 @@ class Draw:
     same: bool = False
     """Whether all samples share one draw."""
     antialias: bool = False
+    raw: bool = False
+    """Whether the values are in their data's own units."""
 
     @staticmethod
     def for_kornia(batch_shape: Sequence[int], same: bool) -> "Draw":

@@ -102,7 +102,8 @@ class _Compiler:
         name = name_of(op)
         same = bool(vars(op).get("same_on_batch"))
         generator = SymbolicGenerator(self._recording, same)
-        draw = Draw(generator, self._fuser.sizes, self._fuser.channels, on, same, self._settings.antialias)
+        raw = self._fuser.range == Range.RAW
+        draw = Draw(generator, self._fuser.sizes, self._fuser.channels, on, same, self._settings.antialias, raw)
         chance = vars(op).get("p", 1) * vars(op).get("p_batch", 1)
         if chance < 1 and (not gates_itself(op) or isinstance(op, PairMix | Collage)):
             draw = replace(draw, on=on & (draw.unit() < float(chance)))

@@ -39,7 +39,15 @@ def explain(
             try:
                 lowered = lower(
                     op,
-                    Draw(np.random.default_rng(0), np.full((1, 2), 2**15), count, np.ones(1, bool), False, antialias),
+                    Draw(
+                        np.random.default_rng(0),
+                        np.full((1, 2), 2**15),
+                        count,
+                        np.ones(1, bool),
+                        False,
+                        antialias,
+                        True,
+                    ),
                 )
             except ValueError:
                 continue

@@ -141,8 +141,9 @@ class Conversion:
         normalising = [op for op in made if isinstance(op, K.Normalize | NormalizePerImage)]
         if not self.raw and any(map(raw.has_raw_statistics, normalising)):
             self.typed_op = self.typed_op or t.name
-            if self.given == "float" and "units" not in self.options:
+            if self.given == "float" and "units" not in self.overrides:
                 raise raw.RawValuesError
+            require(not type(t.op).__module__.startswith("albumentations."), "its statistics")
         if not self.raw or hasattr(t.op, "transforms"):  # a container's ops have been checked
             return made
         require(raw.keep_meaning(made), "")

@@ -36,7 +36,7 @@ def _normalise(op: K.Normalize | K.Denormalize, draw: Draw) -> Lowered | None:
     if not always(draw.on):
         return None
     return Lowered(
-        Rescale(std, mean, False) if isinstance(op, K.Denormalize) else Rescale(*normalising(mean, std), True)
+        Rescale(std, mean, False) if isinstance(op, K.Denormalize) else Rescale(*normalising(mean, std, draw.raw), True)
     )
 
 
