@@ -226,11 +226,15 @@ def _scaled(matrices: np.ndarray, factors: np.ndarray) -> np.ndarray:
 
 
 class SafeRotate(WarpOp):
-    """Turn anticlockwise, and shrink each axis so that the whole image stays in view."""
+    """Turn anticlockwise, and shrink each axis so that the whole image stays in view.
+
+    ``offset`` then shifts it right and down, in pixels. Albumentations' is 0.5.
+    """
 
     def __init__(
         self,
         degrees: Range = 90.0,
+        offset: float = 0.0,
         resample: str = "bilinear",
         padding_mode: str = "constant",
         fill: Fill = 0.0,
@@ -239,13 +243,15 @@ class SafeRotate(WarpOp):
     ) -> None:
         super().__init__(p, same_on_batch, resample, padding_mode, fill)
         self.degrees = as_range("degrees", degrees)
+        self.offset = offset
 
     def effects(self, draw: Draw) -> list[Move]:
         cos, sin = stages.cos_sin(draw.uniform(self.degrees))
         height, width = draw.sizes.T
         wide = width / np.floor(height * np.abs(sin) + width * np.abs(cos)).clip(1)
         tall = height / np.floor(height * np.abs(cos) + width * np.abs(sin)).clip(1)
-        stage = stages.about_centre(self.edge, draw.sizes, wide * cos, wide * sin, -tall * sin, tall * cos)
+        matrix = wide * cos, wide * sin, -tall * sin, tall * cos
+        stage = stages.about_centre(self.edge, draw.sizes, *matrix, self.offset, self.offset)
         return [self.move(draw, stage)]
 
 

@@ -98,8 +98,7 @@ def _to_rgb(t: Settings, c: Conversion) -> nn.Module:
 
 def _equalize(t: Settings, c: Conversion) -> nn.Module:
     t.consume("mask_params")
-    if t.mode == "cv":
-        c.note(t, "equalises as Pillow does, which counts the pixels below a level and not those up to it")
+    require(t.mode == "pil", "mode")
     return K.RandomEqualize(p=1)
 
 

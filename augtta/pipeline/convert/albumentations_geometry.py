@@ -222,7 +222,7 @@ CONVERTERS: dict[str, Converter] = {
     "RandomRotate90": lambda t, c: _quarter_turns(0, 3),
     "Transpose": lambda t, c: [_quarter_turns(1, 1), K.RandomVerticalFlip(p=1)],
     "Rotate": lambda t, c: _warp(t, c, ops.Affine, degrees=tuple(t.limit)),
-    "SafeRotate": lambda t, c: _warp(t, c, ops.SafeRotate, degrees=tuple(t.limit)),
+    "SafeRotate": lambda t, c: _warp(t, c, ops.SafeRotate, degrees=tuple(t.limit), offset=0.5),
     "Perspective": lambda t, c: _warp(
         t, c, ops.Perspective, scale=tuple(t.scale), keep_size=t.keep_size, fit_output=t.fit_output
     ),

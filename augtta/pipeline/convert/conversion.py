@@ -138,15 +138,19 @@ class Conversion:
 
     def _in_units(self, made: list[nn.Module], t: Settings) -> list[nn.Module]:
         """Check that ops mean on raw values what the source's op ``t`` means. A Normalize ends those."""
+        if hasattr(t.op, "transforms"):  # a container's ops have been checked
+            return made
         normalising = [op for op in made if isinstance(op, K.Normalize | NormalizePerImage)]
         if not self.raw and any(map(raw.has_raw_statistics, normalising)):
             self.typed_op = self.typed_op or t.name
             if self.given == "float" and "units" not in self.overrides:
                 raise raw.RawValuesError
             require(not type(t.op).__module__.startswith("albumentations."), "its statistics")
-        if not self.raw or hasattr(t.op, "transforms"):  # a container's ops have been checked
+        if not self.raw:
             return made
         require(raw.keep_meaning(made), "")
+        if any(isinstance(op, K.IntensityAugmentationBase2D) for op in made):
+            self.typed_op = self.typed_op or t.name
         self.raw = not (normalising and getattr(t.op, "p", 1) == 1)
         return made if self.raw else [*made, ToUnit(clip=False)]
 
