@@ -10,6 +10,7 @@ import albumentations as A
 import kornia.augmentation as K
 import numpy as np
 import torch
+from albumentations.core.bbox_utils import convert_bboxes_from_albumentations
 from PIL import Image
 from torchvision import tv_tensors
 from torchvision.transforms import v2
@@ -47,7 +48,7 @@ def _albumentations(task: str, source: A.Compose, aug: augtta.Pipeline, images: 
         if task == "det":
             params = source.processors["bboxes"].params
             shares = _boxes(height, width, rng) / (width, height, width, height)
-            boxes = A.convert_bboxes_from_albumentations(shares, params.format, (height, width))
+            boxes = convert_bboxes_from_albumentations(shares, params.format, (height, width))
             sample |= {"bboxes": boxes.astype(np.float32), params.label_fields[0]: list(range(_OBJECTS))}
         if task == "kp":
             sample["keypoints"] = _boxes(height, width, rng)[:, :2].astype(np.float32)

@@ -133,7 +133,7 @@ def random_steps(rng, count, kind):
         neighbourhoods.convolve.number: kernel,
         neighbourhoods.convolve_chroma.number: kernel,
         neighbourhoods.unsharp.number: lambda: [2, stages.REFLECT, 2, 1, 0, 1, 1, uniform(0, 1), 0.05],
-        neighbourhoods.take_median.number: lambda: [rng.integers(1, 3, count), rng.choice(EDGES)],
+        neighbourhoods.take_median.number: lambda: [np.arange(count) % 3 + 1, rng.choice(EDGES)],
         neighbourhoods.equalize_tiles.number: tiles,
         neighbourhoods.equalize_first_tiles.number: tiles,
         speckles.multiply_noise.number: lambda: [0.5, 1.5, *seeds(), rng.integers(3, size=count)],

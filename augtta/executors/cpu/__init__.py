@@ -77,7 +77,7 @@ def _move_labels(images: ImageBatch, run: Run, out: ImageBatch) -> None:
     def work(part: slice) -> None:
         for layer in range(layers):
             rows = slice(part.start * layers + layer, part.stop * layers, layers)
-            own = np.ascontiguousarray(table[rows]), np.ascontiguousarray(stages[rows])
+            own = np.ascontiguousarray(table[rows]), np.ascontiguousarray(stages[rows]), geometry.forms[rows].copy()
             move_labels(fill, *own, field, out_table[part], layer > 0)
 
     share(work, _parts(images, len(out), out.buffers[0].numel()))

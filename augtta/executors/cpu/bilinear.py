@@ -4,7 +4,7 @@ import numpy as np
 
 from augtta.batch import ADDRESS, HEIGHT, WIDTH
 from augtta.executors.cpu.points import Points, find_corners, find_points, make_points
-from augtta.executors.cpu.rows import Stored, interleaved, is_rgb, locate
+from augtta.executors.cpu.rows import Stored, fetch_frame, interleaved, is_rgb, locate
 from augtta.executors.cpu.scratch import floats, ints, keep, round_up
 from augtta.executors.cpu.taps import Tone, count_taps, deliver, fill_line, own_filter, read_tone, weighted
 from augtta.jit import inline, kernel
@@ -22,12 +22,15 @@ from augtta.jit.simd import (
     holds_floats,
     load,
     pointer,
+    prefetch,
     to_floats,
     where,
 )
 from augtta.plan.geometry import CUBIC, NEAREST, WARPED
 from augtta.plan.stages import SCALE_X, SCALE_Y
 
+_STRIP = 384
+"""A wide image is written in strips, since the source rows that a whole slanted row meets would leave the cache."""
 _Four = tuple[Vector, Vector, Vector, Vector]
 
 
@@ -72,6 +75,8 @@ def resample_bilinear(
             left += 1
             continue
         in_bytes = not holds_floats(image.start) and pixels.itemsize == 1
+        if base == 0 and (channels == 1 or image.together > 1):  # the others are about to be copied, or cached
+            fetch_frame(image, source, pixels.itemsize, height * width)
         image, copy = interleaved(pixels, image, channels, source, height * width) if in_bytes else (image, pixels)
         rgb = in_bytes and is_rgb(image)
         planes = at_address(tones, out + out_table[sample, ADDRESS])
@@ -79,16 +84,21 @@ def resample_bilinear(
         room = floats(3 * round_up(width))
         corners = ints(round_up(width))
         points, in_memory = make_points(pointer(room), round_up(width), image)
-        for row in range(height):
-            start, end = find_points(source, stages.shape[1], kind, row, width, pointer(field), points)
+        strip = width if width <= 2 * _STRIP else _STRIP
+        for index in range(-(-width // strip) * height):
+            first, row = index // height * strip, index % height
+            last = min(first + strip, width)
+            start, end = find_points(source, stages.shape[1], kind, row, (first, last), pointer(field), points)
             find_corners(image, source, nearest, in_memory, start, end, pointer(corners))
             line = advance(planes, row * width)
             for channel in range(channels):
                 tone = read_tone(tones, channel, white, clip, nearest, overlays)
                 own = advance(line, channel * height * width)
                 if not overlays:
-                    fill_line(own, 0, start, tone)
-                    fill_line(own, end, width, tone)
+                    fill_line(own, first, start, tone)
+                    fill_line(own, end, last, tone)
+                for at in range(first, last if strip < width else first, LANES):
+                    prefetch(own, at + 2 * width)
                 if not rgb:
                     _sample_plane(image, channel, nearest, in_memory, pointer(corners), (start, end), own, tone)
             if rgb:

@@ -1,6 +1,7 @@
 """Memory for outputs."""
 
 import collections
+import contextlib
 import threading
 import weakref
 
@@ -11,8 +12,9 @@ from torch import Tensor
 from augtta.devices import CPU
 
 _SMALLEST = 2**20
-_LARGEST = 2**28
-_spare: collections.deque[np.ndarray] = collections.deque(maxlen=4)
+_KEPT = 3 * 2**28
+"""The most bytes that are kept for outputs, and for each thread's workspace."""
+_spare: collections.deque[np.ndarray] = collections.deque(maxlen=6)
 _local = threading.local()
 
 
@@ -28,8 +30,8 @@ def allocate(count: int, dtype: torch.dtype) -> Tensor:
     block = _take(size + 64)
     start = -block.ctypes.data % 64
     lease = block[start : start + size]
-    if size <= _LARGEST:
-        weakref.finalize(lease, _spare.append, block)  # the tensor's storage holds the only reference
+    if len(block) <= _KEPT:
+        weakref.finalize(lease, _keep, block)  # the tensor's storage holds the only reference
     return torch.empty(0, dtype=dtype, device=CPU).set_(torch.from_numpy(lease).untyped_storage())
 
 
@@ -37,12 +39,19 @@ def workspace(count: int) -> tuple[np.ndarray, int]:
     """Unset float32 numbers that start on a cache line, and their address. A thread keeps its own for the next call."""
     kept = getattr(_local, "workspace", None)
     if kept is None or len(kept[0]) < count:
-        block = np.empty(count + count // 8 + 16, np.float32)
+        block = np.empty(count * 3 // 2 + 16, np.float32)
         block = block[-block.ctypes.data % 64 // 4 :]
         kept = block, block.ctypes.data
-        if block.nbytes <= _LARGEST:
+        if block.nbytes <= _KEPT:
             _local.workspace = kept
     return kept
+
+
+def _keep(block: np.ndarray) -> None:
+    _spare.append(block)
+    with contextlib.suppress(IndexError):  # another thread was first
+        while sum(map(len, _spare.copy())) > _KEPT:
+            _spare.popleft()
 
 
 def _take(size: int) -> np.ndarray:
@@ -51,7 +60,7 @@ def _take(size: int) -> np.ndarray:
             block = _spare.pop()
         except IndexError:  # another thread was first
             break
-        if size <= len(block) <= size * 1.5:
+        if size <= len(block) <= size * 4:
             return block
         _spare.appendleft(block)
-    return np.empty(size, np.uint8)  # NumPy asks for huge pages, which PyTorch does not
+    return np.empty(size * 3 // 2, np.uint8)  # sizes may vary, and pages that are never touched cost nothing

@@ -30,14 +30,14 @@ def make_points(memory: Pointer, pitch: int, image: Stored) -> tuple[Points, Poi
 
 @subroutine
 def find_points(
-    source: Pointer, depth: int, kind: int, row: int, width: int, field: Pointer, out: Points
+    source: Pointer, depth: int, kind: int, row: int, columns: tuple[int, int], field: Pointer, out: Points
 ) -> tuple[int, int]:
-    """Returns the start and the end of the columns that it has written. The others are fill.
+    """Returns the start and the end of those of the ``columns`` that it has written. The others are fill.
 
     Where the stages are affine and no frame is near, the points lie evenly along a line, and no stage has to run.
     """
     x, y, step_x, step_y = 0.5, row + 0.5, 1.0, 0.0
-    even = shown = (0.0, float(width))
+    even = shown = (float(columns[0]), float(columns[1]))
     slack = 0.0  # how far the frames so far can have moved a point that is not fill
     for index in range(depth - 1, -1, -1):
         stage = advance(source, index * COLUMNS)
@@ -61,9 +61,9 @@ def find_points(
         slack = slack + margin + 0.5 if stage[EDGE] == FILL else math.inf
 
     if shown[0] > shown[1]:
-        return 0, 0
-    start = int(shown[0]) // LANES * LANES
-    end = min((int(shown[1]) // LANES + 1) * LANES, width)
+        return columns[0], columns[0]
+    start = min(int(shown[0]) // LANES * LANES, columns[1])
+    end = min((int(shown[1]) // LANES + 1) * LANES, columns[1])
     along_x = to_floats(lanes()) * step_x
     along_y = to_floats(lanes()) * step_y
     for at in range(start, end, LANES):

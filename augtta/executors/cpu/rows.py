@@ -11,6 +11,8 @@ from augtta.jit.simd import LANES, Pointer, advance, at_address, load, pointer, 
 from augtta.jit.vectors import read
 from augtta.plan.stages import LEFT, RIGHT
 
+_FETCHED = 2**22
+"""The most bytes that are fetched ahead."""
 _SPARSE = 8
 """From how many source pixels for each output pixel on it does not pay to interleave three planes first."""
 
@@ -58,7 +60,7 @@ def interleaved(
     top = int(source[LEFT + 1 - image.axis])
     width = int(source[RIGHT + image.axis]) - left
     height = int(source[RIGHT + 1 - image.axis]) - top
-    pitch = 3 * width
+    pitch = 3 * width + 64 * (3 * width % 512 < 64)  # so that the rows do not collide in the cache
     planar = channels == 3 and image.together == 1 and image.pixel_stride == 1
     if not planar or width * height > _SPARSE * outputs or (top + height + 1) * pitch + 3 * left >= 2**31 - LANES:
         return image, pixels
@@ -68,6 +70,18 @@ def interleaved(
         interleave(line, image.channel_stride, 3, width, advance(pointer(copy), row * pitch))
     before = top * pitch + 3 * left
     return Stored(advance(pointer(copy), -before), image.axis, 3, pitch, 1, 3, before + len(copy)), copy
+
+
+@inline
+def fetch_frame(image: Stored, source: Pointer, itemsize: int, outputs: int) -> None:
+    """Bring an interleaved frame into the cache, if most of it will be read. No processor foresees a slanted path."""
+    left, top = int(source[LEFT + image.axis]), int(source[LEFT + 1 - image.axis])
+    width, height = int(source[RIGHT + image.axis]) - left, int(source[RIGHT + 1 - image.axis]) - top
+    if width * height <= _SPARSE * outputs and width * height * image.pixel_stride * itemsize <= _FETCHED:
+        for row in range(top, top + height):
+            line = advance(image.start, row * image.row_stride + left * image.pixel_stride)
+            for at in range(0, width * image.pixel_stride, 64 // itemsize):
+                prefetch(line, at)
 
 
 @kernel

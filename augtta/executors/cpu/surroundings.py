@@ -1,11 +1,20 @@
 """What the rarer colour steps need of a whole plane."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from augtta.executors.cpu.inputs import Group, filtered, plane, summary, tile_tables
-from augtta.executors.cpu.maths import kernel_weight, limited_count, nearest_level, quantise, whole_level
+from augtta.executors.cpu.maths import (
+    SPELLINGS,
+    bind,
+    kernel_weight,
+    limited_count,
+    nearest_level,
+    quantise,
+    whole_level,
+)
 from augtta.executors.cpu.rows import Axis
 from augtta.executors.cpu.scratch import floats, ints, keep, round_up
 from augtta.executors.cpu.whole import filter_row, pad_axis, pad_row
@@ -34,11 +43,50 @@ from augtta.plan.stages import REFLECT
 from augtta.plan.steps import KIND, TERMS
 from augtta.primitives import colour, shapes
 from augtta.primitives.jpeg import BLOCK, MATRICES
+from augtta.primitives.tracing import Source
 
 _BAND = 32
 """How many rows are padded at a time, so that they stay in the cache."""
 _EXPLICIT = shapes.explicit.number
 _SQUARE = BLOCK * BLOCK
+
+
+def _exchanges(count: int) -> list[tuple[int, int]]:
+    """Batcher's network for sorting (Knuth's algorithm 5.2.2 M)."""
+    pairs = []
+    top = 1 << (count - 1).bit_length() - 1
+    for stride in (top >> shift for shift in range(top.bit_length())):
+        reach, wanted, distance = top, 0, stride
+        while distance:
+            pairs += [(first, first + distance) for first in range(count - distance) if first & stride == wanted]
+            reach, wanted, distance = reach // 2, stride, reach - stride
+    return pairs
+
+
+def _sorting_median(side: int) -> Callable[..., Vector]:
+    """A function of a window's corner and its pitch. It leaves out the exchanges that do not reach the middle."""
+    count = side * side
+    needed = {count // 2}
+    exchanges = []
+    for pair in reversed(_exchanges(count)):
+        if needed.intersection(pair):
+            needed.update(pair)
+            exchanges.insert(0, pair)
+    source = Source(f"median_of_{count}", "corner, pitch", SPELLINGS)
+    values = [source.assign(f"load(corner, {tap // side} * pitch + {tap % side})") for tap in range(count)]
+    unknown = sum(values[1:], values[0]) * 0
+    for low, high in exchanges:
+        pair = values[low], values[high]
+        values[low], values[high] = (
+            source.assign("minimum({}, {})".format(*pair)),
+            source.assign("maximum({}, {})".format(*pair)),
+        )
+    source.write(f"return {values[count // 2] + unknown}")
+    return bind(source)
+
+
+_median_of_9 = _sorting_median(3)
+_median_of_25 = _sorting_median(5)
 
 
 @inline
@@ -144,7 +192,14 @@ def _filter(values: Pointer, height: int, width: int, median: bool, terms: Point
             target = advance(out, (top + row) * width)
             if median:
                 for at in range(0, width, LANES):
-                    write(target, at, width, _median(advance(corner, at), axis))
+                    window = advance(corner, at)
+                    if radius == 1:
+                        value = _median_of_9(window, pitch)
+                    elif radius == 2:
+                        value = _median_of_25(window, pitch)
+                    else:
+                        value = _median(window, axis)
+                    write(target, at, width, value)
             else:
                 filter_row(corner, width, axis, target, pointer(spare))
     keep(across, shown_across, band, starts, weights, spare)
@@ -191,9 +246,9 @@ def _median(corner: Pointer, axis: Axis) -> Vector:
         for tap in range(axis.taps):
             value = load(corner, axis.places[tap])
             lower = value <= middle
-            count = where(lower, count + 1, count)
-            below = where(lower, maximum(value, below), below)
-            above = where(lower, above, minimum(value, above))
+            count += where(lower, lanes() * 0 + 1, lanes() * 0)
+            below = maximum(where(lower, value, low), below)
+            above = minimum(where(lower, high, value), above)
         in_lower_half = 2 * count > axis.taps
         high = where(in_lower_half, below, high)
         low = where(in_lower_half, low, above) + unknown
