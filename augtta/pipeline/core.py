@@ -195,7 +195,7 @@ class Pipeline(nn.Module):
         pipeline.notes = tuple(dict.fromkeys(usual.notes))
         pipeline.roles = usual.roles
         if others and not pipeline.normalized:
-            pipeline._typed_op = usual.typed_op or others["uint8"].typed_op
+            pipeline._typed_op = usual.typed_op or others.get("uint8", usual).typed_op
             pipeline._variants = {form: Variant.of(conversion) for form, conversion in others.items()}
         return pipeline
 

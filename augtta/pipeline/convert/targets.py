@@ -1,5 +1,6 @@
 """What sources say of their targets, and their transforms that look at those."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -22,8 +23,10 @@ _ROLES = {"images": "image", "masks": "instance_masks", "bboxes": "boxes"}
 
 def usual_convention(source: Any) -> Convention | None:
     """How the source is called, if its conversion says no more."""
+    if isinstance(source, list | tuple) and source:
+        return usual_convention(source[0])
     libraries = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
-    if libraries & {"albumentations", "pathlib"} or isinstance(source, str):
+    if "albumentations" in libraries or isinstance(source, str | os.PathLike):
         return Convention("albumentations")
     return None if "kornia" in libraries else Convention("torchvision")
 
