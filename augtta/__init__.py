@@ -50,6 +50,8 @@ _EXPORTS = {
     "SafeRotate SaltAndPepper Sharpen SizedCrop ThinPlateSpline ToChannels ToUnit ToneCurve UnsharpMask "
     "Affine AugMix AutoAugment CenterCropRounded Chain CutMix Cutout Erasing GaussianNoise HSVShift "
     "LensDistortion MixUp OneOf PCALighting Pad RandAugment RandomResize ScaleJitterCrop SomeOf TrivialAugment",
+    "ops.collages": "CopyPaste Mosaic",
+    "ops.target_crops": "BoxSafeCrop CropAtBox CropAtMask IoUCrop",
     "pipeline.config": "presets register_op",
     "pipeline.core": "Pipeline",
     "pipeline.plan": "Plan",

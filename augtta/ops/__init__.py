@@ -12,6 +12,7 @@ from augtta.ops.blurs import (
     UnsharpMask,
 )
 from augtta.ops.choice import Chain, OneOf, SomeOf
+from augtta.ops.collages import CopyPaste, Mosaic
 from augtta.ops.colour import GaussianNoise, HSVShift, PCALighting
 from augtta.ops.crops import Crop, CropAndPad, SizedCrop
 from augtta.ops.defects import JPEG, Downscale, ISONoise, MultiplicativeNoise, PixelDropout, SaltAndPepper
@@ -20,6 +21,7 @@ from augtta.ops.geometry import Affine, CenterCropRounded, Pad, RandomResize, Sc
 from augtta.ops.lens import LensDistortion
 from augtta.ops.mixing import CutMix, MixUp
 from augtta.ops.policies import AugMix, AutoAugment, RandAugment, TrivialAugment
+from augtta.ops.target_crops import BoxSafeCrop, CropAtBox, CropAtMask, IoUCrop
 from augtta.ops.tones import (
     CLAHE,
     BrightnessContrast,
@@ -41,14 +43,18 @@ __all__ = [
     "AugMix",
     "AutoAugment",
     "BoxBlur",
+    "BoxSafeCrop",
     "BrightnessContrast",
     "CenterCropRounded",
     "Chain",
     "ChannelDropout",
     "Clip",
     "ColourMatrix",
+    "CopyPaste",
     "Crop",
     "CropAndPad",
+    "CropAtBox",
+    "CropAtMask",
     "CutMix",
     "Cutout",
     "Defocus",
@@ -62,9 +68,11 @@ __all__ = [
     "GridDropout",
     "HSVShift",
     "ISONoise",
+    "IoUCrop",
     "LensDistortion",
     "MedianBlur",
     "MixUp",
+    "Mosaic",
     "MotionBlur",
     "MultiplicativeNoise",
     "NormalizePerImage",

@@ -12,10 +12,12 @@ from augtta.ops.effects import Blend, Channels, Mix, Move, NewUnits, Resample, R
 from augtta.pipeline.foreign import Foreign
 from augtta.pipeline.library import carries, library_of, name_of
 from augtta.pipeline.lowering import lower
+from augtta.pipeline.lowering.targets import Graft, Look, Tiling
 
 _CARRIES = {"still": "", "all": "", "masks": "; carries masks, but no boxes or keypoints", "no": "; carries no targets"}
 _KINDS = {Move: "geometry", Tint: "colour", Rescale: "normalisation", Mix: "mixing", Blend: "geometry and colour"}
 _KINDS |= {Resample: "resampling", NewUnits: "normalisation", Channels: "channels"}
+_KINDS |= {Look: "geometry", Tiling: "geometry", Graft: "mixing"}
 
 
 def explain(

@@ -14,12 +14,16 @@ from typing import Any
 
 import numpy as np
 
+from augtta.ops.counterparts import DropBoxes
 from augtta.ops.effects import Channels, Effect, Holes, Mix, Move, NewUnits, Numbers, Rendering, Resample, Rescale, Tint
+from augtta.pipeline.collages import GraftTemplate, LayersTemplate
 from augtta.pipeline.config.limits import MAX_PIXELS, MAX_SIDE
 from augtta.pipeline.lowering.colour import PLAIN
+from augtta.pipeline.lowering.targets import Graft, Tiling
 from augtta.pipeline.plan import Output, Rechannelled
 from augtta.pipeline.program import (
     BlendTemplate,
+    BoxCheckTemplate,
     Fixed,
     HolesTemplate,
     MapTemplate,
@@ -38,6 +42,16 @@ _SMOOTH = {geometry.LINEAR, geometry.CUBIC, geometry.OWN_FILTER}
 """The filters that can share a run."""
 
 
+@dataclass(frozen=True)
+class _OpenMosaic:
+    """What `LayersTemplate` holds. It is stored with each map, since a run may outlast a tape."""
+
+    tiling: Tiling
+    index: int
+    on: np.ndarray
+    sizes: np.ndarray
+
+
 @dataclass
 class _OpenRun:
     """The run that is being collected."""
@@ -53,9 +67,12 @@ class _OpenRun:
     """Its one entry is None for the pipeline's own fill."""
     steps: list[np.ndarray] = field(default_factory=list)
     rescale: Rescale | None = None
+    mosaic: _OpenMosaic | None = None
     coloured: bool = False
     """Whether a sample that comes to the next op may have steps."""
     holes: list[Holes] = field(default_factory=list)
+    later_checks: list[tuple[DropBoxes, np.ndarray]] = field(default_factory=list)
+    """Those that follow its holes, which the boxes meet only once the run is over."""
     alone: bool = False
     """Whether it is a `Resample`."""
 
@@ -111,10 +128,30 @@ class Fuser:
             self.templates.append((name, Fixed(Rechannelled(effect.count))))
         elif isinstance(effect, Mix):
             self._add_mix(name, effect, on)
+        elif isinstance(effect, Tiling):
+            self._tile(name, effect, on)
+        elif isinstance(effect, Graft):
+            self._flush_as_floats()
+            template = GraftTemplate(self.store(on), self.store(effect.seeds), effect.share, self.store(self.sizes))
+            self.templates.append((name, template))
         else:
             self._flush_as_floats()
             chains = [self.runs_of(name, effects, on) for effects in effect.chains]
             self.templates.append((name, BlendTemplate(chains, self.store(effect.weights), self.store(on))))
+
+    def check_boxes(self, op: DropBoxes, on: np.ndarray) -> None:
+        """Have the boxes of the samples that are ``on`` tested at this point. No run ends for it."""
+        if self._run.holes:
+            self._run.later_checks.append((op, on))
+        else:
+            template = BoxCheckTemplate(op, self.store(on), self.map_so_far())
+            self.templates.append(("DropBoxes", template))
+
+    def show_targets(self) -> MapTemplate:
+        """The map that is all that the targets have yet to follow."""
+        if self._run.holes:
+            self.flush()
+        return self.map_so_far()
 
     def normalised_range(self) -> Range:
         """What normalising makes of the range. Raw values stay free of clamps."""
@@ -165,6 +202,14 @@ class Fuser:
             limits = f"the limit is {MAX_SIDE:,} a side and {MAX_PIXELS:,} pixels"
             fitting = (longest <= MAX_SIDE) & (self.sizes.prod(1) <= MAX_PIXELS)
             require(fitting, f"{name} would make an image with a side of {{:,}}; {limits}.", longest)
+
+    def _tile(self, name: str, tiling: Tiling, on: np.ndarray) -> None:
+        if self._run.mosaic:
+            self.flush()
+        sizes = self.sizes
+        self._move(name, tiling.scaling, on)
+        self._run.mosaic = _OpenMosaic(tiling, len(self._run.moves) - 1, on, sizes)
+        self._move(name, tiling.placing, on)
 
     def _check_fill(self, name: str, fill: tuple[float, ...]) -> None:
         if len(fill) not in (1, self.channels):
@@ -256,7 +301,7 @@ class Fuser:
         run = self._run
         if self._mix:
             (name, mix), self._mix = self._mix, None
-            slots = self.store(mix.blend), self.store(mix.box), self.store(mix.share)
+            slots = self.store(mix.blend), self.store(mix.box), self.store(mix.share), self.store(self.sizes)
             self.templates.append((name, MixTemplate(*slots, mix.rule)))
         elif run.moves or run.steps or run.rescale:
             drawn = _any_of(run.moves + run.steps)
@@ -279,9 +324,13 @@ class Fuser:
             if self._overshoots() and self.range == Range.UNIT:
                 self.range = Range.LOOSE
         self._run = _OpenRun(self.sizes, self.range)
+        for op, on in run.later_checks:
+            self.check_boxes(op, on)
 
     def map_so_far(self) -> MapTemplate:
-        """The open run's coordinate map."""
+        """The open run's coordinate map. A mix that is waiting comes before it."""
+        if self._mix:
+            self.flush()
         run = self._run
         return MapTemplate(
             source_sizes=self.store(run.source_sizes),
@@ -292,6 +341,7 @@ class Fuser:
             colour=run.fill or (0.0,),
             curved=not _kinds(run.moves) <= {stages.SKIP, stages.MATRIX},
             fields={index: self._store_block(block) for index, block in run.fields.items()},
+            layers=run.mosaic and self._store_mosaic(run.mosaic),
         )
 
     def store(self, array: np.ndarray) -> Slot:
@@ -305,6 +355,10 @@ class Fuser:
 
     def _store_block(self, block: Rendering | Numbers) -> RenderingTemplate | NumbersTemplate:
         return NumbersTemplate(self.store(block.values)) if isinstance(block, Numbers) else self.store_rendering(block)
+
+    def _store_mosaic(self, mosaic: _OpenMosaic) -> LayersTemplate:
+        params = {name: self.store(value) for name, value in mosaic.tiling.params.items()}
+        return LayersTemplate(mosaic.tiling.op, mosaic.index, self.store(mosaic.on), self.store(mosaic.sizes), params)
 
     def _store_rows(self, rows: Sequence[np.ndarray], columns: int) -> Slot:
         return self._recording.store(np.array(rows, object).reshape(len(rows), 1, columns), axis=1)

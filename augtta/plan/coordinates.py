@@ -20,6 +20,7 @@ _TO_INDICES = np.array([[1, 0, -0.5], [0, 1, -0.5], [0, 0, 1]])
 """From these coordinates to Kornia's and OpenCV's, in which pixel centres are whole numbers."""
 
 _NEWTON_STEPS = 12
+_CLOSE = 1e-4
 _REACH = 0.25
 """How far outside the frame, as a share of its size, `push` looks for a point."""
 
@@ -93,10 +94,13 @@ def _solve(rows: np.ndarray, u: Tensor, v: Tensor, field: Tensor | None) -> Poin
     x = (width / 2).expand_as(u)
     y = (height / 2).expand_as(v)
     for _ in range(_NEWTON_STEPS):
-        here, right, down = (pull(rows, x + dx, y + dy, field) for dx, dy in ((0, 0), (0.25, 0), (0, 0.25)))
+        pulled = pull(rows, torch.cat([x, x + 0.25, x], 1), torch.cat([y, y, y + 0.25], 1), field)
+        here, right, down = zip(*(along.chunk(3, 1) for along in pulled), strict=True)
         a, c, b, d = ((moved[axis] - here[axis]) * 4 for moved in (right, down) for axis in (0, 1))
         miss_x = u - here[0]
         miss_y = v - here[1]
+        if torch.maximum(miss_x.abs(), miss_y.abs()).max() < _CLOSE:
+            break
         determinant = a * d - b * c
         folded = determinant < 1e-3
         step_x = torch.where(folded, miss_x, (d * miss_x - b * miss_y) / determinant)

@@ -16,13 +16,13 @@ from augtta.pipeline.convert.conversion import (
 )
 from augtta.pipeline.convert.fallback_albumentations import fall_back
 from augtta.pipeline.convert.settings import Settings
+from augtta.pipeline.convert.targets import read_targets
 from augtta.pipeline.foreign import WHITE
 
 try:
     import albumentations as A
 
     from augtta.pipeline.convert import albumentations_colour, albumentations_geometry
-    from augtta.pipeline.convert.targets import read_targets
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         "Converting from Albumentations needs that package: install augtta's extra `albumentations`."

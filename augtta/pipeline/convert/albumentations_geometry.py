@@ -192,6 +192,14 @@ def _quarter_turns(low: int, high: int) -> nn.Module:
 
 
 CONVERTERS: dict[str, Converter] = {
+    "BBoxSafeRandomCrop": lambda t, c: ops.BoxSafeCrop(None, t.erosion_rate),
+    "RandomSizedBBoxSafeCrop": lambda t, c: _clipped(
+        t, c, ops.BoxSafeCrop((t.height, t.width), t.erosion_rate, filter_of(t, c))
+    ),
+    "AtLeastOneBBoxRandomCrop": lambda t, c: ops.CropAtBox((t.height, t.width), t.erosion_factor),
+    "CropNonEmptyMaskIfExists": lambda t, c: ops.CropAtMask(
+        (t.height, t.width), t.ignore_values or (), t.ignore_channels or ()
+    ),
     **dict.fromkeys(["LongestMaxSize", "SmallestMaxSize"], _resizing(_max_size)),
     **dict.fromkeys(["RandomCrop", "CenterCrop"], _crop),
     **dict.fromkeys(["Affine", "ShiftScaleRotate"], _affine),
