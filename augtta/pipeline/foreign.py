@@ -84,6 +84,7 @@ class Foreign(nn.Module):
         self.takes_arrays = library == "albumentations"
         """Whether it takes (H,W,C) arrays in place of tensors."""
         self.gives_arrays = self.takes_arrays
+        self.gives_eight_bit = False
         self.eight_bit = False
         """Whether the source's images have 8 bits at this point, so that all of a batch may be rounded for it."""
         self.pace = Pace()
@@ -118,6 +119,7 @@ class Foreign(nn.Module):
             except ValueError as error:
                 raise ValueError(f"{self.name}: {str(error).rstrip('.')}.") from None
             self.gives_arrays = isinstance(result, np.ndarray)
+            self.gives_eight_bit = dtype == torch.uint8
             return "pil" if isinstance(result, Image.Image) else form_of(dtype)
         self.form, self.takes_arrays = trials[0]  # it may need other channels or sizes
         self.gives_arrays = self.takes_arrays

@@ -21,6 +21,7 @@ from augtta.pipeline.held import Held, HeldBatch, as_held, as_pixels
 from augtta.pipeline.lowering.registry import Carries, inherited
 from augtta.pipeline.stream import PrivateGenerator
 from augtta.pipeline.targets import Bundle, Masks, Pixels
+from augtta.pipeline.targets.rasters import narrowest
 from augtta.pixels import to_unit
 from augtta.plan import stages
 from augtta.plan.geometry import LINEAR, Geometry, compose
@@ -96,8 +97,8 @@ class Call:
 
     op: nn.Module
     on: np.ndarray
-    seed: np.ndarray | int
-    """One for each sample, or for all. The frames of a clip have the same."""
+    seed: np.ndarray
+    """One for each sample. The frames of a clip have the same."""
     source_sizes: np.ndarray
     clip: bool = False
     """Whether the samples are frames, which a module gets one by one."""
@@ -187,9 +188,7 @@ class Call:
                 raise ValueError(_UNSEEDED)
 
     def _seed(self, row: int) -> int:
-        if isinstance(self.seed, np.ndarray):
-            return int(self.seed[row])
-        return self.seed if self.clip else self.seed + row
+        return int(self.seed[row])
 
     def _run_foreign(self, op: Foreign, bundle: Bundle) -> list[Masks]:
         """Hand the op each image together with its masks. Returns the targets that it has moved."""
@@ -364,16 +363,8 @@ class Call:
 def _on_host(masks: list[Tensor], fill: float | None) -> list[Tensor]:
     """Masks as libraries take them. Wide integers become narrow ones, if ``fill`` is the only label that may come."""
     masks = [move(mask, CPU) for mask in masks]
-    dtype = torch.uint8 if masks[0].dtype == torch.bool else masks[0].dtype
-    if fill is not None and dtype in (torch.int32, torch.int64):
-        ends = [fill, *(int(end) for mask in masks if mask.numel() for end in mask.aminmax())]
-        roomy = (
-            own
-            for own in (torch.uint8, torch.int16)
-            if torch.iinfo(own).min <= min(ends) <= max(ends) <= torch.iinfo(own).max
-        )
-        dtype = next(roomy, dtype)
-    return [mask.to(dtype) for mask in masks]
+    dtype = masks[0].dtype if fill is None else narrowest(masks, fill)
+    return [mask.to(torch.uint8 if dtype == torch.bool else dtype) for mask in masks]
 
 
 def _global_states(op: nn.Module) -> tuple[Any, ...]:

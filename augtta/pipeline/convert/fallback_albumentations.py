@@ -39,7 +39,7 @@ def fall_back(t: Any, c: Conversion, reason: str) -> nn.Module:
     # Most of its colour ops garble uint16, and mean the same on floats.
     unit_free = contained and isinstance(t, A.ImageOnlyTransform) and not hasattr(t, "fill")
     unit_free = unit_free and not isinstance(t, A.ToFloat | A.FromFloat | A.Normalize)
-    as_floats = c.form == "uint16" and unit_free and c.options.get("units") != "raw"
+    as_floats = c.form == "uint16" and unit_free and not c.raw
     c.fall_back(op, ["float" if as_floats else c.form])
     return c.filling_masks(op, t.fill_mask) if fills_masks else op
 

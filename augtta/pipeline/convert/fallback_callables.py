@@ -26,6 +26,7 @@ _STILL = (
 )
 _REFUSED = {
     "RandomIoUCrop": "needs each image's boxes, which an op that runs in torchvision does not get",
+    "SetClampingMode": "changes how boxes are clipped, and a pipeline always clips them to the image",
     "UniformTemporalSubsample": "drops frames, and a pipeline keeps all of a clip's",
 }
 
@@ -42,9 +43,11 @@ def fall_back(t: Any, c: Conversion, reason: str, fill: Any = None) -> Foreign:
     op = Foreign(t, "torchvision", _motion(t), reason, _is_contained(t))
     op.takes_arrays = c.arrays and not op.contained
     forms: list[Form] = [c.form, "pil", "uint8", "float"]
-    if c.form == "float":
+    if c.raw and c.form not in ("pil", "uint8"):  # no other dtype would hold the values
+        forms = [c.form]
+    elif c.form == "float":
         forms = ["float", "pil", "uint8"]
-    elif c.form in ("uint16", "int16"):
+    elif c.form == "uint16":
         forms = [c.form] if np.any(fill) else [c.form, "float", "pil", "uint8"]
     elif c.made_for_pil and c.as_given and name in ("", "Lambda") and not c.arrays:
         forms.insert(0, "pil")  # a probe may miss what only some draws need
