@@ -15,7 +15,7 @@ from torchvision.transforms import v2
 
 import augtta
 from augtta import Pipeline
-from augtta.pipeline.convert import albumentations, torchvision
+from augtta.pipeline.convert import albumentations, fallback_callables, torchvision
 from augtta.pipeline.convert.conversion import Conversion, NoCounterpartError
 from augtta.pixels import as_tensor, to_unit
 from tests.pipeline.arguments import ALBUMENTATIONS, TORCHVISION, Inert, With
@@ -102,7 +102,7 @@ def test_an_argument_is_honoured(library, name, argument):
     kind = getattr(library, name)
     op = kind(**copy.deepcopy(usual | changed))
     image = IMAGE / 255 if library is not A and name in ("Normalize", "GaussianNoise") else IMAGE
-    has_mask = library is A or (library is v2 and name in torchvision._MOVING)
+    has_mask = library is A or (library is v2 and name in fallback_callables._MOVING)
     mask = MASK if has_mask else None
 
     want = in_source(op, image, mask)
