@@ -163,7 +163,8 @@ def test_a_disk_that_fills_in_mid_write(cached, want, decodes):
         got = []
         for batch in cached(threads=1, prefetch=0):
             got.append(batch)
-            resource.setrlimit(resource.RLIMIT_FSIZE, (4096 * 40 + 50_000,) * 2)  # later writes end short, then fail
+            full = segments.size_for(50_000, segments.MOST_SLOTS)  # a write across this ends short, and then fails
+            resource.setrlimit(resource.RLIMIT_FSIZE, (full, full))
         assert_same(got, want[:5])
 
     assert in_processes(filling) == [0]

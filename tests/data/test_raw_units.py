@@ -13,6 +13,7 @@ from augtta import ImageLoader, read_image
 from augtta.data import workers
 from augtta.data.decoding import ImageError
 from tests.data.loops import assert_same, encoded, write
+from tests.data.test_decoding import twelve_bit_tiff
 
 
 def values(dtype, bands, size=(20, 24), seed=0):
@@ -47,7 +48,6 @@ def npy(array):
 
 GREY = {"photometric": "minisblack"}
 FILES = {
-    "12 bits": ("u2", 1, lambda array: tiff(array[0], bitspersample=12)),
     "CT": ("i2", 1, lambda array: tiff(array[0], byteorder=">")),
     "32 bits": ("u4", 1, lambda array: tiff(array[0], compression="zlib")),
     "floats": (
@@ -80,6 +80,10 @@ def test_values_come_as_they_were_saved(name):
     image = read_image(save(want), units="raw").numpy()
     assert image.dtype == want.dtype.newbyteorder("=")
     assert np.array_equal(image, want)
+
+
+def test_twelve_bits_are_not_stretched():
+    assert read_image(twelve_bit_tiff(), units="raw").tolist() == [[[0, 1365, 2730, 4095]]]
 
 
 @pytest.mark.parametrize("orientation", [2, 6])
