@@ -74,7 +74,7 @@ def finish(batch: RawBatch, source: Source, pipeline: Pipelines | None, rank: in
 
 def _as_format(boxes: list[Tensor], sizes: np.ndarray, view: Pipeline) -> list[Tensor]:
     """XYXY boxes as the pipeline takes them."""
-    box_format = getattr(view, "box_format", "xyxy")
+    box_format = view.box_format
     if box_format == "xyxy":
         return boxes
     counts = [len(own) for own in boxes]

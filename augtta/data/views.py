@@ -19,14 +19,14 @@ def views_of(pipeline: Any) -> list[Pipeline]:
             f"pipeline must be an augtta.Pipeline or a list of them, got {type(pipeline).__name__}. "
             "See Pipeline.convert and Pipeline.load."
         )
-    if len({getattr(view, "units", "unit") for view in views}) > 1:
+    if len({view.units for view in views}) > 1:
         raise ValueError("The pipelines share one decoded batch, so they must have the same units.")
     return views
 
 
 def units_of(views: Sequence[Pipeline]) -> Units:
     """The units in which the pipelines take their pixels."""
-    return getattr(views[0], "units", "unit") if views else "unit"
+    return "raw" if views and views[0].units == "raw" else "unit"
 
 
 def run_views(
