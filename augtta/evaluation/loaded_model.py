@@ -1,6 +1,7 @@
 """The model under test, from names and paths to a `TTA` that is known to run."""
 
 import contextlib
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from augtta.models.classes import Head, read_classes
 from augtta.models.loading import assumed_input, assumption, build_model, head_of
 from augtta.models.preprocessing import Preprocessing, input_channels, set_preprocessing
 from augtta.models.wrappers import members_of
-from augtta.ranks import Device, resolve_device
+from augtta.ranks import Device, resolve_device, world
 from augtta.regularize.ensemble import Ensemble
 from augtta.tta.views import Views
 from augtta.tta.wrapper import TTA
@@ -90,7 +91,7 @@ class LoadedModel:
             for member, _ in members_of(model)
         ]
         self.preprocessing = self.members[0].preprocessing
-        self._options: dict[str, Any] = request.options | {"precision": self.precision}
+        self._options: dict[str, Any] = {"optimize": True} | request.options | {"precision": self.precision}
         with _classifiers_only():
             self.tta = self.new_tta()
         wanted = {input_channels(member.model) or len(member.preprocessing.mean or ()) for member in self.members}
@@ -135,6 +136,14 @@ class LoadedModel:
                 f"The model fails on an image of {self.channels} channels and {self.preprocessing}: {cause} {notes}"
             ) from error
 
+    def expect(self, images: int) -> None:
+        """Say how many images all ranks are about to run, so that only a form that repays its set-up is made."""
+        self.tta.expect(math.ceil(images / world()[1]))
+
+    def forms(self) -> str:
+        """The form in which each member has run. It is chosen on the first batches, so ask after the run."""
+        return "; ".join(self.tta.forms)
+
     def loader(self, source: Source, shard: bool = True) -> ImageLoader:
         """The images in a shuffled order, so that those of an interrupted run are a fair sample."""
         usual = 16 if self.device.type == "cpu" and source.tensor is None else 256
@@ -167,6 +176,7 @@ class LoadedModel:
             **({"members": members} if len(members) > 1 else {}),
             "device": str(self.device),
             "precision": self.precision,
+            "forms": self.tta.forms,
             "noise_samples": self.tta.noise_samples,
             "seed": self.tta.seed,
         }

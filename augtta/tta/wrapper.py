@@ -101,6 +101,7 @@ class TTA(nn.Module):
         batch_size: int | None = None,
         precision: str | torch.dtype | None = None,
         compile: bool = False,
+        optimize: bool = False,
         backend: str = "auto",
     ) -> None:
         super().__init__()
@@ -200,6 +201,15 @@ class TTA(nn.Module):
             for index, member in enumerate(members)
             for name, kind in (member.noise.sources if member.noise else {}).items()
         }
+
+    @property
+    def forms(self) -> list[str]:
+        """For each member, the form in which it runs."""
+        return ["compiled" if self._runner.compile else "the model as it is" for _ in self._runner.members]
+
+    def expect(self, images: int) -> None:
+        """Say how many images are to come, for ``optimize``."""
+        self._expected = images
 
     def forward(self, images: Any) -> Any:
         """The merged output in float32, on the model's device: for a classifier, (B,K) probabilities.
