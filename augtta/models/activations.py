@@ -19,8 +19,8 @@ def distributions(scores: Tensor) -> tuple[Tensor, Tensor]:
     top = scores.amax(1).float()
     total = scores.sum(1, dtype=torch.float32)
     slack = torch.where(top.half() == top, 1e-3, 1e-4).masked_fill(top.bfloat16() == top, 8e-3)
-    fitting = ((scores.amin(1) >= 0) & ((total - 1).abs() <= slack)).reshape(len(scores), -1)
-    unknown = total.isnan().reshape(len(scores), -1)
+    fitting = ((scores.amin(1) >= 0) & ((total - 1).abs() <= slack)).reshape(scores.shape[0], -1)
+    unknown = total.isnan().reshape(scores.shape[0], -1)
     other = ~(fitting | unknown).all(1)
     return fitting.any(1) & ~other, other
 

@@ -15,6 +15,9 @@ from augtta.data.folders import class_folders
 from augtta.data.label_files import read_text
 from augtta.documents import suggest
 
+PROBLEM_TYPES = {"multi_label_classification": "multilabel", "regression": "regression"}
+"""The tasks of Hugging Face's classifiers that are set up for something else."""
+
 
 @dataclass(frozen=True)
 class Head:

@@ -31,7 +31,7 @@ Factory = Callable[..., nn.Module]
 
 
 def load_model(name: str, checkpoint: str | os.PathLike[str] | None = None) -> nn.Module:
-    """A classifier in ``eval()`` mode, carrying its test transform for `TTA`.
+    """A model in ``eval()`` mode, carrying its test transform for `TTA`.
 
     Args:
         name: a timm name, ``torchvision:NAME`` or ``torchvision:NAME.WEIGHTS``, a Hugging Face hub id, or
@@ -57,7 +57,7 @@ def build_model(name: str, checkpoint: str | os.PathLike[str] | None) -> nn.Modu
     if stated_input(model) and isinstance(description, ScriptDescription):  # the user's function knows better
         description = ScriptDescription()
     try:
-        weights, prefix = match_names(file.weights, model.state_dict())
+        weights, prefix = match_names(_for_testing(file.weights, model), model.state_dict())
         changes = _infer_shape(weights, model)
         size = description.applied_to(Preprocessing.of(model)).size
         if size != Preprocessing.of(model).size and getattr(model, "pretrained_cfg", {}).get("fixed_input_size"):
@@ -69,13 +69,31 @@ def build_model(name: str, checkpoint: str | os.PathLike[str] | None) -> nn.Modu
         raise ValueError(f"{checkpoint} does not fit {name}: {error}. {_advice(name, file.weights)}") from None
     classes = description.classes
     vars(model).update(
-        head_classes=classes and Head.named(classes, exact=True),
+        head_classes=Head.named(classes, exact=True) if classes else _unnamed_head(model),
         weights_entry=".".join(part for part in (file.entry, prefix) if part),
         assumed_input=[own for own in description.assumed if not (own == "size" and "img_size" in changes)],
     )
     if (preprocessing := description.applied_to(Preprocessing.of(model))) != Preprocessing.of(model):
         vars(model)["preprocessing"] = preprocessing
     return model.eval()
+
+
+def _for_testing(weights: Weights, model: nn.Module) -> Weights:
+    """Without the auxiliary head that torchvision's segmenters may be trained with, if the model has none."""
+    if getattr(model, "aux_classifier", True) is not None:
+        return weights
+    return {key: value for key, value in weights.items() if "aux_classifier." not in key}
+
+
+def _unnamed_head(model: nn.Module) -> Head | None:
+    """Other weights may be for other classes. Only a detector's count is needed, since its outputs do not show it."""
+    head = vars(model).get("head_classes")
+    return Head(head.count) if head and stated_task(model) == "detection" else None
+
+
+def stated_task(model: nn.Module) -> str | None:
+    """The task of a model from `load_model`, if its library says that it is no classifier."""
+    return vars(model).get("stated_task")
 
 
 def assumed_input(model: nn.Module) -> list[str]:
@@ -127,6 +145,11 @@ def _infer_shape(weights: Weights, model: nn.Module) -> dict[str, Any]:
     changed = [(saved, built) for saved, built in shapes if saved != built]
     classes = [saved[0] for saved, built in changed if saved and saved[1:] == built[1:]]
     found = {"num_classes": classes[-1]} if classes else {}
+    if classes and stated_task(model) in ("detection", "segmentation"):
+        # The first layer that changed has an output for each class and perhaps one more, or several for each.
+        count = vars(model)["head_classes"].count
+        saved, built = (shape[0] for shape in changed[0])
+        found["num_classes"] = saved - (built - count) if built - count in (0, 1) else saved * count // built
     for saved, built in changed[:1]:
         if len(built) == len(saved) == 4 and built[1] == 3 and saved[0] == built[0]:
             found["in_chans"] = saved[1]
@@ -153,9 +176,9 @@ def _factory(name: str) -> Factory:
         return _hub(name)
     if timm.is_model(name):
         return _timm(name)
-    if name.partition(".")[0] in torchvision.models.list_models(torchvision.models):
+    if name.partition(".")[0] in _torchvision_tasks():
         return _torchvision(name)
-    known = [*timm.list_models(), *timm.list_pretrained(), *torchvision.models.list_models(torchvision.models)]
+    known = [*timm.list_models(), *timm.list_pretrained(), *_torchvision_tasks()]
     raise ValueError(
         f"{name!r} is not a model of timm or torchvision, a hub id or module:function. {suggest(name, known)}"
     )
@@ -175,11 +198,25 @@ def _timm(name: str) -> Factory:
 
 def _torchvision(name: str) -> Factory:
     architecture, _, tag = name.partition(".")
-    if architecture not in (known := torchvision.models.list_models(torchvision.models)):
-        raise ValueError(f"torchvision has no classifier {architecture!r}. {suggest(architecture, known)}")
+    if architecture not in (known := _torchvision_tasks()):
+        raise ValueError(f"torchvision has no model {architecture!r}. {suggest(architecture, known)}")
+    task = known[architecture]
     choices = torchvision.models.get_model_weights(architecture).__members__
     if (weights := choices.get(tag.upper() or "DEFAULT")) is None:
         raise ValueError(f"torchvision's {architecture} has no weights {tag!r}. {suggest(tag, choices)}")
+
+    def make_spatial(pretrained: bool, **shape: int) -> nn.Module:
+        model: nn.Module = torchvision.models.get_model(
+            architecture, weights=weights if pretrained else None, weights_backbone=None, **shape
+        )
+        t = weights.transforms()
+        preprocessing = Preprocessing()  # a detector has its own inside
+        if task == "segmentation":
+            preprocessing = preprocessing.override(None, t.resize_size[0], t.interpolation.value, t.mean, t.std)
+        names = weights.meta["categories"]
+        head = Head.named(names) if shape.get("num_classes", len(names)) == len(names) else Head(shape["num_classes"])
+        vars(model).update(preprocessing=preprocessing, head_classes=head, stated_task=task)
+        return model
 
     def make(pretrained: bool, **shape: int) -> nn.Module:
         # Their builders turn this on only together with the published weights, which fine-tuning starts from.
@@ -196,7 +233,14 @@ def _torchvision(name: str) -> Factory:
         vars(model).update(preprocessing=preprocessing, head_classes=imagenet_head())
         return model
 
-    return make
+    return make_spatial if task else make
+
+
+def _torchvision_tasks() -> dict[str, str | None]:
+    """Its models by name, each with its task unless it is a classifier."""
+    models = torchvision.models
+    modules = {None: models, "segmentation": models.segmentation, "detection": models.detection}
+    return {name: task for task, module in modules.items() for name in models.list_models(module)}
 
 
 def _users_function(module: str, function: str) -> Factory:

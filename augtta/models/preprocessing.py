@@ -29,6 +29,11 @@ class Preprocessing:
     std: tuple[float, ...] | None = None
     border: bool = False
     """Whether the image is scaled to fit inside `resize` instead, and padded with the mean colour."""
+    longest: int | None = None
+    """For a model of whole images, the limit to which `resize` may bring the long side."""
+    multiple: int = 1
+    """For a model of whole images, what the resized sides are rounded to a multiple of: up, or else `round_down`."""
+    round_down: bool = False
 
     @staticmethod
     def of(model: nn.Module) -> "Preprocessing":
@@ -78,9 +83,12 @@ class Preprocessing:
                 and self.resize
                 and (self.resize[0] * height // self.size[0], self.resize[1] * width // self.size[1])
             )
-            new = replace(new, size=(height, width), resize=scaled)
+            new = replace(new, size=(height, width), resize=scaled, longest=None)
         if resize is not None:
-            new = replace(new, resize=as_size(resize, "resize"), squash=isinstance(resize, Sequence), border=False)
+            sides = as_size(resize, "resize")
+            squash = isinstance(resize, Sequence)
+            longest = new.longest * sides[0] // new.resize[0] if new.longest and new.resize and not squash else None
+            new = replace(new, resize=sides, squash=squash, border=False, longest=longest)
         new = replace(
             new,
             interpolation=interpolation or new.interpolation,
@@ -106,8 +114,22 @@ class Preprocessing:
     def __str__(self) -> str:
         exact = self.resize and (self.squash or self.resize[0] != self.resize[1])
         resize = self.resize and ("×".join(map(str, self.resize)) if exact else self.resize[0])
-        resizing = f"resize {resize}" + (" with borders" if self.border else "")
-        return ", ".join([self.describe("size"), resizing, self.interpolation, *map(self.describe, ("mean", "std"))])
+        parts = [
+            self.describe("size") if self.size or not self.resize else "",
+            f"resize {resize}" + (" with borders" if self.border else "") if self.resize else "",
+            f"long side up to {self.longest}" if self.longest else "",
+            f"in multiples of {self.multiple}" if self.multiple > 1 else "",
+            self.interpolation,
+            *(self.describe(name) for name in ("mean", "std") if getattr(self, name)),
+        ]
+        return ", ".join(filter(None, parts))
+
+
+def within_limits(resized: np.ndarray, longest: int | None, zoom: float, multiple: int, round_down: bool) -> np.ndarray:
+    """(...,2) sizes, held to a long side, zoomed, and rounded to a multiple; see `Preprocessing`."""
+    scale = np.minimum(longest / resized.max(-1, keepdims=True), 1) if longest else 1
+    sizes = np.rint(resized * scale * zoom).astype(np.int64)
+    return ((sizes + (0 if round_down else multiple - 1)) // multiple).clip(1) * multiple
 
 
 def set_preprocessing(model: nn.Module, **values: Any) -> nn.Module:

@@ -3,13 +3,15 @@
 Its settings do not tell: the same ``size`` is the crop to one processor, the resize to another, and unused by a third.
 """
 
+import itertools
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from augtta.models.preprocessing import Preprocessing, Size
+from augtta.models.preprocessing import Preprocessing, Size, within_limits
+from augtta.plan.sizes import with_short_side
 
 _FILTERS = {
     Image.Resampling.NEAREST: "nearest",
@@ -18,6 +20,8 @@ _FILTERS = {
 }
 _WIDE = 768, 1024
 _TALL = 1280, 896
+_SHAPES = np.array([(333, 517), (500, 375), (301, 443), (427, 599), (150, 470), (811, 203)])
+_MULTIPLES = (1, 8, 14, 16, 32, 64)
 _WAVELENGTH = 48
 """In pixels of the result, if it shows the whole probe. Filters leave so long a wave nearly as it is."""
 
@@ -31,9 +35,7 @@ def measure(processor: Any, channels: int, model_size: int | Size | None) -> Pre
         return Preprocessing(mean=mean, std=std).override(size if size == tall_size else model_size)
     if size != tall_size:
         raise _unsupported("gives each image a size of its own")
-    if (interpolation := _FILTERS.get(getattr(processor, "resample", Image.Resampling.BILINEAR))) is None:
-        raise _unsupported("resizes with a filter other than nearest, bilinear and bicubic")
-    found = Preprocessing(size, resize, True, interpolation, mean, std)
+    found = Preprocessing(size, resize, True, _filter_of(processor), mean, std)
     if resize == tall_resize:
         return found
     side = resize[0]
@@ -41,6 +43,32 @@ def measure(processor: Any, channels: int, model_size: int | Size | None) -> Pre
     if tall_resize[1] != side or max(map(abs, long_sides)) > 1.5:
         raise _unsupported("resizes neither the short side nor both sides to a fixed length")
     return replace(found, resize=(side, side), squash=False)
+
+
+def measure_whole(processor: Any) -> Preprocessing:
+    """For a segmenter or a detector. Raises if the processor does anything but resize and normalise."""
+    mean, std = _statistics(processor, 3)
+    size, resize = _geometry(processor, 3, _WIDE, mean, std)
+    if size != resize:
+        raise _unsupported("crops the image")
+    plain = Preprocessing(interpolation=_filter_of(processor), mean=mean, std=std)
+    sizes = np.array([_process(processor, np.zeros((*probe, 3))).shape[:2] for probe in _SHAPES])
+    if (sizes == size).all():
+        return replace(plain, resize=size, squash=True)
+    # Its settings name the candidates, and the probes choose among them.
+    side, longest = (dict(processor.size).get(name) for name in ("shortest_edge", "longest_edge"))
+    resizes = [replace(plain, resize=(side, side), longest=limit) for limit in (longest, None) if side]
+    for found, multiple, round_down in itertools.product([plain, *resizes], _MULTIPLES, (False, True)):
+        resized = with_short_side(_SHAPES, side) if found.resize else _SHAPES
+        if np.abs(within_limits(resized, found.longest, 1, multiple, round_down) - sizes).max() <= 1:
+            return replace(found, multiple=multiple, round_down=round_down)
+    raise _unsupported("resizes neither the short side nor both sides to a fixed length")
+
+
+def _filter_of(processor: Any) -> str:
+    if (interpolation := _FILTERS.get(getattr(processor, "resample", Image.Resampling.BILINEAR))) is None:
+        raise _unsupported("resizes with a filter other than nearest, bilinear and bicubic")
+    return interpolation
 
 
 def _process(processor: Any, pixels: np.ndarray) -> np.ndarray:

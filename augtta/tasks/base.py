@@ -14,9 +14,10 @@ from augtta.flip_pairs import Pairs, check_pairs
 from augtta.models.outputs import ModelOutput
 from augtta.models.wrappers import unwrap
 from augtta.tta.batching import Job
+from augtta.tta.clips import AXES
 from augtta.tta.members import Member
 from augtta.tta.merging import Merge
-from augtta.tta.policy import Policy
+from augtta.tta.policy import BOX_MERGES, Policy
 from augtta.tta.schedule import Schedule
 
 
@@ -27,7 +28,7 @@ class Task(abc.ABC):
     Attributes:
         links: the task's activations, and the `Merge.link` that each leads to.
         keys: where to look first for the main output, if the model returns a dict.
-        options: which it takes of ``adaptive``, ``classes``, ``output``, ``pad_to`` and ``window``.
+        options: which it takes of ``adaptive``, ``box_format``, ``classes``, ``pad_to`` and ``window``.
         spatial: whether its outputs have places in the image, so that each view must be undone.
     """
 
@@ -42,10 +43,12 @@ class Task(abc.ABC):
     coordinates: str | None
     iou: float
     min_score: float
+    box_format: str | None = None
+    clips: str | None = None
 
     links: ClassVar[Mapping[str, str]]
     keys: ClassVar[Sequence[str]] = ()
-    options: ClassVar[Sequence[str]] = ("output",)
+    options: ClassVar[Sequence[str]] = ()
     spatial: ClassVar[bool] = False
     default_views: ClassVar[str] = "10crop"
     exportable: ClassVar[bool] = True
@@ -56,13 +59,14 @@ class Task(abc.ABC):
         require(
             ("activation", self.activation, self.activation in self.links, activations),
             ("classes", self.classes, self.classes is None or "classes" in self.options, "for classification"),
-            ("window", self.window, self.window is None or "window" in self.options, "for per-pixel outputs"),
+            ("window", self.window, self.window is None or "window" in self.options, "for maps and boxes"),
             ("overlap", self.overlap, 0 <= self.overlap <= 0.9, "a share of the window, from 0 to 0.9"),
             ("pad_to", self.pad_to, valid_padding, "1 to 4096, in a spatial task"),
             ("coordinates", self.coordinates, self.coordinates in (None, "pixels", "relative"), "pixels or relative"),
             ("iou", self.iou, 0 < self.iou < 1, "between 0 and 1"),
             ("min_score", self.min_score, 0 <= self.min_score < 1, "at least 0 and below 1"),
-            ("output", self.output, self.output is None or "output" in self.options, "left out for detection"),
+            ("box_format", self.box_format, self.box_format is None or "box_format" in self.options, "for detection"),
+            ("clips", self.clips, self.clips in (None, *AXES), f"the axes that the model takes, {' or '.join(AXES)}"),
         )
         check_pairs(() if self.flip_pairs is None else self.flip_pairs)
 
@@ -76,6 +80,10 @@ class Task(abc.ABC):
     def merge_of(self, policy: Policy) -> Merge:
         """How the policy merges in this task. Raises if it cannot."""
         link = self.links[self.activation]
+        require(
+            ("merge", policy.merge, policy.merge not in BOX_MERGES, "for probabilities, since there are no boxes"),
+            ("window", policy.window, policy.window is None or "window" in self.options, "for maps and boxes"),
+        )
         if link in ("none", "unit") and (policy.merge not in ("probs", "logits") or policy.temperature != 1):
             raise ValueError(
                 f"Raw outputs are merged by their mean. merge={policy.merge!r} and temperatures need probabilities; "

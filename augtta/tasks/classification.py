@@ -7,21 +7,20 @@ import torch
 from torch import Tensor, nn
 
 from augtta.devices import from_host, move
+from augtta.models.classes import PROBLEM_TYPES
 from augtta.tasks.vectors import VectorTask
 from augtta.tta.members import Member
 from augtta.tta.merging import EXCLUDED, Prediction
 
-_PROBLEM_TYPES = {"multi_label_classification": "multilabel", "regression": "regression"}  # Hugging Face's
-
 
 class Classification(VectorTask):
     links: ClassVar = {"auto": "softmax", "softmax": "softmax", "none": "softmax"}
-    options = ("adaptive", "classes", "output")
+    options = ("adaptive", "classes")
 
     def check_model(self, model: nn.Module) -> None:
         problem = getattr(getattr(model, "config", None), "problem_type", None)
         headless = hasattr(model, "pretrained_cfg") and getattr(model, "num_classes", None) == 0
-        stated = "embedding" if headless else _PROBLEM_TYPES.get(str(problem))
+        stated = "embedding" if headless else PROBLEM_TYPES.get(str(problem))
         if stated and self.activation == "auto":
             raise ValueError(
                 f'The model\'s settings say that it is no classifier. Pass task="{stated}", or activation="softmax".'
@@ -33,7 +32,7 @@ class Classification(VectorTask):
                 f"The model must return (B,K) class scores, but gave {tuple(scores.shape)}. "
                 "For other outputs, pass task=; for another entry of a tuple or dict, output=."
             )
-        scores = scores.reshape(len(scores), -1)
+        scores = scores.reshape(scores.shape[0], -1)
         if scores.shape[1] == 1:
             raise ValueError(
                 "The model has one output, and a softmax over one class is always 1. "

@@ -19,6 +19,7 @@ class KeypointJob(MapJob):
     filter = "bicubic"  # a bilinear map peaks only at the centres of the model's own pixels
 
     def receive(self, answer: Answer) -> None:
+        self.count_cost(answer)
         entries = self.task.entries(answer.output, answer.member)
         points = entries.tensors(answer.total, answer.rows)[entries.main].float()
         if points.ndim == 4:
@@ -30,7 +31,7 @@ class KeypointJob(MapJob):
             )
         if self.task.coordinates is None:
             raise ValueError('Say what the model returns: coordinates="pixels", or "relative" for shares of the sides.')
-        self.check_whole()
+        self.check_whole(self.views)
         self.form = ModelOutput.of(None)
         places = points[..., :2]
         if self.task.coordinates == "relative":
@@ -40,14 +41,13 @@ class KeypointJob(MapJob):
             for key, value in self.merge.terms(self.unswap(points[rows], view), self.predict).items():
                 self.add(key, move(value, self.images.device), view, owners)
 
-    def check_detail(self, maps: Tensor, row: np.ndarray) -> None:
-        """Maps of any size have their peaks."""
+    def enlargement(self, maps: Tensor, row: np.ndarray) -> int:
+        """Maps of any size have their peaks, in the image's own pixels."""
+        return 1
 
     def _restored(self, places: Tensor, pictures: np.ndarray) -> Tensor:
-        """A view's map is affine, so three points on the host give it, and the coordinates stay on their device."""
-        frames = self.restore(np.tile([[0, 0], [1, 0], [0, 1]], (len(pictures), 1, 1)), pictures)
-        frames[:, 1:] -= frames[:, :1]
-        origin, along_x, along_y = from_host(frames, places.device, places.dtype).split(1, 1)
+        """The coordinates stay on their device."""
+        origin, along_x, along_y = from_host(self.affine(pictures), places.device, places.dtype).split(1, 1)
         return origin + places[..., :1] * along_x + places[..., 1:] * along_y
 
     def results(self) -> list[dict[Any, Any]]:

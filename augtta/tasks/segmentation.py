@@ -2,6 +2,8 @@
 
 import collections
 import functools
+import math
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
@@ -12,15 +14,19 @@ from torch.nn import functional
 
 from augtta.devices import move, take_rows
 from augtta.flip_pairs import swapped
+from augtta.models.activations import log_of
 from augtta.models.outputs import ModelOutput
+from augtta.models.wrappers import unwrap
 from augtta.tasks.spatial import SpatialJob, SpatialTask
 from augtta.tta.batching import Answer
 from augtta.tta.members import Member
-from augtta.tta.view_table import MIRROR, RESIZED, SHAPE, SIZE, TURNS, region, turned
+from augtta.tta.view_table import MIRROR, RESIZED, SHAPE, SIZE, TURNS, ZOOM, region, turned
 
 Frame = tuple[int, int]
 _STRIP = 2**17
-_QUERY_KEYS = frozenset(["masks_queries_logits", "pred_masks"])
+_LARGER = 1.2
+"""Below this factor, maps are larger than their view only through rounding or padding."""
+_QUERY_KEYS = (("class_queries_logits", "masks_queries_logits"), ("logits", "pred_masks"))
 
 
 class MapJob(SpatialJob):
@@ -32,6 +38,8 @@ class MapJob(SpatialJob):
 
     task: "Segmentation"
     filter = "bilinear"
+    uncertainty = True
+    """Whether a prediction tells it."""
 
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
@@ -44,6 +52,14 @@ class MapJob(SpatialJob):
         self._canvases: dict[Frame, dict[tuple[Any, torch.Size], Tensor]] = collections.defaultdict(dict)
         self.sums: dict[Any, Tensor] = {}
         self._flat: set[Any] = set()  # the outputs that have no channel axis
+        self._clip_axes: dict[Any, torch.Size] = {}  # for those with a map for each frame, their two axes
+        self._factor = 0  # of the model's enlargement, once it is known
+        size = self.images.sizes[0]
+        if self.window and not self._pieced and (size > self.window).any() and (views[:, RESIZED] < size).any(1).all():
+            warnings.warn(
+                "The image is shrunk to fit into one window. To slide over more of its pixels, pass a larger resize=.",
+                stacklevel=1,
+            )
         for frame in self._pieced:
             seen = np.zeros(frame, bool)
             for row in views[(views[:, RESIZED] == frame).all(1)]:
@@ -52,30 +68,34 @@ class MapJob(SpatialJob):
                 raise ValueError('The crops leave some of the image unseen. Add the other corners, or crops="whole".')
 
     def receive(self, answer: Answer) -> None:
-        output = answer.output
-        if isinstance(output, Mapping) and self.task.output is None and (found := _QUERY_KEYS.intersection(output)):
-            raise ValueError(
-                f"The model gives a mask for each query ({min(found)}), and no map of classes. Wrap it in a module "
-                "that returns (B,K,h,w) maps: the sum over queries of class probability times mask probability."
-            )
-        self.add_maps(answer, self.task.entries(output, answer.member))
+        self.count_cost(answer)
+        if (queries := _queries(answer.output)) and self.task.output is None:  # only these rows are worth converting
+            output = {key: answer.output[key][answer.rows] for key in queries}
+            answer = answer._replace(output=output, total=len(answer.pictures), rows=slice(None))
+        self.add_maps(answer, self.task.entries(answer.output, answer.member))
 
     def add_maps(self, answer: Answer, entries: ModelOutput) -> None:
         """Undo and add the outputs of one pass."""
         self.form = entries.form()
         first = self.table.rows[answer.pictures[0]]
+        predict = self.predict and self.uncertainty
         given = {
             "value" if key == entries.main else ("other", key): move(value, self.images.device)
             for key, value in entries.tensors(answer.total, answer.rows).items()
-            if key == entries.main or not self.predict
+            if key == entries.main or not predict
         }
+        if self.task.clips:
+            given = {key: self._frames_as_channels(key, value) for key, value in given.items()}
         _check_maps(given["value"], first[SHAPE].tolist())
-        self.check_detail(given["value"], first)
+        factor = self.enlargement(given["value"], first)
+        if self._factor not in (0, factor):
+            raise ValueError("All views and members must enlarge their input by the same factor.")
+        self._factor = factor
         sizes = given["value"].shape[-2:], tuple(first[SHAPE].tolist())
         self._flat = {key for key, value in given.items() if value.ndim == 3 and value.shape[1:] in sizes}
         terms = {key: value[:, None] if key in self._flat else value for key, value in given.items()}
-        if self.predict or self.merge.link != "none":  # raw maps are widened strip by strip, as they are added
-            terms |= self.merge.terms(self.task.read(terms["value"], answer.member), self.predict)
+        if predict or self.merge.link != "none":  # raw maps are widened strip by strip, as they are added
+            terms |= self.merge.terms(self.task.read(terms["value"], answer.member), predict)
         for view, rows, owners in self.by_view(answer.pictures):
             for key, value in terms.items():
                 if value.ndim == 4:
@@ -88,12 +108,15 @@ class MapJob(SpatialJob):
             if not self._missing[frame]:
                 self._finish(frame)
 
-    def by_view(self, pictures: np.ndarray) -> Iterator[tuple[int, slice, slice]]:
-        """Each view among the pictures, with its rows among them and its images."""
-        views, owners = np.divmod(pictures, len(self.images))
-        starts = np.flatnonzero(np.diff(views, prepend=-1)).tolist()
-        for first, end in zip(starts, [*starts[1:], len(pictures)], strict=True):
-            yield int(views[first]), slice(first, end), slice(int(owners[first]), int(owners[end - 1]) + 1)
+    def _frames_as_channels(self, key: Any, maps: Tensor) -> Tensor:
+        if maps.ndim != 5:
+            return maps
+        if self.merge.link != "none" or self.task.flip_pairs or not self.uncertainty:
+            raise ValueError(
+                'A map for each frame is averaged as it is, with task="segmentation" and no activation or flip_pairs.'
+            )
+        self._clip_axes[key] = maps.shape[1:3]
+        return maps.flatten(1, 2)
 
     def unswap(self, values: Tensor, view: int) -> Tensor:
         """Give left and right their places along axis 1 again, if the view is mirrored."""
@@ -106,15 +129,27 @@ class MapJob(SpatialJob):
             return values
         return take_rows(values, swapped(pairs, values.shape[1]), axis=1)
 
-    def check_detail(self, maps: Tensor, row: np.ndarray) -> None:
-        """Refuse maps that have more detail than the result can hold."""
-        factor = (np.array(maps.shape[-2:]) / row[SHAPE]).min()
-        if factor >= 1.2 and (factor * row[RESIZED] >= 1.2 * self.images.sizes[0]).all():
+    def enlargement(self, maps: Tensor, row: np.ndarray) -> int:
+        """The whole factor by which the maps are larger than their view, or else 1."""
+        factors = np.array(maps.shape[-2:]) / row[SHAPE]
+        if factors[0] == factors[1] and factors[0].is_integer():
+            return int(factors[0])
+        if factors.min() >= _LARGER and (factors.min() * row[RESIZED] >= _LARGER * self.images.sizes[0]).all():
             raise ValueError(
-                f"The model maps {tuple(row[SHAPE].tolist())} to {tuple(maps.shape[-2:])}, but results have the "
-                "image's own size, so they would be shrunk back. Outputs larger than the image are not supported. "
-                "If the model only pads its input, pass pad_to=."
+                f"The model maps {tuple(row[SHAPE].tolist())} to {tuple(maps.shape[-2:])}. An output may be larger "
+                "than its input only by a whole factor. If the model pads its input, pass pad_to=."
             )
+        return 1
+
+    def _result_size(self) -> list[int]:
+        """The least multiple of the image's size that holds the model's detail."""
+        size = self.images.sizes[0]
+        shrinking = min((self.views[:, RESIZED] * 1000 / self.views[:, ZOOM, None] / size).max(), 1)
+        return (size * max(math.ceil(self._factor * shrinking + 1 - _LARGER), 1)).tolist()
+
+    def _region(self, view: int) -> tuple[slice, slice]:
+        """Where a view lies on its canvas."""
+        return region(self.views[view] * self._factor)
 
     def add(self, key: Any, values: Tensor, view: int, owners: slice) -> None:
         """Add a view's values that need no undoing."""
@@ -127,31 +162,32 @@ class MapJob(SpatialJob):
         frame = self._frames[view]
         wide = torch.promote_types(maps.dtype, torch.float32)
         if frame in self._pieced or self._padded[view]:
-            height, width = turned(row[SIZE], row[TURNS]).tolist()
-            maps = _resized(maps.to(wide), row[SHAPE].tolist(), self.filter)[..., :height, :width]
+            height, width = (turned(row[SIZE], row[TURNS]) * self._factor).tolist()
+            maps = _resized(maps.to(wide), (row[SHAPE] * self._factor).tolist(), self.filter)[..., :height, :width]
         maps = maps.transpose(2, 3) if row[TURNS] % 2 else maps
-        shape = torch.Size([len(self.images), maps.shape[1], *(frame if frame in self._pieced else maps.shape[2:])])
+        size = (row[RESIZED] * self._factor).tolist() if frame in self._pieced else maps.shape[2:]
+        shape = torch.Size([len(self.images), maps.shape[1], *size])
         if (canvas := self._canvases[frame].get((key, shape))) is None:
             layout = torch.channels_last if maps.stride(1) == 1 else torch.contiguous_format
             canvas = torch.empty(shape, dtype=wide, device=maps.device, memory_format=layout).zero_()
             self._canvases[frame][key, shape] = canvas
-        target = canvas[owners, :, *region(row)] if frame in self._pieced else canvas[owners]
+        target = canvas[owners, :, *self._region(view)] if frame in self._pieced else canvas[owners]
         for rows, strip in _upright(maps, int(row[MIRROR]), int(row[TURNS])):
-            if self.task.window and frame in self._pieced:
+            if self.window and frame in self._pieced:
                 target[:, :, rows].addcmul_(strip, self._blend(view)[rows], value=float(self.weights[view]))
             else:
                 target[:, :, rows].add_(strip, alpha=float(self.weights[view]))
 
     def _blend(self, view: int) -> Tensor:
-        if not self.task.window:
+        if not self.window:
             return torch.ones((), device=self.images.device)
         bell = _bell.__wrapped__ if torch.compiler.is_exporting() else _bell
-        return bell(*self.views[view, SIZE].tolist(), self.images.device)
+        return bell(*(self.views[view, SIZE] * self._factor).tolist(), self.images.device)
 
     def _finish(self, frame: Frame) -> None:
         scale = self._coverage(frame) if frame in self._pieced else None
         for (key, _), canvas in self._canvases.pop(frame).items():
-            maps = _resized(canvas if scale is None else canvas.mul_(scale), self.images.sizes[0].tolist(), self.filter)
+            maps = _resized(canvas if scale is None else canvas.mul_(scale), self._result_size(), self.filter)
             if key in self.sums and self.sums[key].shape != maps.shape:
                 raise ValueError("All views and members must give the same number of channels.")
             self.sums[key] = self.sums[key].add_(maps) if key in self.sums else maps
@@ -159,9 +195,9 @@ class MapJob(SpatialJob):
     def _coverage(self, frame: Frame) -> Tensor:
         """The factor that gives each pixel of a canvas the weight of its scale."""
         views = [view for view, other in enumerate(self._frames) if other == frame]
-        covered = torch.zeros(frame, device=self.images.device)
+        covered = torch.zeros([side * self._factor for side in frame], device=self.images.device)
         for view in views:
-            covered[region(self.views[view])].add_(self._blend(view), alpha=float(self.weights[view]))
+            covered[self._region(view)].add_(self._blend(view), alpha=float(self.weights[view]))
         return covered.reciprocal_().mul_(float(self.weights[views].sum()))
 
     def results(self) -> list[dict[Any, Any]]:
@@ -169,20 +205,31 @@ class MapJob(SpatialJob):
             others = {key[1]: self._shaped(key, maps) for key, maps in self.sums.items() if key != "value"}
             return [{self.form.main: self._shaped("value", self.merge.value(self.sums["value"]))} | others]
         fields = {name: self._shaped("value", maps) for name, maps in self.merge.finish(self.sums).items()}
-        count = len(self.images)
-        fields["views_used"] = torch.full((count,), len(self.views), device=self.images.device)
-        fields["cost"] = torch.full((count,), self.cost / count, device=self.images.device)
-        return [fields]
+        return [fields | self.counts()]
 
     def _shaped(self, key: Any, maps: Tensor) -> Tensor:
+        if key in self._clip_axes:
+            return maps.unflatten(1, self._clip_axes[key])
         return maps[:, 0] if key in self._flat else maps
 
 
 class Segmentation(SpatialTask):
-    options = ("output", "pad_to", "window")
+    options = ("pad_to", "window")
     job = MapJob
     sided: ClassVar[bool] = False
     """Whether a mirrored view needs ``flip_pairs``."""
+
+    def entries(self, output: Any, member: Member) -> ModelOutput:
+        """A mask for each query, as Mask2Former gives, becomes a map for each class."""
+        if self.output is not None or not (queries := _queries(output)):
+            return super().entries(output, member)
+        if self.activation == "sigmoid":
+            raise ValueError('A model with a mask for each query has one class a pixel. Pass activation="softmax".')
+        classes, masks = (output[key].float() for key in queries)
+        if getattr(getattr(unwrap(member.model), "config", None), "model_type", None) == "mask2former":
+            masks = functional.interpolate(masks, scale_factor=4, mode="bilinear")  # it does so before the sigmoid
+        scores = torch.einsum("bqk,bqhw->bkhw", classes.softmax(2)[..., :-1], masks.sigmoid())
+        return ModelOutput.of(log_of(scores) if self.activation == "softmax" else scores)
 
     def read(self, scores: Tensor, member: Member) -> Tensor:
         if self.activation != "softmax":
@@ -190,6 +237,11 @@ class Segmentation(SpatialTask):
         if scores.shape[1] == 1:
             raise ValueError('A softmax over one class is always 1. Pass activation="sigmoid".')
         return self.softmax_logits(scores, member)
+
+
+def _queries(output: Any) -> tuple[str, str] | None:
+    """The keys of each query's class logits and mask logits, if the output has such."""
+    return next((keys for keys in _QUERY_KEYS if isinstance(output, Mapping) and set(keys) <= set(output)), None)
 
 
 def _check_maps(maps: Tensor, size: list[int]) -> None:

@@ -44,6 +44,17 @@ class Estimate:
     cost: Tensor | None = None
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """What `TTA.predict` gives for masks and boxes: the ``value`` that a call gives, and what it took."""
+
+    value: Any
+    finite: Tensor
+    """(B,) whether the model's outputs were. Where they were not, the value is not to be used."""
+    views_used: Tensor
+    cost: Tensor
+
+
 class Comparison(NamedTuple):
     """One batch's ``results`` under each of several policies, and the ``cost`` of all passes, shared ones once."""
 

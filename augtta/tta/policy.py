@@ -13,12 +13,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, StrictF
 
 from augtta import documents
 from augtta.files import replacing
-from augtta.models.preprocessing import Preprocessing
+from augtta.models.preprocessing import Preprocessing, as_size
 from augtta.tta.early_exit import AUTO
 from augtta.tta.views import MAX_VIEWS, Factors, Views, check_name, count_views
 from augtta.validation import Number, Schema, Version, validate
 
-MERGES = ("probs", "logits", "geometric", "vote", "learned")
+BOX_MERGES = ("wbf", "nms")
+MERGES = ("probs", "logits", "geometric", "vote", "learned", *BOX_MERGES)
 
 _Positive = Annotated[StrictFloat, Field(ge=1e-12, le=1e12)]
 _Weights = Annotated[
@@ -48,6 +49,9 @@ class _PolicyFields(Schema):
     )
     input: dict[_InputKey, _InputValue] | None = Field(
         default=None, description="a mapping with some of size, resize, interpolation, mean and std"
+    )
+    window: Annotated[tuple[int, int], BeforeValidator(lambda window: as_size(window, "window"))] | None = Field(
+        default=None, description="a side, or a height and a width"
     )
 
     @field_validator("views", mode="before")
@@ -84,6 +88,8 @@ class Policy:
     """For early exit: ``auto`` to judge by the model's measured spread, or a number. None runs all views."""
     input: Mapping[str, Any] | None = None
     """The ``size``, ``resize``, ``interpolation``, ``mean`` and ``std`` that tuning was given, if any."""
+    window: tuple[int, int] | None = None
+    """The size of sliding windows, in place of `TTA`'s own ``window``."""
 
     def __post_init__(self) -> None:
         vars(self).update(validate(_PolicyFields, vars(self), "a policy", "a key"))

@@ -15,7 +15,8 @@ from augtta.data.loader import ImageLoader
 from augtta.data.transfer import copied
 from augtta.tasks.base import Task
 from augtta.tta.batching import Batcher, Job, Runner
-from augtta.tta.merging import Comparison, Estimate, Prediction
+from augtta.tta.clips import ClipBatch, are_clips, folded
+from augtta.tta.merging import Comparison, Estimate, Outcome, Prediction
 from augtta.tta.schedule import Schedule
 
 Batch = tuple[Any, Sequence[Any] | None]
@@ -31,7 +32,7 @@ def run_jobs(
 
     def jobs() -> Iterator[tuple[Job, tuple[Any, bool]]]:
         for given, rest in batches:
-            images = runner.admit(given, batcher.device)
+            images = _admit(given, task, runner, batcher.device)
             limit = functools.partial(runner.limit, device=images.device)
             start = 0
             while start < len(images):
@@ -46,6 +47,18 @@ def run_jobs(
     for job, note in batcher.run(jobs()):
         kept_bytes = job.kept_bytes // len(job.images)
         yield job, note
+
+
+def _admit(given: Any, task: Task, runner: Runner, device: torch.device | None) -> ImageBatch:
+    if task.clips:
+        images, frames = folded(given)
+        return ClipBatch.around(runner.admit(images, device), frames, task.clips)
+    if getattr(given, "ndim", None) == 5:
+        raise ValueError(
+            f"A batch of {tuple(given.shape)} looks like clips. Say how the model takes them: "
+            'clips="CTHW", as torchvision\'s video models do, or "TCHW", as Hugging Face\'s do.'
+        )
+    return runner.admit(given, device)
 
 
 def run_batches(
@@ -71,7 +84,9 @@ def run_batches(
             yield comparison, rest
 
 
-def _prediction(fields: dict[str, Tensor]) -> Prediction | Estimate:
+def _prediction(fields: dict[str, Tensor]) -> Prediction | Estimate | Outcome:
+    if "value" in fields:
+        return Outcome(**fields)
     return Prediction(**fields) if "probs" in fields else Estimate(**fields)
 
 
@@ -86,35 +101,38 @@ def _join(parts: list[Any]) -> Any:
     return list(itertools.chain(*parts))
 
 
-def batches_of(source: Iterable[Any], copy: bool = True) -> Iterator[Batch]:
+def batches_of(source: Iterable[Any], copy: bool = True, clips: bool = False) -> Iterator[Batch]:
     """Each batch of a loader. They are read ahead, so those of a source that may reuse its memory are copied."""
-    if is_single(source) or _is_batch(source) or isinstance(source, Dataset | str):
+    if is_single(source) or _is_batch(source, clips) or isinstance(source, Dataset | str):
         raise ValueError(
             f"Expected batches of images, as an ImageLoader or a DataLoader yields; got {type(source).__name__}."
         )
     from_workers = isinstance(source, DataLoader) and source.num_workers > 0
     fresh = from_workers or isinstance(source, ImageLoader | list | tuple)
-    for images, rest in map(_split, source):
-        yield copied((ImageBatch.of(images), rest)) if copy and not fresh else (images, rest)
+    for batch in source:
+        images, rest = _split(batch, clips)
+        yield copied((images if clips else ImageBatch.of(images), rest)) if copy and not fresh else (images, rest)
 
 
-def images_or_batches(given: Any, copy: bool = True) -> Iterable[Batch]:
+def images_or_batches(given: Any, copy: bool = True, clips: bool = False) -> Iterable[Batch]:
     """The same, where one batch will do too."""
-    listed = isinstance(given, list | tuple) and all(_is_batch(_split(item)[0]) for item in given)
-    if not listed and (is_single(given) or _is_batch(_split(given)[0])):
-        return [_split(given)]
-    return batches_of(given, copy)
+    listed = isinstance(given, list | tuple) and all(_is_batch(_split(item, clips)[0], clips) for item in given)
+    if not listed and (is_single(given) or _is_batch(_split(given, clips)[0], clips)):
+        return [_split(given, clips)]
+    return batches_of(given, copy, clips)
 
 
-def _is_batch(value: Any) -> bool:
+def _is_batch(value: Any, clips: bool) -> bool:
+    if clips:
+        return are_clips(value)
     if isinstance(value, list | tuple):
         return bool(value) and is_single(value[0]) and getattr(value[0], "ndim", 2) >= 2
     return isinstance(value, ImageBatch) or (isinstance(value, Tensor | np.ndarray) and value.ndim == 4)
 
 
-def _split(batch: Any) -> Batch:
+def _split(batch: Any, clips: bool) -> Batch:
     if isinstance(batch, Mapping) and "image" in batch:
         return batch["image"], [batch]
-    if isinstance(batch, list | tuple) and batch and _is_batch(batch[0]):
+    if isinstance(batch, list | tuple) and batch and _is_batch(batch[0], clips):
         return batch[0], batch[1:]
     return batch, None

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
+from augtta.models.preprocessing import Preprocessing
 from augtta.regularize.borrowing import Change, evaluating
 
 NOT_FINITE = 'The detector\'s outputs are not all finite. Check its weights, or try precision="float32".'
@@ -17,6 +18,11 @@ NOT_FINITE = 'The detector\'s outputs are not all finite. Check its weights, or 
 def own_transform(model: nn.Module) -> GeneralizedRCNNTransform | None:
     """The module with which such a detector resizes and normalises; None for all other models."""
     return next((module for module in model.modules() if isinstance(module, GeneralizedRCNNTransform)), None)
+
+
+def resizes_itself(model: nn.Module, p: Preprocessing) -> bool:
+    """Whether it is such a detector, and its user has left the size to it."""
+    return not (p.size or p.resize) and own_transform(model) is not None
 
 
 def _sizing(transform: GeneralizedRCNNTransform, zoom: float, size: tuple[int, ...] | None) -> Iterator[Change]:
