@@ -6,6 +6,7 @@ import typer
 
 from augtta.cli.doctor import doctor
 from augtta.cli.eval import evaluate
+from augtta.cli.memory import reuse_freed_memory
 from augtta.cli.options import OnceOnly, join_lists
 from augtta.cli.predict import predict
 from augtta.cli.preview import preview
@@ -28,6 +29,8 @@ def _about() -> None:
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 when done, 1 for bad data or a bad model, 2 for bad usage, and 128 + n after signal n."""
     escape_what_cannot_be_printed()
+    if arguments is None:  # otherwise the process is a caller's
+        reuse_freed_memory()
     try:
         with stopping_as_for_ctrl_c():
             app(join_lists(sys.argv[1:] if arguments is None else arguments), prog_name="augtta")

@@ -34,6 +34,8 @@ _MOST_BYTES = memory_share(8, 2**27)
 _MOST_BYTES_ON_GPU = 2**29
 _MOST_PASSES = 4
 
+_EARLY_EXIT_SHARE = 1 / 3  # of the views, that usually run
+
 
 class Answer(NamedTuple):
     """What one pass gave a job: of the model's ``output`` for ``total`` pictures, the ``rows`` are its ``pictures``."""
@@ -79,6 +81,8 @@ class Runner:
     seed: int
     fitting_pixels: int | None = None
     """The most in one pass, once memory has run out."""
+    early_exit: bool = False
+    """Whether all policies of the current run have it."""
     _checked: set[torch.device] = field(default_factory=set)
 
     def admit(self, given: Any, device: torch.device | None) -> ImageBatch:
@@ -92,6 +96,17 @@ class Runner:
             if images.device.type != "cpu":
                 self._checked.add(images.device)  # looking again would wait for the GPU in every step
         return send(images, device or images.device)
+
+    def plan(self, images: int, table: ViewTable) -> None:
+        """Tell the members' choosers of the pictures that a job on so many new images may ask for."""
+        groups, group_of = table.groups
+        for index, member in enumerate(self.members):
+            if member.chooser:
+                counts = np.bincount(group_of) * (_EARLY_EXIT_SHARE if self.early_exit else 1)
+                member.chooser.workload.images += images
+                for group, count in zip(groups, counts.tolist(), strict=True):
+                    if group.member == index:
+                        member.chooser.workload.planned[group.height, group.width] += count
 
     def limit(self, pixels: int, device: torch.device) -> int:
         """How many pictures of this many pixels go in a pass."""
@@ -165,6 +180,7 @@ class Batcher:
     def run(self, jobs: Iterator[tuple[Job, Any]]) -> Iterator[tuple[Job, Any]]:
         """Give back the jobs in order, each with the note that it came with, once they are done."""
         end: Exception | None = None  # what ended the jobs. They are read ahead, and those before a bad one are owed.
+        latest = None
         while self._open or end is None:
             fills = {key: self._fill(key) for key in self._queues}
             full = next((key for key, fill in fills.items() if fill >= 1), None)
@@ -174,6 +190,9 @@ class Batcher:
                 except Exception as error:
                     end = error
                     continue
+                job = opened.job
+                self._runner.plan(0 if job.images is latest else len(job.images), job.table)
+                latest = job.images  # several jobs may have the same
                 self._open.append(opened)
                 self._advance(opened)
             else:

@@ -18,6 +18,7 @@ from augtta.regularize.borrowing import evaluating, placement
 from augtta.regularize.noise import Noise, always_random, noise_settings
 from augtta.regularize.seeding import SeededNoise
 from augtta.tta import torchvision_detectors
+from augtta.tta.choosing import Chooser
 from augtta.tta.cutting import Cutter
 from augtta.tta.views import View, Views, views_of
 
@@ -31,6 +32,8 @@ class Member:
     cutter: Cutter
     random: bool
     """Whether it stays random in ``eval()`` mode."""
+    chooser: Chooser | None = None
+    """Runs its passes, if they may take another form of the model."""
     noise: Noise | None = None
     """Known after the first sampled pass."""
     activation: Activation = field(default_factory=Activation)
@@ -47,7 +50,9 @@ class Member:
         return self.cutter.preprocessing
 
     @staticmethod
-    def of(model: nn.Module, share: float, overrides: dict[str, Any], spatial: bool, **cutting: Any) -> "Member":
+    def of(
+        model: nn.Module, share: float, overrides: dict[str, Any], spatial: bool, optimize: bool, **cutting: Any
+    ) -> "Member":
         """Ask for what is needed and neither given nor carried by the model. ``cutting`` is for the `Cutter`."""
         p = Preprocessing.of(model)
         if spatial:
@@ -69,7 +74,9 @@ class Member:
                 f"Pass {', '.join(f'{name}=' for name in missing)} "
                 f"(--{', --'.join(missing)}). For a model that takes [0, 1], mean is 0 and std is 1."
             )
-        return Member(model, share, Cutter(p, **cutting), always_random(model))
+        random = always_random(model)
+        chooser = Chooser() if optimize and not (random or inner) else None
+        return Member(model, share, Cutter(p, **cutting), random, chooser)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_compiled": None}
@@ -81,6 +88,8 @@ class Member:
             self._transform = torchvision_detectors.own_transform(self.model)
             self.activation = Activation()
             self.range_known = False
+        if self.chooser:
+            self.chooser.follow(self.model)
         device, dtype = placement(self.model)
         # Only a model that was converted is known to take channels-last.
         tensors = itertools.chain(self.model.parameters(), self.model.buffers())
@@ -121,6 +130,8 @@ class Member:
                     if self.noise is None or self.noise.settings != noise_settings(self.model):
                         self.noise = Noise.of(self.model, pictures)
                     return self.noise.sample(self.model, pictures, seed, samples)
+                if self.chooser and not torch.compiler.is_exporting():
+                    return self.chooser(self.model, pictures)
                 with SeededNoise(seed, samples) if self.random else contextlib.nullcontext():
                     if not compile or self.random or torch.compiler.is_exporting():
                         return self.model(pictures)

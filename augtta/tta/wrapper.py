@@ -22,6 +22,7 @@ from augtta.regularize.borrowing import fingerprint
 from augtta.tasks import TASKS
 from augtta.tta import early_exit
 from augtta.tta.batching import PRECISIONS, Runner
+from augtta.tta.choosing import PLAIN, Workload
 from augtta.tta.members import Member
 from augtta.tta.policy import Policy, is_policy_file
 from augtta.tta.schedule import Schedule
@@ -67,6 +68,8 @@ class TTA(nn.Module):
             proportion for other sizes, up to 256 on a CPU. It shrinks if the GPU's memory runs out.
         precision: ``float16`` or ``bfloat16`` for autocast, or ``float32``. None follows the caller.
         compile: whether to run the model through ``torch.compile``, with one graph for all batch sizes.
+        optimize: whether to run a copy of the model in the fastest form that gives the same result, once there is
+            enough work to repay making it. See `expect` and `forms`.
     """
 
     _schedule: Schedule
@@ -144,6 +147,7 @@ class TTA(nn.Module):
             Member.of,
             overrides={name: saved.get(name) if value is None else value for name, value in given.items()},
             spatial=self._task.spatial,
+            optimize=optimize and not compile and noise_samples is None,
             normalized=normalized,
             backend=backend,
             seed=self.seed,
@@ -204,12 +208,18 @@ class TTA(nn.Module):
 
     @property
     def forms(self) -> list[str]:
-        """For each member, the form in which it runs."""
-        return ["compiled" if self._runner.compile else "the model as it is" for _ in self._runner.members]
+        """For each member, in words: the form in which it runs, and what ``optimize`` has tried."""
+        usual = "compiled" if self._runner.compile and not self._schedule.noisy else PLAIN
+        return [str(member.chooser or usual) for member in self._runner.members]
 
     def expect(self, images: int) -> None:
-        """Say how many images are to come, for ``optimize``."""
-        self._expected = images
+        """Say how many images are to come, so that ``optimize`` can act at the start of a long run."""
+        require(("images", images, images == 0 or is_count(images, 2**63), "a whole number"))
+        self._adopt(self.policy)
+        for member in self._runner.members:
+            if member.chooser:
+                member.chooser.follow(member.model)
+                member.chooser.workload = Workload(images)
 
     def forward(self, images: Any) -> Any:
         """The merged output in float32, on the model's device: for a classifier, (B,K) probabilities.
@@ -253,6 +263,7 @@ class TTA(nn.Module):
         """Each run has schedules of its own, so early exit measures anew."""
         self._adopt(self.policy)
         schedules = [self._schedule_of(Policy.of(policy)) for policy in policies]
+        self._runner.early_exit = all(schedule.policy.threshold is not None for schedule in schedules)
         return run_batches(batches, schedules, self._task, self._runner, predict)
 
     def view_logits(self, images: Any, views: Any = None, copy: bool = True) -> ViewLogits:
@@ -280,6 +291,7 @@ class TTA(nn.Module):
             raise ValueError("calibrate, fit and view_logits are for classification.")
         self._adopt(self.policy)
         schedule = self._schedule_of(Policy.of(views).changed("probs", adaptive=False))
+        self._runner.early_exit = False
         for job, (rest, last) in run_jobs(batches, [schedule], self._task, self._runner, predict=False):
             extras = rest[:1] if rest and last else ()
             yield ViewLogits(job.logits(), job.costs(), schedule.order, schedule.weights.sum(0), extras)
@@ -323,6 +335,7 @@ class TTA(nn.Module):
         if self.policy.threshold == early_exit.AUTO and (seen := fingerprint(self.model)) != self._weights_seen:
             self._weights_seen = seen
             self._schedule = replace(self._schedule, spread=early_exit.Spread())
+        self._runner.early_exit = self.policy.threshold is not None
         runs = run_batches([(images, None)], [self._schedule], self._task, self._runner, predict, is_single(images))
         ((comparison, _),) = runs
         return comparison.results[0]
