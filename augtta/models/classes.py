@@ -69,7 +69,7 @@ def published_head(names: Sequence[str]) -> Head:
     return Head(head.count, [*head.aliases[:start], *imagenet_head().aliases, *head.aliases[start + 1000 :]])
 
 
-def read_classes(source: str, outputs: int) -> Head:
+def read_classes(source: str, outputs: int | None) -> Head:
     """``--classes``: the training folder, a file with one name a line or a JSON list, or names with commas between."""
     path = Path(source)
     if "," in source and (len(source) > 255 or not path.exists()):
@@ -82,7 +82,7 @@ def read_classes(source: str, outputs: int) -> Head:
         lines = (line.strip().strip('"').strip() for line in read_text(path).split("\n"))
         names = [line for line in lines if line and not line.startswith("# ")]
         _check_line_order(names, path)
-    if len(names) != outputs:
+    if outputs not in (None, len(names)):
         raise ValueError(
             f"--classes names {len(names)} classes ({', '.join(names[:3])}, ...), but the model has {outputs} "
             "outputs. A file has one name a line, and no header."
