@@ -2,9 +2,8 @@
 
 import contextlib
 import math
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -13,13 +12,16 @@ from torch import nn
 from augtta.data.loader import ImageLoader
 from augtta.data.sources import Source
 from augtta.models.classes import Head, read_classes
-from augtta.models.loading import assumed_input, assumption, build_model, head_of
+from augtta.models.loading import assumed_input, assumption, build_model, head_of, stated_task
 from augtta.models.preprocessing import Preprocessing, input_channels, set_preprocessing
-from augtta.models.wrappers import members_of
+from augtta.models.wrappers import members_of, unwrap
 from augtta.ranks import Device, resolve_device, world
 from augtta.regularize.ensemble import Ensemble
+from augtta.tasks import TASKS
 from augtta.tta.views import Views
 from augtta.tta.wrapper import TTA
+
+_TRIAL_SIZE = 256, 256
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class ModelRequest:
     """What to run; see ``augtta eval --help``."""
 
     members: Sequence[ModelSpec]
+    task: str | None = None
+    """None is the one that the model states, or else classification."""
     classes: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     """Arguments of `TTA`."""
@@ -57,32 +61,23 @@ class LoadedMember:
         self.name = spec.model + checkpoint + (f" (its entry {entry})" if entry else "")
 
 
-@contextlib.contextmanager
-def _classifiers_only() -> Iterator[None]:
-    """Replace `TTA`'s advice to choose a task or an activation, for which the command line has no option."""
-    try:
-        yield
-    except ValueError as error:
-        sentences = re.split(r"(?<=\.) ", str(error))
-        cause = [sentence for sentence in sentences if not re.search(r"\b(task|activation)=", sentence)]
-        if cause == sentences:
-            raise
-        advice = (
-            "The command line takes classifiers that give one score to each of two or more classes. Have a function "
-            "(--model module:function) return such a model, with (0, logit) for a single logit, or else use "
-            "augtta.TTA in Python."
-        )
-        raise ValueError(" ".join([*cause, advice])) from error
-
-
 class LoadedModel:
-    """A classifier, or an ensemble of them, on its device."""
+    """A model, or an ensemble, on its device.
+
+    Attributes:
+        task: as ``--task`` names it.
+        outputs: how many scores it gives an image or a pixel; for a detector, its classes, or None if that is unknown.
+    """
 
     def __init__(self, request: ModelRequest) -> None:
         self.request = request
         self.device = resolve_device(request.device)
         self.precision = request.precision or ("float16" if self.device.type == "cuda" else "float32")
-        loaded = [self._load(spec) for spec in request.members]
+        loaded = [build_model(spec.model, spec.checkpoint) for spec in request.members]
+        self.task = request.task or stated_task(loaded[0]) or "classification"
+        self.spatial = TASKS[self.task].spatial
+        for spec, model in zip(request.members, loaded, strict=True):
+            self._prepare(model, spec)
         self._model = loaded[0] if len(loaded) == 1 else Ensemble(loaded)
         # A function of the user's may itself return an ensemble.
         self.members = [
@@ -91,21 +86,41 @@ class LoadedModel:
             for member, _ in members_of(model)
         ]
         self.preprocessing = self.members[0].preprocessing
-        self._options: dict[str, Any] = {"optimize": True} | request.options | {"precision": self.precision}
-        with _classifiers_only():
-            self.tta = self.new_tta()
+        self._options: dict[str, Any] = {"optimize": True} | request.options
+        self._options |= {"precision": self.precision, "task": "masks" if self.task == "segmentation" else self.task}
         wanted = {input_channels(member.model) or len(member.preprocessing.mean or ()) for member in self.members}
         if 1 in wanted and len(wanted) > 1:
             raise ValueError("Some of the members take grey images and others colour ones.")
         self.channels = 1 if wanted == {1} else 3
-        outputs = self.try_out("center")
-        self.head = read_classes(request.classes, outputs) if request.classes else self._head(outputs)
+        if self.task == "binary" and self._count_outputs() != 1:
+            self._options["task"] = "classification"
+        self.tta = self.new_tta()
+        self.outputs = self._count_outputs()
+        # One score for a pixel or a binary image stands for two classes.
+        classes = 2 if self.outputs == 1 and self.task in ("binary", "segmentation") else self.outputs
+        self.head = read_classes(request.classes, classes) if request.classes else self._head(classes or 0)
 
-    def _load(self, spec: ModelSpec) -> nn.Module:
-        model = set_preprocessing(build_model(spec.model, spec.checkpoint), **spec.input).to(self.device)
+    def _prepare(self, model: nn.Module, spec: ModelSpec) -> None:
+        if self.spatial and "resize" in spec.input:
+            if "size" in spec.input:
+                raise ValueError("In this task nothing is cropped away: give --size or --resize, not both.")
+            for member, _ in members_of(model):
+                vars(unwrap(member))["preprocessing"] = replace(Preprocessing.of(member), size=None)
+        set_preprocessing(model, **spec.input).to(self.device)
         if "head_classes" in vars(model) and ":" not in spec.model.removeprefix("torchvision:"):
-            model.to(memory_format=torch.channels_last)
-        return model
+            model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def _count_outputs(self) -> int | None:
+        if self.task == "classification":
+            return self.try_out("center")
+        if self.task == "detection":
+            with self._blank_image() as image:
+                self.tta.predict(image)
+            return getattr(vars(self.members[0].model).get("head_classes"), "count", None)
+        raw = self.new_tta(task="segmentation" if self.spatial else "regression", activation="none", optimize=False)
+        with self._blank_image() as image:
+            shape = raw.predict(image).mean.shape
+        return shape[1 : -2 if self.spatial else None].numel()
 
     def _head(self, outputs: int) -> Head:
         named = [head for member in self.members if (head := head_of(member.model, outputs)).aliases]
@@ -125,10 +140,14 @@ class LoadedModel:
 
     def try_out(self, views: str | Views) -> int:
         """Run views on one image, which also takes compilation out of the timing. Returns the number of classes."""
-        image = torch.zeros(1, self.channels, *self.preprocessing.size or (), dtype=torch.uint8)
+        with self._blank_image() as image:
+            return self.tta.view_logits(image, views).logits.shape[3]
+
+    @contextlib.contextmanager
+    def _blank_image(self) -> Iterator[torch.Tensor]:
+        """An image to try the model on. What goes wrong with it becomes one message."""
         try:
-            with _classifiers_only():
-                return self.tta.view_logits(image, views).logits.shape[3]
+            yield torch.zeros(1, self.channels, *self.preprocessing.size or _TRIAL_SIZE, dtype=torch.uint8)
         except (RuntimeError, AssertionError, TypeError) as error:
             cause = str(error).partition("\n")[0]
             notes = " ".join(getattr(error, "__notes__", ()))
@@ -147,6 +166,7 @@ class LoadedModel:
     def loader(self, source: Source, shard: bool = True) -> ImageLoader:
         """The images in a shuffled order, so that those of an interrupted run are a fair sample."""
         usual = 16 if self.device.type == "cpu" and source.tensor is None else 256
+        usual = usual // 8 if self.spatial else usual
         asked = self.request.options.get("batch_size") or usual
         return ImageLoader(
             source,
@@ -172,6 +192,7 @@ class LoadedModel:
             for member in self.members
         ]
         return {
+            "task": self.task,
             **members[0],
             **({"members": members} if len(members) > 1 else {}),
             "device": str(self.device),

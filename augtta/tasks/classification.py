@@ -36,7 +36,7 @@ class Classification(VectorTask):
         if scores.shape[1] == 1:
             raise ValueError(
                 "The model has one output, and a softmax over one class is always 1. "
-                'Pass task="multilabel" or "regression", or have it return two scores, such as (0, logit).'
+                'Pass task="binary" or task="regression".'
             )
         logits = scores.float() if self.activation == "softmax" else self.softmax_logits(scores, member)
         if self.classes is None:

@@ -17,6 +17,7 @@ from augtta.pipeline.plan import Output
 from augtta.pipeline.values import check_unit
 from augtta.resources import memory_share
 from augtta.switches import full_float32
+from augtta.tta.clips import cut, frames_of
 from augtta.tta.members import Member
 from augtta.tta.view_table import SAMPLE, Group, ViewTable
 
@@ -131,7 +132,7 @@ class Runner:
     ) -> tuple[Any, int]:
         """The model's output for the parts' pictures, in turn, and its length."""
         member = self.members[group.member]
-        pieces = [member.cutter(images, table, form) for images, table in parts]
+        pieces = [cut(member.cutter, images, table, form) for images, table in parts]
         pictures = pieces[0] if len(pieces) == 1 else torch.cat(pieces)
         pictures = move(pictures, device or pictures.device)
         samples = np.concatenate([table.rows[:, SAMPLE] for _, table in parts])
@@ -164,7 +165,7 @@ class _OpenJob:
         self.bytes = int(job.images.sizes.prod(1).sum()) * job.images.channels * job.images.dtype.itemsize
 
 
-_QueueKey = tuple[Group, int, torch.device]  # with the images' channels and device
+_QueueKey = tuple[Group, int, int, torch.device]  # with the images' channels, frames and device
 
 
 class Batcher:
@@ -203,8 +204,8 @@ class Batcher:
             raise end
 
     def _limit(self, key: _QueueKey) -> int:
-        group, _, device = key
-        return self._runner.limit(group.height * group.width, device)
+        group, _, frames, device = key
+        return self._runner.limit(group.height * group.width * frames, device)
 
     def _fill(self, key: _QueueKey) -> float:
         """How many passes a queue has waiting."""
@@ -230,13 +231,14 @@ class Batcher:
                         f"A view of {group.height}×{group.width} is above the limit of {_MAX_PIXELS:,} pixels. "
                         "Use crops, or for per-pixel outputs window=."
                     )
-                queue = self._queues.setdefault((group, images.channels, images.device), collections.deque())
+                key = group, images.channels, frames_of(images), images.device
+                queue = self._queues.setdefault(key, collections.deque())
                 queue.append((opened, new[group_of[new] == index]))
             if opened.waiting:
                 return
 
     def _pass(self, key: _QueueKey) -> None:
-        group = key[0]
+        group, _, frames, _ = key
         queue = self._queues[key]
         limit = self._limit(key)
         count = 0
@@ -251,7 +253,7 @@ class Batcher:
         except torch.OutOfMemoryError:
             if count == 1:
                 raise
-            self._runner.fitting_pixels = count * group.height * group.width // 2
+            self._runner.fitting_pixels = count * group.height * group.width * frames // 2
             return
         member = self._runner.members[group.member]
         start = 0

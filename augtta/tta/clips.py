@@ -1,14 +1,15 @@
 """Clips. One passes through `TTA` as an image with its frames along the channels, so that they share every view."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from augtta.batch import CHANNEL_STRIDE, OFFSET, ImageBatch
+from augtta.pipeline.plan import Output
 from augtta.pixels import view_of
+from augtta.tta.cutting import Cutter
 from augtta.tta.view_table import IMAGE, ViewTable
 
 AXES = ("CTHW", "TCHW")
@@ -67,16 +68,20 @@ class ClipBatch(ImageBatch):
     def take(self, rows: np.ndarray) -> "ClipBatch":
         return ClipBatch.around(super().take(rows), self.frames, self.axes)
 
-    def cut(self, cutter: Callable[[ImageBatch, ViewTable], Tensor], table: ViewTable) -> Tensor:
-        """The table's views as a batch of clips, from a function that cuts views of images."""
-        channels = self.channels // self.frames
-        layout = self.layout.repeat(self.frames, 0)
-        layout[:, OFFSET] += np.tile(np.arange(self.frames), len(self)) * channels * layout[:, CHANNEL_STRIDE]
-        frames = ImageBatch(self.buffers, layout, channels, mixed=self.mixed)
-        rows = table.rows.repeat(self.frames, 0)
-        rows[:, IMAGE] = rows[:, IMAGE] * self.frames + np.tile(np.arange(self.frames), len(table.rows))
-        clips = cutter(frames, replace(table, rows=rows, source_sizes=frames.sizes)).unflatten(0, (-1, self.frames))
-        return (clips.transpose(1, 2) if self.axes == "CTHW" else clips).contiguous()
+
+def cut(cutter: Cutter, images: ImageBatch, table: ViewTable, form: Output) -> Tensor:
+    """The cutter's pictures. Of clips, each is the same view of all frames."""
+    if not isinstance(images, ClipBatch):
+        return cutter(images, table, form)
+    count = images.frames
+    channels = images.channels // count
+    layout = images.layout.repeat(count, 0)
+    layout[:, OFFSET] += np.tile(np.arange(count), len(images)) * channels * layout[:, CHANNEL_STRIDE]
+    frames = ImageBatch(images.buffers, layout, channels, mixed=images.mixed)
+    rows = table.rows.repeat(count, 0)
+    rows[:, IMAGE] = rows[:, IMAGE] * count + np.tile(np.arange(count), len(table.rows))
+    clips = cutter(frames, ViewTable(rows, frames.sizes), form).unflatten(0, (-1, count))
+    return (clips.transpose(1, 2) if images.axes == "CTHW" else clips).contiguous()
 
 
 def frames_of(images: ImageBatch) -> int:

@@ -141,7 +141,7 @@ class Member:
                 return self._compiled(pictures)
         except (RuntimeError, AssertionError, ValueError) as error:
             size = self.preprocessing.size
-            shape = tuple(pictures.shape[2:])
+            shape = tuple(pictures.shape[-2:])
             if size is None and isinstance(error, RuntimeError):
                 error.add_note(f"The views were {shape}. If the model needs sides that 32 divides, pass pad_to=32.")
             if size in (None, shape) or self._transform or isinstance(error, torch.OutOfMemoryError):

@@ -101,7 +101,7 @@ def _join(parts: list[Any]) -> Any:
     return list(itertools.chain(*parts))
 
 
-def batches_of(source: Iterable[Any], copy: bool = True, clips: bool = False) -> Iterator[Batch]:
+def batches_of(source: Iterable[Any], copy: bool = True, clips: str | None = None) -> Iterator[Batch]:
     """Each batch of a loader. They are read ahead, so those of a source that may reuse its memory are copied."""
     if is_single(source) or _is_batch(source, clips) or isinstance(source, Dataset | str):
         raise ValueError(
@@ -114,7 +114,7 @@ def batches_of(source: Iterable[Any], copy: bool = True, clips: bool = False) ->
         yield copied((images if clips else ImageBatch.of(images), rest)) if copy and not fresh else (images, rest)
 
 
-def images_or_batches(given: Any, copy: bool = True, clips: bool = False) -> Iterable[Batch]:
+def images_or_batches(given: Any, copy: bool = True, clips: str | None = None) -> Iterable[Batch]:
     """The same, where one batch will do too."""
     listed = isinstance(given, list | tuple) and all(_is_batch(_split(item, clips)[0], clips) for item in given)
     if not listed and (is_single(given) or _is_batch(_split(given, clips)[0], clips)):
@@ -122,7 +122,7 @@ def images_or_batches(given: Any, copy: bool = True, clips: bool = False) -> Ite
     return batches_of(given, copy, clips)
 
 
-def _is_batch(value: Any, clips: bool) -> bool:
+def _is_batch(value: Any, clips: str | None) -> bool:
     if clips:
         return are_clips(value)
     if isinstance(value, list | tuple):
@@ -130,7 +130,7 @@ def _is_batch(value: Any, clips: bool) -> bool:
     return isinstance(value, ImageBatch) or (isinstance(value, Tensor | np.ndarray) and value.ndim == 4)
 
 
-def _split(batch: Any, clips: bool) -> Batch:
+def _split(batch: Any, clips: str | None) -> Batch:
     if isinstance(batch, Mapping) and "image" in batch:
         return batch["image"], [batch]
     if isinstance(batch, list | tuple) and batch and _is_batch(batch[0], clips):

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from augtta.models.preprocessing import within_limits
 from augtta.plan import geometry, stages
 from augtta.plan.sizes import centred, with_short_side
 from augtta.tta.views import Anchor, View
@@ -97,9 +98,9 @@ def picture_rows(views: Sequence[View], sizes: np.ndarray, normalized: bool) -> 
     rows[..., IMAGE] = np.arange(len(sizes))[:, None]
     rows[..., [MIRROR, TURNS, DRAW, ZOOM]] = [(v.mirror, v.turns, v.draw, round(1000 * v.zoom)) for v in views]
     rows[..., BORDER] = [_packed(view.border, normalized) for view in views]
-    frames: dict[tuple, tuple[np.ndarray, np.ndarray]] = {}
+    frames: dict[View, tuple[np.ndarray, np.ndarray]] = {}
     for index, view in enumerate(views):
-        key = view.size, view.resize, view.squash, view.border, view.published, view.zoom, view.share, view.draw < 0
+        key = replace(view, anchors=views[0].anchors, mirror=False, turns=0, draw=min(view.draw, 0))
         if key not in frames:
             frames[key] = _frame(view, sizes, normalized)
         rows[:, index, RESIZED], rows[:, index, SIZE] = frames[key]
@@ -138,7 +139,8 @@ def _frame(view: View, sizes: np.ndarray, normalized: bool) -> tuple[np.ndarray,
     if view.draw >= 0:
         return np.array(view.size), np.array(view.size)
     done = (sizes == view.size).all(1, keepdims=True) & normalized & view.published
-    resized = np.where(done, sizes, np.rint(_resized(view, sizes) * view.zoom).clip(1).astype(np.int64))
+    zoomed = within_limits(_resized(view, sizes), view.longest, view.zoom, view.multiple, view.round_down)
+    resized = np.where(done, sizes, zoomed)
     return resized, np.ceil(resized * view.share).astype(np.int64) if view.size is None else np.array(view.size)
 
 

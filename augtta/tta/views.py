@@ -63,6 +63,10 @@ class View:
     """From 0 on, the view is that draw of a pipeline."""
     border: tuple[float, ...] | None = None
     """If given, the image is scaled to fit inside `resize`, and a crop that reaches beyond it gets this colour."""
+    longest: int | None = None
+    multiple: int = 1
+    round_down: bool = False
+    """These three are as in `Preprocessing`."""
 
 
 @dataclass(frozen=True)
@@ -154,11 +158,15 @@ def _cropped(p: Preprocessing, scale: float, crop: str | None) -> View:
 
 
 def _spatial(p: Preprocessing, scale: float, crop: str | None) -> View:
+    squash = p.size is not None or p.squash
+    whole = View(
+        None, p.size or p.resize, squash, zoom=scale, longest=p.longest, multiple=p.multiple, round_down=p.round_down
+    )
     if crop in (None, "whole"):
-        return View(None, p.size or p.resize, p.size is not None or p.squash, zoom=scale)
+        return whole
     assert crop is not None
     if p.size is None:
-        return View(None, p.resize, p.squash, _CROPS[crop], zoom=scale, share=CROP_SHARE)
+        return replace(whole, anchors=_CROPS[crop], share=CROP_SHARE)
     return View(_times(p.size, scale), _times(p.size, scale / CROP_SHARE), True, _CROPS[crop])
 
 

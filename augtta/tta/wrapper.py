@@ -48,7 +48,7 @@ class TTA(nn.Module):
         normalized: whether the images are already normalised. ``center``, flips and turns then take an image of the
             model's size as it is, and need no size.
         task: ``classification``, ``multilabel``, ``regression``, ``embedding``, or a spatial one: ``segmentation``
-            for any per-pixel output, ``heatmaps``, ``keypoints`` or ``detection``.
+            for any per-pixel output, ``masks`` for each pixel's class, ``heatmaps``, ``keypoints`` or ``detection``.
         activation: ``softmax`` or ``sigmoid`` for logits, ``none`` to take the outputs as they are, or ``auto``.
         output: the index or key of the entry that the task is about, if the model returns a tuple or a dict.
         merge: the mean of ``probs`` or ``logits``, their ``geometric`` mean, a ``vote``, or weights that `fit` has
@@ -62,7 +62,10 @@ class TTA(nn.Module):
         window, overlap: the size of sliding windows, and the least share by which neighbours overlap.
         pad_to: in spatial tasks, pad each view at its bottom and right to a multiple of this.
         flip_pairs: (left, right) indices of keypoints or channels, which a mirror swaps.
-        coordinates: whether a model gives keypoints in ``pixels``, or ``relative`` to the view's sides.
+        coordinates: whether a model gives keypoints or boxes in ``pixels``, or ``relative`` to the view's sides.
+        box_format: for a detector that returns one tensor: ``xyxy``, ``xywh`` or ``cxcywh`` for rows of a box, a score
+            and a label, or ``yolov5`` or ``yolov8`` for those models' raw outputs.
+        clips: for a model of clips, the axes that it takes: ``CTHW`` or ``TCHW``. Give it clips as (T,C,H,W).
         iou, min_score: the overlap above which boxes are one object, and the score below which they are dropped.
         batch_size: the most pictures in one pass. The default is 256 of 224×224 on a GPU and 16 on a CPU, and in
             proportion for other sizes, up to 256 on a CPU. It shrinks if the GPU's memory runs out.
@@ -99,6 +102,8 @@ class TTA(nn.Module):
         pad_to: int = 1,
         flip_pairs: Sequence[Sequence[int]] | None = None,
         coordinates: str | None = None,
+        box_format: str | None = None,
+        clips: str | None = None,
         iou: float = 0.55,
         min_score: float = 0.01,
         batch_size: int | None = None,
@@ -135,6 +140,8 @@ class TTA(nn.Module):
             pad_to=pad_to,
             flip_pairs=flip_pairs,
             coordinates=coordinates,
+            box_format=box_format,
+            clips=clips,
             iou=iou,
             min_score=min_score,
         )
@@ -234,7 +241,7 @@ class TTA(nn.Module):
         return self._call(images, predict=False)
 
     def predict(self, images: Any) -> Any:
-        """A `Prediction` with the probabilities and their uncertainty, or for other outputs an `Estimate`."""
+        """A `Prediction` with the probabilities and their uncertainty, for numbers an `Estimate`, or an `Outcome`."""
         return self._call(images, predict=True)
 
     @torch.no_grad()
@@ -243,7 +250,7 @@ class TTA(nn.Module):
 
         A batch that comes with more, as ``(images, labels)`` does, gives ``(result, labels)``.
         """
-        for comparison, rest in self._run(batches_of(batches), [self.policy], predict):
+        for comparison, rest in self._run(batches_of(batches, clips=self._task.clips), [self.policy], predict):
             yield comparison.results[0] if rest is None else (comparison.results[0], *rest)
 
     @torch.no_grad()
@@ -252,11 +259,11 @@ class TTA(nn.Module):
     ) -> Iterator[Any]:
         """As `stream`, but each batch gives a `Comparison` with a result for each of the policies.
 
-        A policy is whatever ``views`` can be, and has its own merge and early exit. Outside the spatial tasks, a view
-        that several have runs once. ``copy=False`` promises that the source never writes to a batch again.
+        A policy is whatever ``views`` can be, and has its own merge and early exit. A view that several have runs once.
+        ``copy=False`` promises that the source never writes to a batch again.
         """
         require(("policies", policies, isinstance(policies, list | tuple) and policies, "a list of one or more"))
-        for comparison, rest in self._run(batches_of(batches, copy), policies, predict):
+        for comparison, rest in self._run(batches_of(batches, copy, self._task.clips), policies, predict):
             yield comparison if rest is None else (comparison, *rest)
 
     def _run(self, batches: Iterable[Batch], policies: Sequence[Any], predict: bool) -> Iterator[Any]:
@@ -270,7 +277,7 @@ class TTA(nn.Module):
         """A classifier's logits under every one of its views, or of ``views``, for images or a loader of them."""
         parts = []
         held = 0
-        for part in self._logits_in_parts(images_or_batches(images, copy), views or self.policy):
+        for part in self._logits_in_parts(images_or_batches(images, copy, self._task.clips), views or self.policy):
             parts.append(part)
             held += part.logits.numel()
             if held > MAX_VALUES:
@@ -306,7 +313,7 @@ class TTA(nn.Module):
         It holds for the policy as it is, so calibrate last.
         """
         early_exit.images_needed(disagreement, confidence)
-        parts = self._logits_in_parts(images_or_batches(images), self.policy)
+        parts = self._logits_in_parts(images_or_batches(images, clips=self._task.clips), self.policy)
         criticals = torch.cat([torch.empty(0), *(part.critical_thresholds(self.policy) for part in parts)])
         threshold = early_exit.safe_threshold(criticals, disagreement, confidence)
         self.policy = replace(self.policy, threshold=threshold)
@@ -342,7 +349,13 @@ class TTA(nn.Module):
 
     def _check_export(self, images: Any) -> None:
         random = self._schedule.noisy or any(view.draw >= 0 for view in self._schedule.views[0])
-        if random or self.policy.threshold is not None or not self._task.exportable or self._task.coordinates:
+        if (
+            random
+            or self.policy.threshold is not None
+            or not self._task.exportable
+            or self._task.clips
+            or self._task.coordinates
+        ):
             raise ValueError("Early exit, noise, random views, boxes and coordinates cannot be exported.")
         if not (isinstance(images, Tensor) and images.ndim == 4 and all(type(side) is int for side in images.shape)):
             raise ValueError("Export takes a (B,C,H,W) tensor of a fixed shape.")

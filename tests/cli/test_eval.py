@@ -200,7 +200,7 @@ def test_tta_may_repeat(augtta_command, folder, tmp_path):
 
 def test_advice_names_only_what_the_command_line_has(augtta_command, folder):
     printed = augtta_command("eval", folder, "--model", "tests.cli.models:one_logit", *INPUT, status=1)
-    assert "(0, logit)" in printed
+    assert "--task binary" in printed
     assert "task=" not in printed
 
 

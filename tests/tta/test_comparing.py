@@ -25,7 +25,7 @@ def test_policies_share_their_views():
 def test_policies_in_a_spatial_task(predict):
     net, images, policies = nn.Conv2d(3, 2, 3, padding=1), [noise(3, 9, 12), noise(3, 7, 5)], ["center", "d4"]
     (comparison,) = TTA(net, task="segmentation", **RAW).compare([images], policies, predict)
-    assert comparison.cost == 2 * (1 + 8)
+    assert comparison.cost == 2 * 8
     for got, policy in zip(comparison.results, policies, strict=True):
         want = TTA(net, policy, task="segmentation", **RAW)(images)
         torch.testing.assert_close(got.mean if predict else got, want)

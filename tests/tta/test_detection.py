@@ -7,7 +7,7 @@ from torchvision import ops
 from torchvision.models import detection
 
 from augtta import TTA, Views
-from augtta.tasks.detection import fuse
+from augtta.tasks.detection.merging import fuse
 from tests.tta.models import RAW, Calling
 
 BOXES = torch.tensor([[2.0, 4, 12, 30], [14, 10, 24, 18], [0, 0, 6, 2]])
@@ -62,7 +62,9 @@ def test_fusion_by_hand():
         ]
     )
     want = [[0, 0.75, 10, 10, 0.6, 1], [1, 0, 11, 10, 0.4, 1], [0, 0, 10, 10, 0.35, 2]]
-    np.testing.assert_allclose(fuse(found, np.array([0.5, 0.5]), 0.55), want)
+    fused, owners = fuse(found, np.array([0.5, 0.5]), 0.55)
+    np.testing.assert_allclose(fused[:, :6], want)
+    assert owners.tolist() == [0, 1, 2, 0]
 
 
 @pytest.mark.parametrize("merge", ["wbf", "nms"])

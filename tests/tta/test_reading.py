@@ -83,17 +83,11 @@ def test_an_output_that_is_not_there():
         TTA(WithFeatures(lambda *both: both, 4, 2), output=2, **PLAIN)(noise(1, 3, 40, 40))
 
 
-def queries(x):
-    return torch.zeros(len(x), 10, 15), torch.zeros(len(x), 10, 8, 12)
-
-
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: dict(zip(["class_queries_logits", "masks_queries_logits"], queries(x), strict=True)), "each query"),
-        (lambda x: dict(zip(["logits", "pred_masks"], queries(x), strict=True)), "each query"),
         (lambda x: torch.zeros(len(x), 100, 19), "like a table"),
-        (lambda x: functional.interpolate(x, scale_factor=4), "shrunk back"),
+        (lambda x: functional.interpolate(x, size=(64, 64)), "whole factor"),
     ],
 )
 def test_maps_that_would_be_misread(function, message):

@@ -136,7 +136,12 @@ class Detection(SpatialTask):
         super().__post_init__()
         require(
             ("merge", self.merge, self.merge in (None, *BOX_MERGES), "wbf or nms in this task"),
-            ("box_format", self.box_format, self.box_format in (None, *BOX_FORMATS), f"one of {', '.join(BOX_FORMATS)}"),
+            (
+                "box_format",
+                self.box_format,
+                self.box_format in (None, *BOX_FORMATS),
+                f"one of {', '.join(BOX_FORMATS)}",
+            ),
         )
 
     def merge_of(self, policy: Policy) -> Merge:

@@ -94,7 +94,7 @@ def _from_table(table: Tensor, shape: list[int], task: Task) -> Objects:
         raise ValueError(
             f"The detector returns a table of {tuple(table.shape)} for each image. Say what it holds with box_format=: "
             '"xyxy", "xywh" or "cxcywh" for rows of a box, a score and a label; "yolov5" for rows of a box, its '
-            'objectness and each class\'s score; or "yolov8" for columns of a box and each class\'s score.'
+            "objectness and each class's score; or \"yolov8\" for columns of a box and each class's score."
         )
     rows = table.T if layout == "yolov8" else table
     raw = layout.startswith("yolo")
