@@ -1,1 +1,1 @@
-"""Measuring a classifier under test-time augmentation."""
+"""Measuring a model under test-time augmentation."""

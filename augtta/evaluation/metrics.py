@@ -1,89 +1,98 @@
-"""The figures of a report. Accuracies and other shares are in per cent."""
+"""The figures that a report can have, and the sentence that judges a setting by one of them."""
 
+import math
+import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from scipy import stats
+from augtta.documents import suggest
 
-from augtta.evaluation.scoring import PolicyScores
-
-BINS = 15
 LEVEL = 0.05
 """Below this p-value, a difference is beyond chance."""
 
 
-def log_losses(scores: PolicyScores) -> np.ndarray:
-    """Each image's."""
-    return -np.log(scores.columns["likelihood"].astype(float).clip(1e-30))
+@dataclass(frozen=True)
+class Metric:
+    """How a figure is shown and compared. Shares are in per cent."""
+
+    heading: str
+    form: str = ".1f"
+    sign: int = 1
+    """1 if more is better, and else −1."""
+    bounds: tuple[float, float] = (0, 100)
+    needs_all_views: bool = False
+    """Whether it takes probabilities, which an image that stops early lacks."""
+
+    def cell(self, value: float | Sequence[float] | None) -> str:
+        """A figure or an interval."""
+        if value is None:
+            return "–"
+        if isinstance(value, Sequence):
+            return (" to " if value[0] < 0 else "–").join(map(self.cell, value))
+        return format(value, self.form)
+
+    def change(self, value: float, first: float) -> str:
+        return format(value - first, f"+{self.form}") + (" points" if self.bounds[1] == 100 else "")
 
 
-def reliability(scores: PolicyScores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The images, mean confidence and accuracy in each equal bin of confidence that has any."""
-    confidence = scores.columns["top_probs"][:, 0].astype(float).clip(0, 1)
-    counts, sums, right = (
-        np.histogram(confidence, BINS, (0, 1), weights=w)[0] for w in (None, confidence, 1.0 * scores.right)
-    )
-    return counts[counts > 0], sums[counts > 0] / counts[counts > 0], right[counts > 0] / counts[counts > 0]
+METRICS = {
+    "top1": Metric("top-1"),
+    "top5": Metric("top-5"),
+    "log_loss": Metric("log loss", ".3f", -1, (0, math.inf), needs_all_views=True),
+    "calibration_error": Metric("ECE", sign=-1, needs_all_views=True),
+    "auc": Metric("AUC", needs_all_views=True),
+    "average_precision": Metric("AP", needs_all_views=True),
+    "f1": Metric("F1"),
+    "kappa": Metric("kappa", bounds=(-100, 100)),
+    "rmse": Metric("RMSE", ".4g", -1, (0, math.inf)),
+    "mae": Metric("MAE", ".4g", -1, (0, math.inf)),
+    "miou": Metric("mIoU"),
+    "dice": Metric("Dice"),
+    "pixel_accuracy": Metric("pixel accuracy"),
+    "map": Metric("mAP"),
+    "map50": Metric("mAP50"),
+    "map_small": Metric("mAP small"),
+    "map_medium": Metric("mAP medium"),
+    "map_large": Metric("mAP large"),
+}
+"""By their keys in the JSON."""
+
+_OTHER_NAMES = {"accuracy": "top1", "auroc": "auc", "rocauc": "auc", "qwk": "kappa", "quadratickappa": "kappa", "iou": "miou"}
 
 
-def calibration_error(scores: PolicyScores) -> float:
-    """The mean distance between confidence and accuracy over the bins."""
-    counts, confidence, accuracy = reliability(scores)
-    return 100 * float(np.average(np.abs(confidence - accuracy), weights=counts))
+def _folded(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
 
 
-def changes(scores: PolicyScores, first: PolicyScores) -> tuple[np.ndarray, np.ndarray]:
-    """Flags for the images that ``scores`` fixed, and for those that it broke."""
-    return scores.right & ~first.right, ~scores.right & first.right
+def choose(name: str | None, offered: Sequence[str], task: str) -> str:
+    """The key of the metric that ``--metric`` names by its key or its heading. The default is the first."""
+    if name is None:
+        return offered[0]
+    for key in offered:
+        if _folded(name) in (_folded(key), _folded(METRICS[key].heading)) or _OTHER_NAMES.get(_folded(name)) == key:
+            return key
+    known = [key.replace("_", "-") for key in offered]
+    raise ValueError(f"--metric {name} is no figure of this {task} task. {suggest(name, known, listing=True)}")
 
 
-def summary(scores: PolicyScores, results: Sequence[PolicyScores]) -> dict[str, Any]:
-    """One setting's figures, with its changes against the first of all ``results``."""
-    columns = scores.columns
-    right = scores.right
-    interval = stats.binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
-    fixed, broken = (int(flags.sum()) for flags in changes(scores, results[0]))
-    figures = {
-        "tta": scores.tta,
-        "merge": scores.policy.merge,
-        "adaptive": scores.adaptive,
-        "top1": 100 * float(right.mean()),
-        "top1_interval": [100 * float(interval.low), 100 * float(interval.high)],
-        "top5": 100 * float(np.mean(columns["rank"] < 5)),
-        "log_loss": None if scores.stops_early else float(log_losses(scores).mean()),
-        "calibration_error": None if scores.stops_early else calibration_error(scores),
-        "fixed": fixed,
-        "broken": broken,
-        "p_value": float(stats.binomtest(fixed, fixed + broken).pvalue) if fixed + broken else 1.0,  # McNemar's, exact
-        "views_per_image": float(columns["views_used"].mean()),
-        "cost": float(columns["cost"].mean(dtype=float)),
-        "images_per_second": len(right) / scores.seconds,
-        "redone_in_float32": int(columns["redone"].sum()),
-    }
-    exact = next((other for other in results if other.policy == replace(scores.policy, threshold=None)), scores)
-    if exact.policy != scores.policy:
-        figures["same_class_as_all_views"] = 100 * float(np.mean(columns["top"][:, 0] == exact.columns["top"][:, 0]))
-    if "members" in columns:
-        members = columns["members"].T
-        differing = np.array([(members != classes).mean(1) for classes in members]).sum(1) / (len(members) - 1)
-        figures["members"] = [
-            {"top1": 100 * float(np.mean(classes == columns["label"])), "disagreement": 100 * float(share)}
-            for classes, share in zip(members, differing, strict=True)
-        ]
-        figures["disagreement"] = 100 * float(differing.mean())
-    return figures
-
-
-def verdict(figures: dict[str, Any], first: dict[str, Any], comparisons: int) -> str:
+def verdict(
+    figures: dict[str, Any],
+    first: dict[str, Any],
+    comparisons: int,
+    key: str = "top1",
+    words: tuple[str, str] = ("fixed", "broken"),
+) -> str:
     """A sentence on whether a setting helped. Bonferroni's correction allows for the number of comparisons."""
-    change = figures["top1"] - first["top1"]
-    counts = f"{figures['fixed']} fixed, {figures['broken']} broken"
+    metric = METRICS[key]
+    if None in (figures[key], first[key], figures["p_value"]):
+        return f"{figures['tta']}: cannot be compared with {first['tta']} by {metric.heading} on these images."
     outcome = "no clear difference from"
     chance = f"p = {figures['p_value']:.2g}"
     if figures["p_value"] < LEVEL / comparisons:
-        outcome = "better than" if change > 0 else "worse than"
+        outcome = "better than" if metric.sign * (figures[key] - first[key]) > 0 else "worse than"
     elif figures["p_value"] < LEVEL:
         chance += f", but {comparisons} comparisons call for {LEVEL / comparisons:.2g}"
-    return f"{figures['tta']}: {outcome} {first['tta']} ({change:+.1f} points; {counts}; {chance})."
+    change = ("" if key == "top1" else f"{metric.heading} ") + metric.change(figures[key], first[key])
+    counts = f"{figures['fixed']} {words[0]}, {figures['broken']} {words[1]}"
+    return f"{figures['tta']}: {outcome} {first['tta']} ({change}; {counts}; {chance})."

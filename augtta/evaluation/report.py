@@ -4,31 +4,25 @@ import csv
 import functools
 import json
 import math
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from augtta.data.sources import Source
-from augtta.evaluation import metrics
-from augtta.evaluation.loaded_model import LoadedModel
-from augtta.evaluation.scoring import RunScores
+import numpy as np
+
+from augtta.evaluation import jackknife, metrics
+from augtta.evaluation.jackknife import Figure
+from augtta.evaluation.loaded_model import LoadedMember
+from augtta.evaluation.metrics import METRICS
+from augtta.evaluation.scoring import PolicyScores, RunScores
+from augtta.evaluation.tables import text_file
+from augtta.evaluation.tasks import classification
+from augtta.evaluation.tasks.base import Columns, Scorer, VectorScorer
+from augtta.models.loading import assumed_input
+from augtta.tta.torchvision_detectors import describe_input
 
 VERSION = 1
-
-NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
-
-TABLE = {
-    "top-1": ("top1", "{:.1f}"),
-    "top-5": ("top5", "{:.1f}"),
-    "top-1 range": ("top1_interval", "{0[0]:.1f}–{0[1]:.1f}"),
-    "log loss": ("log_loss", "{:.3f}"),
-    "ECE": ("calibration_error", "{:.1f}"),
-    "cost": ("cost", "{:.3g}"),
-    "images/s": ("images_per_second", "{:,.1f}"),
-}
-"""The headings of the table of settings, each with its figure and the form of its cells."""
 
 
 @dataclass(frozen=True)
@@ -36,9 +30,7 @@ class Report:
     """The results of all settings on one data set."""
 
     scored: RunScores
-    source: Source
-    model: LoadedModel
-    class_names: Sequence[str]
+    scorer: Scorer
     about: dict[str, Any]
     verdict: str | None = None
     """Stands in place of each setting's own, where one test was planned."""
@@ -48,26 +40,98 @@ class Report:
         """How many were scored."""
         return len(self.scored.results[0].columns["index"])
 
+    @property
+    def columns(self) -> dict[str, Columns]:
+        """By setting."""
+        return {scores.tta: scores.columns for scores in self.scored.results}
+
+    @functools.cached_property
+    def figures(self) -> dict[str, dict[str, Figure]]:
+        """By setting and metric. A metric that a setting cannot have is left out."""
+        return {scores.tta: self._figures(scores) for scores in self.scored.results}
+
+    def _figures(self, scores: PolicyScores) -> dict[str, Figure]:
+        keys = [key for key in self.scorer.measured if not (scores.stops_early and METRICS[key].needs_all_views)]
+        columns = scores.columns
+        if "outputs" in columns and "rank" in columns and not {"auc", "average_precision"} & set(keys):
+            columns = {name: values for name, values in columns.items() if name != "outputs"}  # too large to resample
+        whole = self.scorer.measure(columns, keys)
+        parts = [
+            self.scorer.measure({name: values[rows] for name, values in columns.items()}, keys)
+            for rows in jackknife.samples(self.images)
+        ]
+        defined = [key for key in keys if math.isfinite(whole[key])]
+        return {key: Figure(whole[key], np.array([part[key] for part in parts])) for key in defined}
+
+    def chance(self, key: str, tta: str, other: str, one_sided: bool = False) -> float | None:
+        """The p-value of a paired test of two settings, if both have the metric. The one side is that of ``tta``."""
+        if any(key not in self.figures[name] for name in (tta, other)):
+            return None
+        if tta == other:
+            return 1.0
+        columns = [self.columns[name] for name in (tta, other)]
+        figures = [self.figures[name][key] for name in (tta, other)]
+        return self.scorer.chance(key, columns, figures, METRICS[key].sign if one_sided else 0)
+
     @functools.cached_property
     def summaries(self) -> list[dict[str, Any]]:
-        """Each setting's figures."""
-        return [metrics.summary(scores, self.scored.results) for scores in self.scored.results]
+        """Each setting's figures, with its changes against the first."""
+        return list(map(self._summary, self.scored.results))
 
-    def rows(self) -> Iterator[list[str]]:
-        """The cells of the table of settings."""
+    def _summary(self, scores: PolicyScores) -> dict[str, Any]:
+        results = self.scored.results
+        columns = scores.columns
+        summary: dict[str, Any] = {"tta": scores.tta, "merge": scores.merge, "adaptive": scores.adaptive}
+        for key in self.scorer.measured:
+            figure = self.figures[scores.tta].get(key)
+            summary[key] = figure and figure.value
+            summary[f"{key}_interval"] = figure and self.scorer.interval(key, columns, figure)
+            summary[f"{key}_p_value"] = self.chance(key, scores.tta, results[0].tta)
+        gains = self.scorer.gains(columns, results[0].columns)
+        summary |= {
+            "fixed": int((gains > 0).sum()),
+            "broken": int((gains < 0).sum()),
+            "p_value": summary[f"{self.scorer.metric}_p_value"],
+            "views_per_image": float(columns["views_used"].mean()),
+            "cost": float(columns["cost"].mean(dtype=float)),
+            "images_per_second": self.images / scores.seconds,
+            "redone_in_float32": int(columns["redone"].sum()),
+        }
+        exact = next((other for other in results if other.policy == replace(scores.policy, threshold=None)), scores)
+        if exact.policy != scores.policy:
+            same = columns["top"][:, 0] == exact.columns["top"][:, 0]
+            summary["same_class_as_all_views"] = 100 * float(same.mean())
+        return summary | (classification.members(columns) if "members" in columns else {})
+
+    @property
+    def shown(self) -> list[str]:
+        """The metrics of the table: those that mean something here, and that some setting has."""
+        wanted = {self.scorer.metric}.union(*self.figures.values())
+        return [key for key in self.scorer.shown if key in wanted]
+
+    def table(self) -> list[list[str]]:
+        """The headings, and a row for each setting. The chosen metric has its interval."""
+        chosen = self.scorer.metric
+        columns = [(METRICS[key].heading, key, METRICS[key]) for key in self.shown]
+        place = self.shown.index("top5" if chosen == "top1" and "top5" in self.shown else chosen) + 1
+        columns.insert(place, (f"{METRICS[chosen].heading} range", f"{chosen}_interval", METRICS[chosen]))
+        rows = [["TTA", *(heading for heading, _, _ in columns), "cost", "images/s"]]
         for figures in self.summaries:
             unsaid = figures["adaptive"] and "+adaptive" not in figures["tta"]
-            cells = (
-                "–" if figures[figure] is None else form.format(figures[figure]) for figure, form in TABLE.values()
-            )
-            yield [figures["tta"] + ("+adaptive" if unsaid else ""), *cells]
+            cells = [metric.cell(figures[key]) for _, key, metric in columns]
+            rate = figures["images_per_second"]
+            speed = f"{figures['cost']:.3g}", f"{rate:,.1f}" if rate >= 1 else f"{rate:.2g}"
+            rows.append([figures["tta"] + ("+adaptive" if unsaid else ""), *cells, *speed])
+        return rows
 
     def findings(self) -> Iterator[str]:
         """What the table does not say, in sentences."""
         first, *others = self.summaries
-        yield from (
-            [self.verdict] if self.verdict else (metrics.verdict(figures, first, len(others)) for figures in others)
-        )
+        if self.verdict:
+            yield self.verdict
+        else:
+            for figures in others:
+                yield metrics.verdict(figures, first, len(others), self.scorer.metric, self.scorer.words)
         for figures in self.summaries:
             if (same := figures.get("same_class_as_all_views")) is not None:
                 yield f"{figures['tta']}: the same class as all views for {same:.2f}% of images."
@@ -76,19 +140,20 @@ class Report:
                 precision = self.about["precision"]
                 yield f"{figures['tta']}: {count} images overflowed {precision} and were redone in float32."
         if any(scores.stops_early for scores in self.scored.results):
-            yield "Early exit has no log loss or ECE, since an image that stops lacks the probabilities of all views."
+            lacking = " or ".join(METRICS[key].heading for key in self.scorer.shown if METRICS[key].needs_all_views)
+            yield f"Early exit has no {lacking}, since an image that stops lacks the probabilities of all views."
         if "members" in first:
             yield f"Under {first['tta']}, two members disagree on {first['disagreement']:.1f}% of images."
-            for member, figures in zip(self.model.members, first["members"], strict=True):
+            for member, figures in zip(self.scorer.model.members, first["members"], strict=True):
                 differing = f"differs from another member on {figures['disagreement']:.1f}%"
                 yield f"{member.name}: top-1 {figures['top1']:.1f}, {differing}."
 
     def caveats(self) -> Iterator[str]:
         """What was assumed, and which images are missing."""
-        yield from self.model.assumptions()
+        yield from self.scorer.model.assumptions()
         if self.scored.partial:
             cause = "interrupted" if self.scored.failure is None else "stopped by an error"
-            yield f"PARTIAL: {cause} after {self.images} of {len(self.source)} images, taken in random order."
+            yield f"PARTIAL: {cause} after {self.images} of {len(self.scorer.source)} images, taken in random order."
         if self.scored.skipped:
             yield (
                 f"Skipped {len(self.scored.skipped)} images that cannot be read or have no finite output; "
@@ -103,56 +168,18 @@ class Report:
         path.write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
     def write_predictions(self, path: Path) -> None:
-        """A row for each setting and image."""
-        self._write_csv(path, self.predictions())
-
-    def predictions(self) -> Iterator[list[Any]]:
-        """The header and the rows of `write_predictions`."""
-        names = [as_text(name) for name in self.class_names]
-        columns = self.scored.results[0].columns
-        labels = ["label"] if "label" in columns else []
-        uncertainty = ["entropy", "mutual_information", "views_used"]
-        places = ["", *(f"_{place}" for place in range(2, columns["top"].shape[1] + 1))]
-        guesses = [f"{word}{place}{end}" for place in places for word, end in _GUESS]
-        yield ["path", "tta", *(["label", "label_name"] if labels else []), *guesses[:3], *uncertainty, *guesses[3:]]
-        for start, (top, probs, *rest) in self._rows("top", "top_probs", *uncertainty, *labels):
-            cells = [
-                cell for index, prob in zip(top, probs, strict=True) for cell in (index, names[index], f"{prob:.6g}")
-            ]
-            truth = [rest[3], names[rest[3]]] if labels else []
-            figures = ("" if math.isnan(value) else f"{value:.6g}" for value in rest[:3])
-            yield [*start, *truth, *cells[:3], *figures, *cells[3:]]
+        """What each setting says of each image, in the task's form."""
+        with text_file(path) as file:
+            self.scorer.write(self.columns, file, self.scored.partial)
 
     def write_probs(self, path: Path) -> None:
-        """The same rows, with a column for each class, headed by its index and its name."""
-
-        def rows() -> Iterator[list[str]]:
-            yield ["path", "tta", *(f"{index} {name}" for index, name in enumerate(self.class_names))]
-            for start, (probs,) in self._rows("probs"):
-                yield [*start, *(f"{value:.7g}" for value in probs.tolist())]
-
-        self._write_csv(path, rows())
-
-    def _rows(self, *columns: str) -> Iterator[tuple[list[str], list[Any]]]:
-        for scores in self.scored.results:
-            for index, *values in zip(*(scores.columns[name] for name in ("index", *columns)), strict=True):
-                yield [as_text(self.source.name(index)), as_text(scores.tta)], values
-
-    def marked(self, rows: Iterable[list[Any]]) -> Iterable[list[Any]]:
-        """A header and rows, with one more column if the results are partial."""
-        if not self.scored.partial:
-            return rows
-        return ([*row, "true" if number else "partial"] for number, row in enumerate(rows))
-
-    def _write_csv(self, path: Path, rows: Iterable[list[Any]]) -> None:
-        with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-            csv.writer(file).writerows(self.marked(rows))
+        """A row for each setting and image, with a column for each class."""
+        assert isinstance(self.scorer, VectorScorer)
+        with text_file(path) as file:
+            csv.writer(file).writerows(self.scorer.rows(self.columns, self.scorer.probabilities, self.scored.partial))
 
 
-_GUESS = (("prediction", ""), ("prediction", "_name"), ("confidence", ""))
-
-
-def as_text(cell: str) -> str:
-    """Keep a spreadsheet from running a name as a formula. A number is none."""
-    formula = cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not NUMBER.fullmatch(cell)
-    return f"'{cell}" if formula else cell
+def input_of(member: LoadedMember) -> str:
+    """The size and the statistics of what a model is given."""
+    assumed = assumed_input(member.model)
+    return describe_input(member.model, member.preprocessing) + (f" (assumed: {', '.join(assumed)})" if assumed else "")

@@ -7,20 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from torch import Tensor, distributed
+from torch import distributed
 
 from augtta.batch import ImageBatch
-from augtta.data.sources import Source
 from augtta.evaluation.loaded_model import LoadedModel
+from augtta.evaluation.tasks.base import Columns, Scorer, Targets, on_host
 from augtta.ranks import world
-from augtta.tasks.classification import score_images
-from augtta.tta.merging import Prediction
 from augtta.tta.policy import Policy
 from augtta.tta.views import count_views
 
 Advance = Callable[[int], object]
 """Is told how many more of this rank's images are done."""
-Columns = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -30,9 +27,8 @@ class PolicyScores:
     tta: str
     policy: Policy
     columns: Columns
-    """``index``; ``top`` classes with their ``top_probs``; ``entropy``, ``mutual_information``, ``views_used``,
-    ``cost`` and ``redone``; with labels, ``label`` with its ``rank`` and ``likelihood``; for an ensemble,
-    ``members``' classes; and ``probs`` if they were kept."""
+    """The scorer's, and ``index``, ``views_used``, ``cost`` and ``redone``."""
+    merge: str
     seconds: float
     """The time spent waiting for images, and of the rest the share that this policy's pictures would take alone."""
     rounds: int
@@ -47,11 +43,6 @@ class PolicyScores:
     def stops_early(self) -> bool:
         """Whether images could stop early, so that their probabilities are not those of all views."""
         return self.adaptive and self.rounds > 1
-
-    @property
-    def right(self) -> np.ndarray:
-        """For each image, whether its class was found."""
-        return self.columns["top"][:, 0] == self.columns["label"]
 
 
 @dataclass(frozen=True)
@@ -78,17 +69,11 @@ class _RankResults:
     failure: str | None = None
 
 
-def score(
-    model: LoadedModel,
-    policies: Mapping[str, Policy],
-    source: Source,
-    advance: Advance,
-    labels: Tensor | None = None,
-    top: int = 1,
-    keep_probs: bool = False,
-) -> RunScores:
-    """The results on all ranks' images. ``labels`` are the model's output indices."""
-    loader = model.loader(source)
+def score(scorer: Scorer, policies: Mapping[str, Policy], advance: Advance, subset: np.ndarray | None) -> RunScores:
+    """The results of all ranks, on all images or on the ``subset`` of their indices."""
+    model = scorer.model
+    source = scorer.source
+    loader = model.loader(source if subset is None else source.take(subset))
     done = _RankResults()
     failure = None
     start = time.perf_counter()
@@ -106,15 +91,16 @@ def score(
         with contextlib.closing(loader.raw_batches()) as raw:
             for comparison, batch in model.tta.compare(timed(raw), list(policies.values()), predict=True, copy=False):
                 spent += comparison.cost
-                truth = None if labels is None else labels[batch.indices]
+                indices = batch.indices if subset is None else subset[batch.indices]
+                targets = [{role: own[row] for role, own in (batch.targets or {}).items()} for row in range(len(indices))]
                 tables = [
-                    {"index": batch.indices} | _columns(model, policy, prediction, batch.images, truth, top, keep_probs)
-                    for policy, prediction in zip(policies.values(), comparison.results, strict=True)
+                    _columns(scorer, policy, result, batch.images, indices, targets)
+                    for policy, result in zip(policies.values(), comparison.results, strict=True)
                 ]
                 finite = np.all([table.pop("finite") for table in tables], 0)
                 if finite.any():
                     done.batches.append([{name: column[finite] for name, column in table.items()} for table in tables])
-                for name in map(source.name, batch.indices[~finite]):
+                for name in map(source.name, indices[~finite]):
                     if not model.request.skip_bad:
                         raise ValueError(
                             f"The model's output for {name} is not finite, in float32 too. "
@@ -130,33 +116,31 @@ def score(
     costs = [sum(batch[number]["cost"].sum() for batch in done.batches) for number in range(len(policies))]
     done.seconds = [waited + busy * float(cost) / max(spent, 1e-9) for cost in costs]
     done.skipped |= loader.skipped
-    return _gathered(done, policies, model.tta.noise_samples or 1, failure)
+    return _gathered(done, policies, model, failure)
 
 
 def _columns(
-    model: LoadedModel,
-    policy: Policy,
-    prediction: Prediction,
-    images: ImageBatch,
-    labels: Tensor | None,
-    top: int,
-    keep_probs: bool,
+    scorer: Scorer, policy: Policy, result: Any, images: ImageBatch, indices: np.ndarray, targets: Targets
 ) -> Columns:
-    """The images that half precision could not do are redone in float32. ``finite`` says which have a result."""
-    broken = ~prediction.probs.isfinite().all(1)
-    fields = {name: values for name, values in vars(prediction).items() if values is not None}
-    if len(rows := np.flatnonzero(broken.cpu())) and model.precision != "float32":
-        exact = model.new_tta(precision="float32", compile=False)
+    """The images that half precision could not do are redone in float32."""
+
+    def columns_of(result: Any, rows: np.ndarray) -> Columns:
+        counts = on_host({"views_used": result.views_used, "cost": result.cost})
+        return counts | scorer.columns(result, indices[rows], [targets[row] for row in rows])
+
+    columns = columns_of(result, np.arange(len(indices)))
+    broken = ~columns["finite"]
+    if len(rows := np.flatnonzero(broken)) and scorer.model.precision != "float32":
+        exact = scorer.model.new_tta(precision="float32", compile=False, optimize=False)
         exact.policy = policy
-        redone = exact.predict(images.take(rows))
-        for name, values in fields.items():
-            values[rows] = getattr(redone, name)
-    fields |= score_images(prediction, labels, top) | {"redone": broken, "finite": prediction.probs.isfinite().all(1)}
-    dropped = ["member_probs"] if keep_probs else ["member_probs", "probs"]
-    return {name: column.cpu().numpy() for name, column in fields.items() if name not in dropped}
+        for name, values in columns_of(exact.predict(images.take(rows)), rows).items():
+            columns[name][rows] = values
+    return columns | {"index": indices, "redone": broken}
 
 
-def _gathered(done: _RankResults, policies: Mapping[str, Policy], samples: int, failure: Exception | None) -> RunScores:
+def _gathered(
+    done: _RankResults, policies: Mapping[str, Policy], model: LoadedModel, failure: Exception | None
+) -> RunScores:
     """All ranks' results, in the data's order. ``failure`` is this rank's."""
     ranks = [done] * world()[1]
     if len(ranks) > 1:
@@ -175,11 +159,12 @@ def _gathered(done: _RankResults, policies: Mapping[str, Policy], samples: int, 
         PolicyScores(
             tta=name,
             policy=policy,
+            merge="wbf" if (model.task, policy.merge) == ("detection", "probs") else policy.merge,
             columns={
                 key: np.concatenate([batch[number][key] for batch in batches])[order] for key in batches[0][number]
             },
             seconds=max(rank.seconds[number] for rank in ranks),
-            rounds=samples * sum(map(count_views, policy.views)),
+            rounds=(model.tta.noise_samples or 1) * sum(map(count_views, policy.views)),
         )
         for number, (name, policy) in enumerate(policies.items())
     ]

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from augtta.data.label_files import read_table
 from augtta.data.sources import Source
-from augtta.evaluation.report import NUMBER, Report, as_text
+from augtta.evaluation.report import Report
+from augtta.evaluation.tables import NUMBER, as_text, text_file
+from augtta.evaluation.tasks.multilabel import THRESHOLD
 from augtta.models.classes import Head, by_name
 
 _WHOLE_NUMBER = re.compile(r"[-+]?\d+")
@@ -18,7 +20,7 @@ _WHOLE_NUMBER = re.compile(r"[-+]?\d+")
 class Submission:
     """A sample's ids, rows and header, checked against the images and the model before anything runs."""
 
-    def __init__(self, sample: Path, root: Path, source: Source, head: Head) -> None:
+    def __init__(self, sample: Path, root: Path, source: Source, head: Head, task: str) -> None:
         files = [os.path.relpath(source.name(index), root) for index in range(len(source))]
         self._delimiter, self._header, ids, self._rows = read_table(sample, root, files)
         headings = {column: name for column, name in enumerate(self._header) if column != ids}
@@ -37,7 +39,17 @@ class Submission:
                     "can be none of the model's classes. Name those with --classes, or keep just one column."
                 )
             self._columns = dict(named_classes)
-            self.content = "each class's probability"
+            self.content = "each output" if task == "regression" else "each class's probability"
+        elif task == "regression" or (task == "multilabel" and head.count == 1):
+            if head.count > 1:
+                raise ValueError(f"{sample} has one column beside the ids, but the model has {head.count} outputs.")
+            self._columns = dict.fromkeys(headings, 0)
+            self.content = "the model's output"
+        elif task == "multilabel":
+            self._columns = dict.fromkeys(headings)
+            self._separator = next((mark for mark in "|;," if any(mark in value for value in values)), " ")
+            labels = {label.strip() for value in values for label in value.split(self._separator)}
+            self.content = "each label's " + self._choose_names(sample, labels - {""}, head)
         elif fractions and not values <= set(head.names):
             _check_probabilities(sample, fractions, head)
             output = next(iter(named_classes.values()), _positive_class(head))
@@ -64,14 +76,15 @@ class Submission:
         return "name" if head.aliases else "number"
 
     @property
-    def needs_probs(self) -> bool:
+    def needs_outputs(self) -> bool:
         return None not in self._columns.values()
 
     def write(self, report: Report, path: Path) -> None:
         """The sample with its predictions replaced. All else stays, since a scorer compares it letter by letter."""
-        with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+        with text_file(path) as file:
             writer = csv.writer(file, delimiter=self._delimiter, lineterminator="\n")
-            writer.writerows(report.marked(self._filled(report)))
+            for number, row in enumerate(self._filled(report)):
+                writer.writerow([*row, "true" if number else "partial"] if report.scored.partial else row)
 
     def _filled(self, report: Report) -> Iterator[list[str]]:
         columns = report.scored.results[0].columns
@@ -84,10 +97,13 @@ class Submission:
                 continue
             row = list(cells)
             for column, output in self._columns.items():
-                if output is None:
+                if output is None and "top" in columns:
                     row[column] = self._names[columns["top"][place, 0]]
+                elif output is None:
+                    labels = (columns["outputs"][place] > THRESHOLD).nonzero()[0]
+                    row[column] = self._separator.join(self._names[label] for label in labels)
                 else:
-                    probability = f"{columns['probs'][place, output]:.7g}"
+                    probability = f"{columns['outputs'][place, output]:.7g}"
                     row[column] = probability.replace(".", ",") if self._decimal_comma else probability
             yield row
 

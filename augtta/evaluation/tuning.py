@@ -2,22 +2,23 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from scipy import stats
 from torch import Tensor
 from torch.nn import functional
 
 from augtta.devices import move, take_rows
-from augtta.evaluation import metrics
+from augtta.evaluation import metrics, searching
 from augtta.evaluation.evaluating import Evaluation
 from augtta.evaluation.loaded_model import LoadedModel
 from augtta.evaluation.report import Report
-from augtta.evaluation.scoring import Advance, PolicyScores
+from augtta.evaluation.scoring import Advance
+from augtta.evaluation.searching import CENTER
+from augtta.evaluation.tasks.base import VectorScorer
 from augtta.tta.early_exit import AUTO, CONFIDENCE, DISAGREEMENT, images_needed, safe_threshold
 from augtta.tta.policy import Policy
 from augtta.tta.view_logits import MAX_VALUES, ViewLogits
@@ -30,14 +31,15 @@ _REACH = 3
 
 
 def tune(
-    evaluation: Evaluation, budget: float, offered: Sequence[Policy], adaptive: bool, metric: str, advance: Advance
+    evaluation: Evaluation, budget: float, offered: Mapping[str, Policy], adaptive: bool, advance: Advance
 ) -> tuple[Policy, Report]:
     """The policy to keep, and the report on the images that were held out.
 
-    ``budget`` is in passes an image, and ``offered`` has the views to choose from.
-    ``metric``, top-1 or log-loss, is what must improve beyond chance.
+    ``budget`` is in passes an image, and ``offered`` has the views to choose from. The scorer's metric is what must
+    improve beyond chance.
     """
     model = evaluation.model
+    metric = evaluation.scorer.metric
     count = len(evaluation.source)
     if count < FEWEST_IMAGES:
         raise ValueError(
@@ -46,11 +48,39 @@ def tune(
     one_view = len(model.members) * (model.tta.noise_samples or 1)
     if budget < one_view:
         raise ValueError(f"One view costs {one_view} passes, one for each member and sample; the budget is {budget:g}.")
-    sizes = _larger_sizes(model, budget / one_view)
-    views = _candidates(model, offered, sizes)
-    fitted = min(count // 2, MOST_FITTED, max(MAX_VALUES // (len(views) * one_view * model.head.count), 1))
     shuffled = np.random.default_rng(model.tta.seed).permutation(count)
-    logits, labels = _run_candidates(evaluation, views, np.sort(shuffled[:fitted]), advance)
+    fitted = min(count // 2, MOST_FITTED)
+    policies = {"center": CENTER}
+    single = "center"
+    if model.spatial:
+        settings = offered or searching.spatial_settings(model, budget / one_view)
+        policies["tuned"] = searching.best_setting(evaluation, settings, budget, np.sort(shuffled[:fitted]), advance)
+    else:
+        sizes = _larger_sizes(model, budget / one_view)
+        views = _candidates(model, list(offered.values()), sizes)
+        fitted = min(fitted, max(MAX_VALUES // (len(views) * one_view * model.head.count), 1))
+        indices = np.sort(shuffled[:fitted])
+        if model.task == "classification" and metric in ("top1", "log_loss"):
+            single = "center, tempered"
+            logits, labels = _run_candidates(evaluation, views, indices, advance)
+            policies[single], policies["tuned"] = _fitted(logits, labels, views, budget, adaptive and metric == "top1")
+        else:
+            policies["tuned"] = searching.best_views(evaluation, views, budget, indices, advance)
+        policies |= {f"center@{size}": Policy((f"center@{size}",)) for size in sizes[:1]}
+    report = searching.run_whole(evaluation, policies, np.sort(shuffled[fitted:]), advance)
+    chance = report.chance(metric, "tuned", single, one_sided=True)
+    chance = 1.0 if chance is None else chance
+    evidence = f"{metrics.METRICS[metric].heading} on {report.images} held-out images, one-sided p = {chance:.2g}"
+    if chance < metrics.LEVEL:
+        return policies["tuned"], replace(report, verdict=f"The tuned policy beats one view ({evidence}).")
+    verdict = f"Nothing beats one view beyond chance ({evidence}), so the policy keeps one view."
+    return policies[single], replace(report, verdict=verdict)
+
+
+def _fitted(
+    logits: ViewLogits, labels: Tensor, views: Sequence[Views], budget: float, adaptive: bool
+) -> tuple[Policy, Policy]:
+    """A classifier's first view with a temperature, and the views, weights and early exit of the lowest log loss."""
 
     def fit(chosen: list[int], early_exit: bool) -> Policy:
         selected = logits.select(chosen)
@@ -61,23 +91,10 @@ def tune(
             return replace(policy, threshold=AUTO)
         return replace(policy, threshold=safe_threshold(selected.critical_thresholds(policy), DISAGREEMENT, CONFIDENCE))
 
-    adaptive = adaptive and metric == "top-1"
     chosen = _greedy(logits, labels, budget, _REACH if adaptive else 1)
     while logits.select(chosen).mean_cost(tuned := fit(chosen, adaptive)) > budget + 1e-4 and len(chosen) > 1:
         chosen.pop()
-    single = replace(fit([0], early_exit=False), weights=None)
-    policies = {"center": Policy(("center",)), "center, tempered": single, "tuned": tuned}
-    policies |= {f"center@{size}": Policy((f"center@{size}",)) for size in sizes[:1]}
-    report = evaluation.run(policies, advance, subset=np.sort(shuffled[fitted:]))
-    if report.scored.partial:
-        raise report.scored.failure or KeyboardInterrupt
-    scores = dict(zip(policies, report.scored.results, strict=True))
-    chance = _chance(scores["tuned"], scores["center, tempered"], metric)
-    evidence = f"{metric} on {report.images} held-out images, one-sided p = {chance:.2g}"
-    if chance < metrics.LEVEL:
-        return tuned, replace(report, verdict=f"The tuned policy beats one view ({evidence}).")
-    verdict = f"Nothing beats one view beyond chance ({evidence}), so the policy keeps one view."
-    return single, replace(report, verdict=verdict)
+    return replace(fit([0], early_exit=False), weights=None), tuned
 
 
 def _larger_sizes(model: LoadedModel, budget: float) -> list[int]:
@@ -139,7 +156,8 @@ def _run_candidates(
                 "Try --precision float32, or leave such images out with --skip-bad."
             )
         found = replace(found, logits=take_rows(found.logits, np.flatnonzero(finite)))
-    return found, move(evaluation.labels[indices[seen][finite]], found.logits.device)
+    assert isinstance(evaluation.scorer, VectorScorer)
+    return found, move(evaluation.scorer.labels[indices[seen][finite]], found.logits.device)
 
 
 def _greedy(found: ViewLogits, labels: Tensor, budget: float, reach: float) -> list[int]:
@@ -178,12 +196,3 @@ def _tempered(logits: Tensor, labels: Tensor, sharpness: float) -> tuple[float, 
         step = float((mean - truth).mean() / (probs * (logits - mean).square()).sum(1).mean().clamp_min(1e-12))
         sharpness = min(max(sharpness - step, sharpness / 2), sharpness * 2)
     return float(functional.cross_entropy(logits * sharpness, labels)), sharpness
-
-
-def _chance(tuned: PolicyScores, single: PolicyScores, metric: str) -> float:
-    """The one-sided p-value of a paired test that ``tuned`` is no better."""
-    if metric == "top-1":
-        fixed, broken = (int(flags.sum()) for flags in metrics.changes(tuned, single))
-        return float(stats.binomtest(fixed, fixed + broken, alternative="greater").pvalue) if fixed else 1.0
-    gains = metrics.log_losses(single) - metrics.log_losses(tuned)
-    return float(stats.ttest_1samp(gains, 0, alternative="greater").pvalue) if gains.std() > 1e-4 else 1.0

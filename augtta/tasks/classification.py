@@ -10,7 +10,7 @@ from augtta.devices import from_host, move
 from augtta.models.classes import PROBLEM_TYPES
 from augtta.tasks.vectors import VectorTask
 from augtta.tta.members import Member
-from augtta.tta.merging import EXCLUDED, Prediction
+from augtta.tta.merging import EXCLUDED
 
 
 class Classification(VectorTask):
@@ -48,17 +48,14 @@ class Classification(VectorTask):
         return logits.masked_fill(from_host(excluded, logits.device), EXCLUDED)
 
 
-def score_images(prediction: Prediction, labels: Tensor | None, top: int) -> dict[str, Tensor]:
-    """For each image, the ``top`` classes with their ``top_probs``, and for an ensemble its ``members``' classes.
+def score_images(probs: Tensor, labels: Tensor | None, top: int) -> dict[str, Tensor]:
+    """For each image, the ``top`` classes with their ``top_probs``.
 
     With labels, there is also the ``label``, with its ``rank`` and its ``likelihood``.
     """
-    probs = prediction.probs
     # A tie goes to the lower index, here and in the rank, so that probabilities of 0 do not all count as top-5.
     best = probs.max(1, keepdim=True) if top == 1 else probs.sort(dim=1, descending=True, stable=True)
     columns = {"top_probs": best.values[:, :top].clone(), "top": best.indices[:, :top].clone()}
-    if prediction.member_probs is not None:
-        columns["members"] = prediction.member_probs.argmax(2)
     if labels is not None:
         truth = move(labels, probs.device)[:, None]
         likelihood = probs.gather(1, truth)

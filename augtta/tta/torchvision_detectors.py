@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -23,6 +24,18 @@ def own_transform(model: nn.Module) -> GeneralizedRCNNTransform | None:
 def resizes_itself(model: nn.Module, p: Preprocessing) -> bool:
     """Whether it is such a detector, and its user has left the size to it."""
     return not (p.size or p.resize) and own_transform(model) is not None
+
+
+def describe_input(model: nn.Module, p: Preprocessing) -> str:
+    """Any model's test transform in words, with what such a detector does itself."""
+    if (inner := own_transform(model)) is None:
+        return str(p)
+    p = replace(p, mean=tuple(inner.image_mean), std=tuple(inner.image_std))
+    if resizes_itself(model, p) and inner.fixed_size:
+        p = replace(p, size=tuple(inner.fixed_size[::-1]))
+    elif resizes_itself(model, p):
+        p = replace(p, resize=(inner.min_size[-1],) * 2, longest=inner.max_size)
+    return f"{p}, by the model itself"
 
 
 def _sizing(transform: GeneralizedRCNNTransform, zoom: float, size: tuple[int, ...] | None) -> Iterator[Change]:
