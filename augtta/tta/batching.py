@@ -115,7 +115,7 @@ class Runner:
         return max(min(most, self.fitting_pixels // pixels) if self.fitting_pixels else most, 1)
 
     @contextlib.contextmanager
-    def _in_precision(self, device: torch.device) -> Iterator[None]:
+    def in_precision(self, device: torch.device) -> Iterator[None]:
         """Compute in the chosen precision, or in the caller's if there is none."""
         if self.precision == "float32":  # TF32, the default for convolutions, has only float16's precision
             with torch.autocast(device.type, enabled=False), full_float32:
@@ -139,7 +139,7 @@ class Runner:
             pictures = torch.cat([pictures, pictures])
             samples = samples.repeat(2)
         try:
-            with self._in_precision(pictures.device):
+            with self.in_precision(pictures.device):
                 output = member(pictures, samples, group.zoom / 1000, self.seed, self.sample, self.compile)
         except Exception as error:
             if (count := len(self.members)) > 1:

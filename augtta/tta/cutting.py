@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from augtta.batch import ImageBatch
 from augtta.devices import from_host, take_rows
@@ -14,10 +13,9 @@ from augtta.executors import execute
 from augtta.models.preprocessing import Preprocessing, normalising
 from augtta.pipeline.core import Pipeline
 from augtta.pipeline.plan import Output
-from augtta.pixels import to_unit
 from augtta.plan import geometry, stages
 from augtta.plan.run import Run
-from augtta.tta.view_table import DRAW, IMAGE, MIRROR, RESIZED, SHAPE, SIZE, TURNS, ViewTable, distinct, region
+from augtta.tta.view_table import DRAW, IMAGE, RESIZED, SIZE, ViewTable, distinct
 
 _FILTERS = {"nearest": geometry.NEAREST, "bilinear": geometry.LINEAR, "bicubic": geometry.CUBIC}
 _DRAWS = 8
@@ -37,30 +35,33 @@ class Cutter:
     def __post_init__(self) -> None:
         p = self.preprocessing
         self.gain, self.bias = ((1.0,), (0.0,)) if self.normalized else normalising(p.mean or (), p.std or ())
-        self._clip = p.interpolation == "bicubic" and not self.normalized
-        self._filter = _FILTERS[p.interpolation]
+        self.clip = p.interpolation == "bicubic" and not self.normalized
+        self.filter = _FILTERS[p.interpolation]
 
     def __call__(self, images: ImageBatch, table: ViewTable, form: Output) -> Tensor:
         """The pictures, which have one size and are all fixed or all random."""
-        wanted = len(self.gain)
-        if wanted not in (1, images.channels) and (images.channels, wanted) != (1, 3):
-            raise ValueError(f"mean and std are for {wanted} channels, but the images have {images.channels}.")
-        if torch.compiler.is_exporting():
-            return form.of(ImageBatch.stack(self._normalised(self._traced(images.tensor(), table))))
-        images = images.expand(3) if images.channels < wanted else images
+        if (channels := self.channels_for(images.channels)) > images.channels:
+            images = images.expand(channels)
         if table.rows[0, DRAW] >= 0:
             return form.of(ImageBatch.stack(self._drawn(images, table)))
         if images.device.type == "cpu" and (table.rows[:, RESIZED] < images.sizes[table.images]).all():
             images, table = self._shrunk_once(images, table)
         run = Run(
-            table.geometry(self._filter),
+            table.geometry(self.filter),
             gain=self.gain,
             bias=self.bias,
-            clip=self._clip,
+            clip=self.clip,
             dtype=form.dtype,
             channels_last=form.channels_last,
         )
         return execute(images.take(table.images), run, self.backend).tensor()
+
+    def channels_for(self, given: int) -> int:
+        """How many channels the pictures of images with so many have. Grey images become RGB if the model wants it."""
+        wanted = len(self.gain)
+        if wanted not in (1, given) and (given, wanted) != (1, 3):
+            raise ValueError(f"mean and std are for {wanted} channels, but the images have {given}.")
+        return max(given, wanted)
 
     def _shrunk_once(self, images: ImageBatch, table: ViewTable) -> tuple[ImageBatch, ViewTable]:
         """Where pictures cover their resized image twice or more, resize it once, and leave them only to be copied."""
@@ -70,12 +71,13 @@ class Cutter:
             return images, table
         sources = images.take(frames[:, 0])
         resize = stages.resize(sources.sizes, sizes)
-        maps = geometry.compose(sources.sizes, [resize], sizes, self._filter, antialias=True)
+        maps = geometry.compose(sources.sizes, [resize], sizes, self.filter, antialias=True)
         rows = table.rows.copy()
         rows[:, IMAGE] = places
         return execute(sources, Run(maps), self.backend), ViewTable(rows, sizes)
 
-    def _normalised(self, pictures: Tensor) -> Tensor:
+    def normalised(self, pictures: Tensor) -> Tensor:
+        """From values in [0, 1] to the model's."""
         gain = from_host(self.gain, pictures.device, torch.float32)
         bias = from_host(self.bias, pictures.device, torch.float32)
         return torch.addcmul(bias[:, None, None], pictures, gain[:, None, None])
@@ -101,32 +103,7 @@ class Cutter:
         if len({piece.shape[1:] for piece in pieces}) > 1:
             raise ValueError("The pipeline for random:N must end with a crop or a resize to one size.")
         pictures = _in_order(pieces, call_of)
-        return pictures if self.pipeline.normalizes else self._normalised(pictures)
-
-    def _traced(self, images: Tensor, table: ViewTable) -> Tensor:
-        """The same pictures from a few standard operators, which any runtime of an exported program has."""
-        first = int(table.images.min())
-        rows = table.rows.copy()
-        rows[:, IMAGE] = 0
-        views, view_of = distinct(rows)  # sorted by their resized size
-        mode = self.preprocessing.interpolation.replace("nearest", "nearest-exact")
-        pieces = []
-        for size in np.unique(views[:, RESIZED], axis=0).tolist():
-            frames = to_unit(images[first : int(table.images.max()) + 1])
-            if size != list(images.shape[2:]):
-                frames = functional.interpolate(frames, size, mode=mode, antialias=mode != "nearest-exact")
-            for view in np.flatnonzero((views[:, RESIZED] == size).all(1)):
-                owners = (table.images[view_of == view] - first).tolist()
-                pieces.append(_oriented(frames[..., *region(views[view])][owners], views[view]))
-        pictures = _in_order(pieces, view_of)
-        return pictures.clamp(0, 1) if self._clip else pictures
-
-
-def _oriented(crops: Tensor, row: np.ndarray) -> Tensor:
-    """Mirror, turn and pad, as the row says."""
-    crops = (crops.flip(3) if row[MIRROR] else crops).rot90(int(row[TURNS]), (2, 3))
-    height, width = row[SHAPE].tolist()
-    return functional.pad(crops, (0, width - crops.shape[3], 0, height - crops.shape[2]), "replicate")
+        return pictures if self.pipeline.normalizes else self.normalised(pictures)
 
 
 def _in_order(pieces: list[Tensor], piece_of: np.ndarray) -> Tensor:

@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from augtta.plan import geometry, stages
+from augtta.plan import geometry, stages, symbolic
 from augtta.plan.sizes import centred, with_short_side
 from augtta.tta.views import Anchor, View
 
@@ -71,29 +71,31 @@ def _geometry(views: bytes, source_sizes: bytes, filter: int) -> geometry.Geomet
     moves = [stages.resize(source, rows[:, RESIZED]), stages.crop(rows[:, RESIZED], left, top, edge), mirror, turn]
     if (turned_sizes != rows[:, SHAPE]).any():  # last, so that no flip moves the padding
         moves.append(stages.crop(turned_sizes, 0, 0, stages.BORDER))
-    return geometry.compose(source, moves, rows[:, SHAPE], filter, antialias=True, fill=_unpacked(border))
+    return geometry.compose(source, moves, rows[:, SHAPE], filter, antialias=True, fill=border_colour(border))
 
 
 def _packed(border: tuple[float, ...] | None, normalized: bool) -> int:
     """In 8 bits, as timm pads. In a normalised image the mean colour is 0."""
     if border is None:
         return -1
-    if torch.compiler.is_exporting():
-        raise ValueError("Views with borders cannot be exported. Pass resize= to crop the centre instead.")
     if len(border) not in (1, 3):
         raise ValueError(f"Borders are for grey or RGB images, not {len(border)} channels. Pass resize= (--resize).")
     levels = [0 if normalized else round(255 * value) for value in border]
     return int.from_bytes(bytes(levels * (3 // len(levels))))
 
 
-def _unpacked(border: int) -> tuple[float, ...]:
+def border_colour(border: int) -> tuple[float, ...]:
+    """What a row's `BORDER` stands for."""
     colour = tuple(level / 255 for level in max(border, 0).to_bytes(3))
     return colour[:1] if len(set(colour)) == 1 else colour
 
 
 def picture_rows(views: Sequence[View], sizes: np.ndarray, normalized: bool) -> np.ndarray:
-    """(B,V,columns) for images of (B,2) sizes. A normalised image of the model's size has had its test transform."""
-    rows = np.zeros((len(sizes), len(views), _COLUMNS), np.int64)
+    """(B,V,columns) for images of (B,2) sizes. A normalised image of the model's size has had its test transform.
+
+    For export, the sizes are symbolic, so nothing here may branch on them.
+    """
+    rows = symbolic.zeros((len(sizes), len(views), _COLUMNS), np.int64, sizes)
     rows[..., IMAGE] = np.arange(len(sizes))[:, None]
     rows[..., [MIRROR, TURNS, DRAW, ZOOM]] = [(v.mirror, v.turns, v.draw, round(1000 * v.zoom)) for v in views]
     rows[..., BORDER] = [_packed(view.border, normalized) for view in views]
@@ -137,14 +139,18 @@ def _frame(view: View, sizes: np.ndarray, normalized: bool) -> tuple[np.ndarray,
     """The sizes of the resized images, and of their crops."""
     if view.draw >= 0:
         return np.array(view.size), np.array(view.size)
-    done = (sizes == view.size).all(1, keepdims=True) & normalized & view.published
-    resized = np.where(done, sizes, np.rint(_resized(view, sizes) * view.zoom).clip(1).astype(np.int64))
-    return resized, np.ceil(resized * view.share).astype(np.int64) if view.size is None else np.array(view.size)
+    numerator, denominator = Fraction(view.zoom).limit_denominator(1000).as_integer_ratio()  # so a half is exact
+    resized = np.rint(_resized(view, sizes) * numerator / denominator).clip(1).astype(np.int64)
+    if normalized and view.published and view.size:
+        resized = np.where((sizes == view.size).all(1, keepdims=True), sizes, resized)
+    if view.size is not None:
+        return resized, np.array(view.size)
+    return resized, resized if view.share == 1 else np.ceil(resized * view.share).astype(np.int64)
 
 
 def _resized(view: View, sizes: np.ndarray) -> np.ndarray:
     if view.resize is None:
-        if view.size is not None and (sizes != view.size).any():
+        if view.size is not None and not symbolic.always((sizes == view.size).all(1)):
             raise ValueError(
                 f"The images are not of the size {view.size}, and the model does not say how it resizes them. "
                 "Pass resize= (--resize): the short side before the centre crop, such as 256 for a size of 224."

@@ -23,6 +23,7 @@ from augtta.tasks import TASKS
 from augtta.tta import early_exit
 from augtta.tta.batching import PRECISIONS, Runner
 from augtta.tta.choosing import PLAIN, Workload
+from augtta.tta.exporting import in_graph
 from augtta.tta.members import Member
 from augtta.tta.policy import Policy, is_policy_file
 from augtta.tta.schedule import Schedule
@@ -230,7 +231,9 @@ class TTA(nn.Module):
         if torch.compiler.is_dynamo_compiling():  # the plans are NumPy's; compile=True compiles the model
             return torch.compiler.disable(self.forward)(images)
         if torch.compiler.is_exporting():
-            self._check_export(images)
+            self._adopt(self.policy)
+            with torch.no_grad():
+                return in_graph(images, self._schedule, self._task, self._runner)
         return self._call(images, predict=False)
 
     def predict(self, images: Any) -> Any:
@@ -339,13 +342,6 @@ class TTA(nn.Module):
         runs = run_batches([(images, None)], [self._schedule], self._task, self._runner, predict, is_single(images))
         ((comparison, _),) = runs
         return comparison.results[0]
-
-    def _check_export(self, images: Any) -> None:
-        random = self._schedule.noisy or any(view.draw >= 0 for view in self._schedule.views[0])
-        if random or self.policy.threshold is not None or not self._task.exportable or self._task.coordinates:
-            raise ValueError("Early exit, noise, random views, boxes and coordinates cannot be exported.")
-        if not (isinstance(images, Tensor) and images.ndim == 4 and all(type(side) is int for side in images.shape)):
-            raise ValueError("Export takes a (B,C,H,W) tensor of a fixed shape.")
 
     def extra_repr(self) -> str:
         return f"{self._title}, {self.preprocessing}"
