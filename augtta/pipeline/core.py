@@ -19,6 +19,7 @@ from augtta.pipeline.compiler import Settings, compile_program
 from augtta.pipeline.config.limits import check_ops
 from augtta.pipeline.convert.kornia import unpack
 from augtta.pipeline.explain import explain
+from augtta.pipeline.exporting import in_graph
 from augtta.pipeline.foreign import Form, form_of
 from augtta.pipeline.inputs import Inputs, TargetOptions
 from augtta.pipeline.library import check_carries, mixes_samples, name_of
@@ -174,8 +175,17 @@ class Pipeline(nn.Module):
         batch = items or batch
         if torch.compiler.is_dynamo_compiling():  # all of it is compiled already
             return self._outside_the_graph(batch, keys, return_plan)
+        if torch.compiler.is_exporting() and not return_plan:
+            return self._exported(batch)
         refuse_recording()
         return self._augment(batch, keys, return_plan, self._position.advance)
+
+    def _exported(self, images: Any) -> Tensor:
+        def program_for(channels: tuple[int, ...]) -> Program:
+            inputs = Inputs(torch.zeros(1, channels[0], 1, 1, dtype=images.dtype), None, self._options)
+            return copy.copy(self)._program(inputs, images.dtype, channels)  # an export must leave self as it is
+
+        return self._output.finish(in_graph(images, program_for, self._rgb))
 
     @torch.compiler.disable(reason=NOT_RECORDABLE)  # which a strict export shows
     def _outside_the_graph(self, batch: Any, keys: Keys | None, return_plan: bool) -> Any:

@@ -25,8 +25,8 @@ from augtta.plan.geometry import Geometry, compose
 from augtta.plan.run import Run
 
 NOT_RECORDABLE = (
-    "A Pipeline cannot be exported or traced: it plans each batch on the host, so the graph would hold one "
-    "batch's result. Export the model alone and call the pipeline ahead of it, or export augtta.TTA(model)."
+    "A Pipeline cannot be traced or exported strictly: it plans each batch on the host, so the graph would hold one "
+    "batch's result. Use augtta.export, or torch.export.export with strict=False, on pipeline.for_testing()."
 )
 
 
@@ -170,8 +170,12 @@ class Output:
 
     def of(self, images: ImageBatch) -> Tensor:
         """(B,C,H,W) in that form."""
+        return self.finish(images.tensor())
+
+    def finish(self, images: Tensor) -> Tensor:
+        """The same for a tensor."""
         layout = torch.channels_last if self.channels_last else torch.contiguous_format
-        return images.tensor().to(self.dtype).contiguous(memory_format=layout)
+        return images.to(self.dtype).contiguous(memory_format=layout)
 
 
 @dataclass(frozen=True, eq=False)

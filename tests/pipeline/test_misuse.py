@@ -110,16 +110,15 @@ def test_a_draw_that_cannot_be_repeated_is_not_made_twice(op):
 @pytest.mark.parametrize(
     "record",
     [
-        torch.export.export,
         torch.jit.trace,
         lambda module, inputs: torch.export.export(module, inputs, strict=True),
         lambda module, inputs: make_fx(module)(*inputs),
     ],
-    ids=["export", "trace", "strict export", "make_fx"],
+    ids=["trace", "strict export", "make_fx"],
 )
 def test_a_pipeline_refuses_to_be_recorded(record):
     model = nn.Sequential(Pipeline.load("standard", size=16).for_testing(), nn.Conv2d(3, 1, 1))
-    with pytest.raises(Exception, match="cannot be exported or traced"):
+    with pytest.raises(Exception, match="cannot be traced or exported strictly"):
         record(model, (torch.rand(2, 3, 20, 20),))
 
 

@@ -1,6 +1,5 @@
 """Colour steps in plain PyTorch, on (B,G,3,H,W) groups of channels."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from augtta.primitives.maths import Table
 def recolour(pixels: Tensor, rows: np.ndarray) -> Tensor:
     """Run (B,N,COLUMNS) steps on (B,C,H,W) pixels."""
     channels = pixels.shape[1]
-    padded = torch.arange(3 * math.ceil(channels / 3), device=pixels.device).clamp_max(channels - 1)
+    padded = torch.arange((channels + 2) // 3 * 3, device=pixels.device).clamp_max(channels - 1)
     groups = pixels[:, padded].unflatten(1, (-1, 3))
     for column in rows.transpose(1, 0, 2):
         for kind in np.unique(column[:, KIND]):
