@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -128,7 +129,8 @@ class Preprocessing:
 def within_limits(resized: np.ndarray, longest: int | None, zoom: float, multiple: int, round_down: bool) -> np.ndarray:
     """(...,2) sizes, held to a long side, zoomed, and rounded to a multiple; see `Preprocessing`."""
     scale = np.minimum(longest / resized.max(-1, keepdims=True), 1) if longest else 1
-    sizes = np.rint(resized * scale * zoom).astype(np.int64)
+    numerator, denominator = Fraction(zoom).limit_denominator(1000).as_integer_ratio()  # so that a half is exact
+    sizes = np.rint(resized * scale * numerator / denominator).astype(np.int64)
     return ((sizes + (0 if round_down else multiple - 1)) // multiple).clip(1) * multiple
 
 
