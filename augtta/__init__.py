@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from augtta.data.decoding import read_image as read_image
     from augtta.data.loader import ImageLoader as ImageLoader
     from augtta.data.wrapping import wrap as wrap
+    from augtta.exporting import export as export
     from augtta.models.loading import load_model as load_model
     from augtta.models.preprocessing import set_preprocessing as set_preprocessing
     from augtta.ops import *  # noqa: F403
@@ -42,6 +43,7 @@ _EXPORTS = {
     "data.decoding": "read_image",
     "data.loader": "ImageLoader",
     "data.wrapping": "wrap",
+    "exporting": "export",
     "models.loading": "load_model",
     "models.preprocessing": "set_preprocessing",
     "ops": "Affine AugMix CenterCropRounded Chain CutMix Cutout Erasing GaussianNoise HSVShift LensDistortion MixUp "

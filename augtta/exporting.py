@@ -25,6 +25,7 @@ TOLERANCE = 2e-3
 """How far a file's output may be from the eager one, as a share of that one's largest value."""
 
 _INPUT = "images"
+_AXES = {0: "batch", 2: "height", 3: "width"}
 _EXAMPLE = (2, 341, 467)  # a tracer takes a length of 1 for a constant
 _CHECKED = ((1, 500, 375), (3, 200, 333), (1, 640, 640))
 _MOST_ONNX_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
@@ -34,8 +35,8 @@ _MOST_ONNX_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
 class Exported:
     """What `export` wrote."""
 
-    outputs: dict[str, tuple[int, ...]]
-    """The names of the file's outputs, with their shapes for the first batch that was checked."""
+    outputs: dict[str, tuple[str, ...]]
+    """The names of the file's outputs, each with its axes: a number, ``batch``, ``height``, ``width`` or ``varies``."""
     checked: list[tuple[int, ...]]
     """The shapes of the batches on which it was compared with the eager result."""
     error: float
@@ -79,11 +80,11 @@ def export(
     with evaluating(module), torch.no_grad():
         names = _output_names(module(example))  # this also shows a TTA whether its model ends in a softmax
         program = _traced(module, example)
-        wanted = [tree_leaves(_tensors(module(batch))) for batch in batches]
+        wanted = [_tensors(module(batch)) for batch in batches]
     with replacing(path) as draft:
         run = _write_onnx(program, draft, names, texts) if suffix == ".onnx" else _write_program(program, draft, texts)
         error = max(_checked(run, batch, own) for batch, own in zip(batches, wanted, strict=True))
-    outputs = {name: tuple(output.shape) for name, output in zip(names, wanted[0], strict=True)}
+    outputs = {name: _axes(own, batches) for name, *own in zip(names, *wanted, strict=True)}
     return Exported(outputs, [tuple(batch.shape) for batch in batches], error)
 
 
@@ -128,8 +129,15 @@ def _output_names(output: Any) -> list[str]:
     return names
 
 
+def _axes(outputs: Sequence[Tensor], batches: Sequence[Tensor]) -> tuple[str, ...]:
+    """Names for the axes of one output, from its shapes for these batches."""
+    known = {tuple(batch.shape[axis] for batch in batches): name for axis, name in _AXES.items()}
+    lengths = zip(*(output.shape for output in outputs), strict=True)
+    return tuple(known.get(own) or (str(own[0]) if len(set(own)) == 1 else "varies") for own in lengths)
+
+
 def _traced(module: nn.Module, example: Tensor) -> torch.export.ExportedProgram:
-    any_size = {0: Dim.DYNAMIC, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC}
+    any_size = dict.fromkeys(_AXES, Dim.DYNAMIC)
     try:
         with onnx_runtime.quietly():
             return torch.export.export(module, (example,), dynamic_shapes=(any_size,), strict=False)
@@ -151,9 +159,8 @@ def _write_program(program: torch.export.ExportedProgram, path: Path, texts: dic
 def _write_onnx(
     program: torch.export.ExportedProgram, path: Path, names: list[str], texts: dict[str, str]
 ) -> Callable[[Tensor], Any]:
-    axes = {0: "batch", 2: "height", 3: "width"}
     try:
-        translated = onnx_runtime.translate(program, input_names=[_INPUT], output_names=names, dynamic_shapes=(axes,))
+        translated = onnx_runtime.translate(program, input_names=[_INPUT], output_names=names, dynamic_shapes=(_AXES,))
         translated.model.metadata_props.update(texts)
         for node in translated.model.graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with the paths of this machine

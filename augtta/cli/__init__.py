@@ -6,6 +6,7 @@ import typer
 
 from augtta.cli.doctor import doctor
 from augtta.cli.eval import evaluate
+from augtta.cli.export import export
 from augtta.cli.memory import reuse_freed_memory
 from augtta.cli.options import OnceOnly, join_lists
 from augtta.cli.predict import predict
@@ -17,6 +18,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command("eval", cls=OnceOnly)(evaluate)
 app.command("predict", cls=OnceOnly)(predict)
 app.command("tune", cls=OnceOnly)(tune)
+app.command("export", cls=OnceOnly)(export)
 app.command("preview", cls=OnceOnly)(preview)
 app.command("doctor", cls=OnceOnly)(doctor)
 

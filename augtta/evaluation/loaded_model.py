@@ -18,6 +18,7 @@ from augtta.models.wrappers import members_of, unwrap
 from augtta.ranks import Device, resolve_device, world
 from augtta.regularize.ensemble import Ensemble
 from augtta.tasks import TASKS
+from augtta.tta.policy import Policy
 from augtta.tta.views import Views
 from augtta.tta.wrapper import TTA
 
@@ -131,6 +132,13 @@ class LoadedModel:
     def new_tta(self, **changes: Any) -> TTA:
         """One more `TTA` of the model, with some options changed."""
         return TTA(self._model, "center", **self._options | changes)
+
+    def for_export(self, policy: Policy) -> TTA:
+        """A `TTA` that computes in float32. A segmenter's gives the maps, whose largest channel is the class."""
+        task = "segmentation" if self.task == "segmentation" else self._options["task"]
+        tta = self.new_tta(task=task, precision=None, optimize=False)
+        tta.policy = policy
+        return tta
 
     def keep_classes(self, classes: Sequence[int]) -> None:
         """Let the model choose only among these."""

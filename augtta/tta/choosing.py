@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten
 
+from augtta.checks import summary
 from augtta.regularize.borrowing import fingerprint
 from augtta.tta.forms import FORMS, Form, Forward, computing_dtype
 
@@ -206,7 +207,7 @@ def _tolerance(pictures: Tensor) -> float:
 def _reason(failure: Exception) -> str:
     if type(failure) is ValueError:
         return str(failure).partition("\n")[0].removesuffix(".")
-    return f"it fails with {type(failure).__name__}"
+    return summary(failure)
 
 
 def _wait_for(device: torch.device) -> None:

@@ -25,17 +25,33 @@ class Share(NamedTuple):
     values: Tensor
 
 
-def mean_map(shares: Sequence[Share], sizes: Sizes, task: Task, paired: bool) -> Tensor:
-    """The weighted mean of (N,K,h,w) maps, at the images' size. ``paired`` says that ``flip_pairs`` are their channels."""
+def enlargement(share: Share, sizes: Sizes) -> int:
+    """The whole factor by which maps are larger than their view, or else 1."""
+    given, view = share.values.shape[2], sizes.whole(share.cut.shape[0])
+    if 5 * given < 6 * view:  # which rounding or padding can explain
+        return 1
+    factor = int(given // view)
+    if given != factor * view:
+        raise ValueError("An output may be larger than its input only by a whole factor.")
+    return factor
+
+
+def mean_map(shares: Sequence[Share], sizes: Sizes, task: Task, factor: int, paired: bool) -> Tensor:
+    """The weighted mean of (N,K,h,w) maps, at ``factor`` times the images' size.
+
+    ``paired`` says that the task's ``flip_pairs`` are among their channels.
+    """
+    result = tuple(sizes.of_images[0] * factor)
     by_frame = collections.defaultdict(list)
     for cut, weight, maps in shares:
-        by_frame[cut.frame].append(Share(cut, weight, _unswapped(maps, task) if paired and cut.mirror else maps))
+        unswapped = _unswapped(maps, task) if paired and cut.mirror else maps
+        by_frame[cut.frame].append(Share(cut.enlarged(factor), weight, unswapped))
     parts = []
     for own in by_frame.values():
         if all(share.cut.whole for share in own):
-            parts += [_whole(share.values, share.cut, sizes) * share.weight for share in own]
+            parts += [_whole(share.values, share.cut, sizes, result) * share.weight for share in own]
         else:
-            parts.append(_resized(_pieced(own, sizes, blend=bool(task.window)), sizes, tuple(sizes.of_images[0])))
+            parts.append(_resized(_pieced(own, sizes), sizes, result))
     return sum(parts[1:], parts[0])
 
 
@@ -66,17 +82,16 @@ def _at_its_size(maps: Tensor, cut: Cut, sizes: Sizes) -> Tensor:
     return _upright(maps, cut)
 
 
-def _whole(maps: Tensor, cut: Cut, sizes: Sizes) -> Tensor:
-    image = tuple(sizes.of_images[0])
-    direct = _resized(_upright(maps, cut), sizes, image)
+def _whole(maps: Tensor, cut: Cut, sizes: Sizes, result: tuple) -> Tensor:
+    direct = _resized(_upright(maps, cut), sizes, result)
     if not cut.padded:
         return direct
     # Where the size happens to need no padding, the maps are resized only once.
     padding = sum(map(sizes.tensor, cut.shape)) - sum(map(sizes.tensor, cut.size))
-    return torch.where(torch.as_tensor(padding) > 0, _resized(_at_its_size(maps, cut, sizes), sizes, image), direct)
+    return torch.where(torch.as_tensor(padding) > 0, _resized(_at_its_size(maps, cut, sizes), sizes, result), direct)
 
 
-def _pieced(shares: Sequence[Share], sizes: Sizes, blend: bool) -> Tensor:
+def _pieced(shares: Sequence[Share], sizes: Sizes) -> Tensor:
     """Crops and windows of one frame, pasted together and divided by their coverage."""
     pasted = []
     covered = []
@@ -86,7 +101,7 @@ def _pieced(shares: Sequence[Share], sizes: Sizes, blend: bool) -> Tensor:
         coverage = torch.ones(1, 1, 1, 1, device=maps.device)
         for axis in (2, 3):
             places = cut.places(axis - 2)
-            bell = _bell(places) if blend else torch.ones_like(places).float()
+            bell = _bell(places) if cut.slides else torch.ones_like(places).float()
             along = (1, 1, -1, 1) if axis == 2 else (1, 1, 1, -1)
             weights = (bell / torch.ones_like(bell).sum(0)).view(along)
             length = sizes.whole(cut.frame[axis - 2])

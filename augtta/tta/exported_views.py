@@ -1,5 +1,6 @@
 """Cutting pictures in a graph, from the same rows of a view table that the executors are given."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -40,12 +41,21 @@ class Cut:
         """Of a window in the frame."""
         self.shape = tuple((shape + (pad_to - 1)) // pad_to * pad_to if pad_to > 1 else shape)
         """Of a picture: turned and padded."""
-        self.whole = self.size == self.frame and not window
+        self.slides = window is not None
+        self.whole = self.size == self.frame and not self.slides
         self.padded = self.shape != self.size[:: -1 if self.turns % 2 else 1]
         self.counts: list[Whole] = list(map(sizes.whole, counts))
         self._gaps = spare / np.maximum(counts - 1, 1)
         self._corner = row[CORNER]
         self._sizes = sizes
+        self._factor = 1
+
+    def enlarged(self, factor: int) -> "Cut":
+        """The same cut in the pixels of an output that is so many times as large as its input."""
+        cut = copy.copy(self)
+        cut.frame, cut.size, cut.shape = (tuple(symbolic(own) * factor) for own in (self.frame, self.size, self.shape))
+        cut._factor = factor
+        return cut
 
     def places(self, axis: int) -> Tensor:
         """(windows, length): where each window's pixels lie in the frame, down if ``axis`` is 0 and else across."""
@@ -53,7 +63,8 @@ class Cut:
         starts = sizes.tensor(self._corner[axis])
         if not isinstance(count := self.counts[axis], int) or count > 1:
             starts = starts + ((sizes.centres(count) - 0.5) * sizes.tensor(self._gaps[axis])).round()
-        return starts.long().view(-1, 1) + torch.arange(sizes.whole(self.size[axis]), device=sizes.device)
+        steps = torch.arange(sizes.whole(self.size[axis]), device=sizes.device)
+        return starts.long().view(-1, 1) * self._factor + steps
 
     def pictures(self, frames: Tensor) -> Tensor:
         """From the (B,C,H,W) resized images."""
