@@ -9,7 +9,10 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from augtta.cli.options import advising_options
+
 DEFAULT_MODEL = "resnet18.tv_in1k"
+TASKS = ("classification", "binary", "multilabel", "regression", "segmentation", "detection")
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,10 @@ class ModelOptions:
             help="A timm or torchvision name, a hub id, or module:function; repeat it for an ensemble. "
             f"[default: {DEFAULT_MODEL}]",
         ),
+    ] = None
+    task: Annotated[
+        str | None,
+        Option(help=f"{', '.join(TASKS)}. [default: what --masks or --boxes implies, or classification]"),
     ] = None
     checkpoint: Annotated[
         list[str] | None, Option(metavar="FILE", help="Your own weights for --model; repeat it for an ensemble.")
@@ -44,6 +51,26 @@ class ModelOptions:
     mean: Annotated[list[str] | None, Option(metavar="R,G,B", help="For pixels in [0, 1].")] = None
     std: Annotated[list[str] | None, Option(metavar="R,G,B", help="For pixels in [0, 1].")] = None
     interpolation: Annotated[list[str] | None, Option(metavar="FILTER", help="bilinear, bicubic or nearest.")] = None
+    activation: Annotated[
+        str, Option(help="softmax or sigmoid if the model gives logits, or none to take its outputs as they are.")
+    ] = "auto"
+    output: Annotated[
+        str | None, Option(metavar="KEY", help="Which of the model's outputs to take, by its key or index.")
+    ] = None
+    window: Annotated[
+        str | None, Option(metavar="N", help="For masks and boxes: slide windows of this side, or HEIGHTxWIDTH.")
+    ] = None
+    overlap: Annotated[float, Option(metavar="SHARE", help="By how much windows overlap, at least.")] = 0.25
+    pad_to: Annotated[int, Option(metavar="N", help="For masks and boxes: pad each view to a multiple of this.")] = 1
+    flip_pairs: Annotated[
+        str | None, Option(metavar="L,R/L,R", help="The classes of a segmenter, or keypoints, that a mirror swaps.")
+    ] = None
+    box_format: Annotated[
+        str | None, Option(help="For a detector that returns one tensor: xyxy, xywh, cxcywh, yolov5 or yolov8.")
+    ] = None
+    coordinates: Annotated[str | None, Option(help="Whether its boxes are in pixels, or relative.")] = None
+    iou: Annotated[float, Option(help="The overlap above which boxes are one object.")] = 0.55
+    min_score: Annotated[float, Option(help="The score up to which boxes are dropped.")] = 0.01
     noise_samples: Annotated[
         int | None,
         Option(min=1, metavar="N", help="Run each view N times with the model's dropout and other noise on."),
@@ -54,6 +81,7 @@ class ModelOptions:
         str | None, Option(help="float16, bfloat16 or float32. [default: float16 on CUDA, else float32]")
     ] = None
     compile: Annotated[bool, Option("--compile", help="Run the model through torch.compile.")] = False
+    optimize: Annotated[bool, Option(help="Run the model in its fastest form that gives the same result.")] = True
     batch_size: Annotated[int | None, Option(min=1, help="The most views in one pass through the model.")] = None
     skip_bad: Annotated[
         bool, Option("--skip-bad", help="Leave out images that cannot be read or have no finite output.")
@@ -61,14 +89,52 @@ class ModelOptions:
 
 
 @dataclass(frozen=True)
-class LabelOptions:
-    """Where the labels are."""
+class RowOptions:
+    """The files that list the images."""
 
     labels: Annotated[
         Path | None, Option(metavar="FILE", help="A table of image names and labels, for a flat folder.")
     ] = None
     label_column: Annotated[
-        str | None, Option(metavar="NAME", help="The column of labels, if the table has several.")
+        list[str] | None,
+        Option(metavar="NAME", help="The column of labels; or one for each output, with commas between."),
+    ] = None
+    where: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=VALUE", help="Take these rows of the table, as in fold=0 or fold!=0. It may repeat."),
+    ] = None
+    boxes: Annotated[
+        Path | None, Option(metavar="PATH", help="A COCO file, or a folder of YOLO or VOC files, for detection.")
+    ] = None
+    unannotated: Annotated[
+        str | None, Option(help="For images with no mask or boxes: skip them, or take them as empty of objects.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    """How predictions are scored."""
+
+    metric: Annotated[
+        str | None,
+        Option(
+            help="What settings are judged by, such as top-1, log-loss, auc, f1, average-precision, kappa, rmse, miou, "
+            "dice or map. [default: the task's first]"
+        ),
+    ] = None
+    masks: Annotated[Path | None, Option(metavar="FOLDER", help="The true masks, for segmentation.")] = None
+    mask_values: Annotated[
+        str | None, Option(metavar="VALUES", help="Each class's value in the masks, as in 0,255 or 0,0,0/128,0,0.")
+    ] = None
+    ignore: Annotated[int | None, Option(metavar="N", help="The masks' value that is not scored. [default: 255]")] = (
+        None
+    )
+    reduce_labels: Annotated[
+        bool | None,
+        Option(help="Whether 0 is ignored in the masks, and classes count from 1. [default: as the model says]"),
+    ] = None
+    drawn_on: Annotated[
+        str | None, Option(help="Whether targets were drawn on the upright or the stored pixels of turned photos.")
     ] = None
     only_present: Annotated[
         bool, Option("--only-present", help="Let the model choose only among the classes that the data has.")
@@ -86,7 +152,10 @@ class ViewOptions:
         ),
     ] = None
     merge: Annotated[
-        str | None, Option(help="probs, logits, geometric or vote. [default: probs, or as a policy says]")
+        str | None,
+        Option(
+            help="probs, logits, geometric or vote; for boxes, wbf or nms. [default: the first, or as a policy says]"
+        ),
     ] = None
     pipeline: Annotated[str, Option(metavar="CONFIG", help="The preset or config that random:N draws from.")] = "resnet"
 
@@ -100,7 +169,8 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**values: Any) -> None:
         made = {name: group(**{key: values.pop(key) for key in fields[name]}) for name, group in groups.items()}
-        command(**values, **made)
+        with advising_options():
+            command(**values, **made)
 
     flat = [
         p.replace(kind=p.KEYWORD_ONLY) for name in declared for p in fields.get(name, {name: declared[name]}).values()

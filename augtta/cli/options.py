@@ -1,8 +1,9 @@
 """Checks of options that the commands share."""
 
+import contextlib
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import typer
@@ -10,11 +11,31 @@ from typer.core import TyperCommand
 
 from augtta.documents import suggest
 
+_ARGUMENTS = (
+    "activation box_format classes coordinates drawn_on flip_pairs mask_values merge min_score output pad_to resize "
+    "task unannotated window"
+)
+_ADVICE = re.compile(
+    rf"""(?<= )({"|".join(_ARGUMENTS.split())})=(?:["'](\w+)["']|\[(0), (255)\]|(\d+)(?=\.$)|(?=[.,:;]| [^(]))"""
+)
+
 
 class OnceOnly(TyperCommand):
     """A command that refuses a second value for an option where a user could mean both, and get only the last."""
 
-    _SINGLE = ("tta", "labels", "classes", "merge", "pipeline", "noise_samples")
+    _SINGLE = (
+        "tta",
+        "labels",
+        "classes",
+        "merge",
+        "pipeline",
+        "noise_samples",
+        "task",
+        "metric",
+        "masks",
+        "boxes",
+        "window",
+    )
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(args=list(args))
@@ -23,6 +44,19 @@ class OnceOnly(TyperCommand):
                 problem = "it takes one value, and was given more than once."
                 raise typer.BadParameter(problem, ctx, param_hint=option.opts[0])
         return super().parse_args(ctx, args)
+
+
+@contextlib.contextmanager
+def advising_options() -> Iterator[None]:
+    """Where the library advises an argument, such as ``task="binary"``, name its option."""
+
+    def option(found: re.Match[str]) -> str:
+        return f"--{found[1].replace('_', '-')} {','.join(filter(None, found.groups()[1:]))}".rstrip()
+
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(_ADVICE.sub(option, str(error))) from error
 
 
 def one_of(option: str, value: str | None, known: Collection[str]) -> None:
@@ -42,6 +76,14 @@ def floats(option: str, text: str | None) -> tuple[float, ...] | None:
     if not values or not all(map(math.isfinite, values)):
         raise typer.BadParameter(f"expected numbers such as 0.485,0.456,0.406, got {text!r}.", param_hint=option)
     return values
+
+
+def groups_of_numbers(option: str, text: str, example: str) -> list[list[int]]:
+    """Whole numbers with commas between, in groups with slashes or semicolons between."""
+    groups = [group.strip("[]() ").replace(",", " ").split() for group in re.split(r"[/;]", text)]
+    if not all(re.fullmatch(r"-?\d{1,9}", word) for group in groups for word in group):
+        raise typer.BadParameter(f"expected whole numbers, as in {example}; got {text!r}.", param_hint=option)
+    return [list(map(int, group)) for group in groups if group]
 
 
 def extent(option: str, text: str | None) -> int | tuple[int, int] | None:

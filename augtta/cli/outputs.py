@@ -33,6 +33,11 @@ def check_outputs(paths: Mapping[str, Path | None], inputs: list[Any]) -> dict[s
     return outputs
 
 
+def check_probs(path: Path | None, task: str) -> None:
+    if path and task in ("regression", "segmentation", "detection"):
+        raise typer.BadParameter(f"{task} has no table of probabilities.", param_hint="--probs")
+
+
 def write_outputs(report: Report, outputs: Mapping[str, Path], special: Mapping[str, Writer] = {}) -> list[Exception]:
     """Write each file whole or not at all, and return the errors of those that failed.
 

@@ -14,12 +14,9 @@ from rich.table import Column, Table
 from augtta.cli.process import Expendable
 from augtta.evaluation.evaluating import Evaluation
 from augtta.evaluation.loaded_model import LoadedModel
-from augtta.evaluation.report import TABLE, Report
+from augtta.evaluation.report import Report, input_of
 from augtta.evaluation.scoring import Advance
-from augtta.models.loading import assumed_input
 from augtta.ranks import world
-
-_CLASSES_SHOWN = 5
 
 
 def console(stderr: bool = False) -> Console:
@@ -30,9 +27,9 @@ def console(stderr: bool = False) -> Console:
 
 def print_model(out: Console, model: LoadedModel) -> None:
     for member in model.members:
-        assumed = assumed_input(member.model)
-        out.print(f"Model    {member.name}, on {model.device} in {model.precision}")
-        out.print(f"Input    {member.preprocessing}" + (f" (assumed: {', '.join(assumed)})" if assumed else ""))
+        task = "" if model.task == "classification" else f" for {model.task}"
+        out.print(f"Model    {member.name}{task}, on {model.device} in {model.precision}")
+        out.print(f"Input    {input_of(member)}")
     if kinds := collections.Counter(model.tta.noise_sources.values()):
         found = ", ".join(f"{count} × {kind}" for kind, count in kinds.items())
         out.print(f"Noise    {model.tta.noise_samples} samples of {found}")
@@ -41,14 +38,16 @@ def print_model(out: Console, model: LoadedModel) -> None:
 def print_setup(evaluation: Evaluation, data: str) -> None:
     out = console()
     source = evaluation.source
-    outputs = evaluation.model.head.count
-    among = "those only" if evaluation.classes_scored < outputs else f"all {outputs} of the model's"
-    unlisted = f"; {source.unlisted} more have no row in the label file" if source.unlisted else ""
+    lacking = "no row in the label file" if source.masks is None and source.objects is None else "no annotation"
+    unlisted = f"; {source.unlisted} more have {lacking}" if source.unlisted else ""
     print_model(out, evaluation.model)
     out.print(f"Data     {len(source)} images, {data}{unlisted}")
-    names = [evaluation.class_names[output] for output in evaluation.present]
-    shown = ", ".join(names[:_CLASSES_SHOWN]) + (", ..." if len(names) > _CLASSES_SHOWN else "")
-    out.print(f"Classes  {len(names)} ({shown}), matched {evaluation.matched}, scored among {among}")
+    out.print("{:8} {}".format(*evaluation.scorer.matching))
+
+
+def print_forms(out: Console, model: LoadedModel) -> None:
+    """After the run, since they are chosen during it."""
+    out.print(f"Form     {model.forms()}")
 
 
 @contextlib.contextmanager
@@ -65,10 +64,11 @@ def progress(title: str, total: int) -> Iterator[Advance]:
 
 def print_results(report: Report) -> None:
     out = console()
-    table = Table(
-        "TTA", *(Column(heading, justify="right") for heading in TABLE), box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1)
-    )
-    for row in report.rows():
+    print_forms(out, report.scorer.model)
+    (first, *headings), *rows = report.table()
+    columns = (Column(heading, justify="right") for heading in headings)
+    table = Table(first, *columns, box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
+    for row in rows:
         table.add_row(*row)
     out.width = 400  # in a narrow terminal, Rich would cut the figures short
     out.print(table)

@@ -3,22 +3,28 @@
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import typer
 
-from augtta.cli.groups import DEFAULT_MODEL, ModelOptions, ViewOptions
-from augtta.cli.options import extent, floats, one_of
+from augtta.cli.groups import DEFAULT_MODEL, TASKS, ModelOptions, ViewOptions
+from augtta.cli.options import extent, floats, groups_of_numbers, one_of
 from augtta.evaluation.loaded_model import ModelRequest, ModelSpec
 from augtta.models.preprocessing import INTERPOLATIONS
 from augtta.tta.batching import PRECISIONS
 from augtta.tta.policy import MERGES, Policy, is_policy_file
 from augtta.tta.views import check_name
 
+_WINDOW = r"window\d+(?:x\d+)?"
+_AS_THEY_ARE = (
+    "activation batch_size box_format compile coordinates iou min_score noise_samples optimize overlap pad_to seed"
+)
+
 
 def split_name(name: str) -> tuple[str, list[str]]:
     """``10crop+adaptive+logits`` as the views and the words after them."""
-    views = re.sub(rf"(\+({'|'.join(['adaptive', *MERGES])}))+$", "", name, flags=re.IGNORECASE)
+    views = re.sub(rf"(\+({'|'.join(['adaptive', _WINDOW, *MERGES])}))+$", "", name, flags=re.IGNORECASE)
     return views, name[len(views) :].lower().split("+")[1:]
 
 
@@ -44,22 +50,31 @@ def view_sets(texts: list[str], option: str = "--tta") -> list[str]:
     return list(dict.fromkeys("+".join([view_set(views, option), *more]) for views, more in map(split_name, words)))
 
 
-def policies(texts: list[str], options: ViewOptions) -> dict[str, Policy]:
+def policies(texts: list[str], options: ViewOptions, option: str = "--tta") -> dict[str, Policy]:
     """By the entries of ``--tta``, whose own words come before ``--merge`` and ``--adaptive``."""
     one_of("--merge", options.merge, MERGES)
     found = {}
-    for name in view_sets(texts):
+    for name in view_sets(texts, option):
         views, words = split_name(name)
         merges = {word for word in words if word in MERGES}
-        if len(merges) > 1:
-            raise ValueError(f"{name} names more than one merge.")
+        windows = {word.removeprefix("window") for word in words if word.startswith("window")}
+        if len(merges) > 1 or len(windows) > 1:
+            raise ValueError(f"{name} names more than one merge or window.")
         merge = next(iter(merges), options.merge)
         found[name] = Policy.of(views).changed(merge, "adaptive" in words or options.adaptive)
+        if windows:
+            found[name] = replace(found[name], window=extent(option, windows.pop()))  # type: ignore[arg-type]
     return found
 
 
-def model_request(options: ModelOptions, policies: Iterable[Policy], **more: Any) -> ModelRequest:
-    """The checked options, with what the policies say of the input, and ``more`` arguments for `TTA`."""
+def model_request(
+    options: ModelOptions, policies: Iterable[Policy], task: str | None = None, **more: Any
+) -> ModelRequest:
+    """The checked options, with what the policies say of the input, and ``more`` arguments for `TTA`.
+
+    ``task`` stands in for ``--task``.
+    """
+    one_of("--task", options.task, TASKS)
     if options.checkpoint and not options.model:
         problem = "a checkpoint holds only weights; name their architecture with --model."
         raise typer.BadParameter(problem, param_hint="--checkpoint")
@@ -90,10 +105,17 @@ def model_request(options: ModelOptions, policies: Iterable[Policy], **more: Any
         )
         for index, (model, checkpoint) in enumerate(zip(each("model"), each("checkpoint"), strict=True))
     ]
+    arguments = {name: getattr(options, name) for name in _AS_THEY_ARE.split()}
+    arguments["window"] = extent("--window", options.window)
+    if options.output is not None:
+        arguments["output"] = int(options.output) if re.fullmatch(r"-?\d+", options.output) else options.output
+    if options.flip_pairs is not None:
+        arguments["flip_pairs"] = groups_of_numbers("--flip-pairs", options.flip_pairs, "1,2/3,4")
     return ModelRequest(
         members,
+        task=options.task or task,
         classes=options.classes,
-        options={name: getattr(options, name) for name in ("noise_samples", "seed", "compile", "batch_size")} | more,
+        options=arguments | more,
         device=options.device,
         precision=options.precision,
         skip_bad=options.skip_bad,

@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from augtta.cli.groups import LabelOptions, ModelOptions, grouped
-from augtta.cli.options import one_of
+from augtta.cli.groups import LabelOptions, ModelOptions, RowOptions, ViewOptions, grouped
 from augtta.cli.process import finishing, process_group
 
 
@@ -23,39 +22,36 @@ def tune(
         list[str] | None,
         Option(help="Sets of views or policy files to choose from. [default: crops, scales, flips and larger sizes]"),
     ] = None,
-    adaptive: Annotated[bool, Option(help="Whether the policy may use early exit.")] = True,
-    metric: Annotated[
-        str, Option(help="What must improve beyond chance: top-1, or log-loss (no early exit).")
-    ] = "top-1",
+    adaptive: Annotated[bool, Option(help="Whether the policy may use early exit, which is for top-1.")] = True,
     model: ModelOptions,
+    rows: RowOptions,
     labelling: LabelOptions,
     json: Annotated[Path | None, Option(metavar="FILE", help="Write the summary for the held-out images.")] = None,
     report: Annotated[Path | None, Option(metavar="FILE", help="Write a page of HTML on them.")] = None,
 ) -> None:
-    """Choose views, weights, temperature and early exit for a budget, and judge them on held-out images."""
+    """Choose the views that score best within a budget, and judge them on held-out images."""
     if not 1 <= budget < math.inf:
         raise typer.BadParameter(f"expected 1 or more passes, got {budget}.", param_hint="--budget")
     if out.suffix.lower() not in (".yaml", ".yml"):
         raise typer.BadParameter("a policy's name ends in .yaml.", param_hint="--out")
-    one_of("--metric", metric, ("top-1", "log-loss"))
 
     from augtta.cli import outputs, printing, settings
-    from augtta.data.sources import read_source
+    from augtta.cli.data import labelled, scoring, task_of
     from augtta.evaluation import tuning
     from augtta.evaluation.evaluating import Evaluation
-    from augtta.tta.policy import Policy
 
-    names = settings.view_sets(candidates or [], "--candidates")
-    offered = [Policy.of(name) for name in names]
-    request = settings.model_request(model, offered)
-    inputs = [labelling.labels, model.classes, *(model.checkpoint or ()), *names]
+    task = task_of(model.task, labelling.masks, rows.boxes) or "classification"
+    offered = settings.policies(candidates or [], ViewOptions(), "--candidates")
+    request = settings.model_request(model, offered.values(), task)
+    inputs = [rows.labels, rows.boxes, model.classes, *(model.checkpoint or ()), *offered]
     files = outputs.check_outputs({"out": out, "json": json, "report": report}, inputs)
     with process_group():
-        source = read_source(data, labelling.labels, label_column=labelling.label_column, split="test")
-        evaluation = Evaluation(source, request, labelling.only_present)
+        source = labelled(data, task, rows, labelling)
+        evaluation = Evaluation(source, request, scoring(labelling, keep_masks=report is not None))
         printing.print_setup(evaluation, data)
         with printing.progress("Tuning", len(source)) as advance:
-            policy, held_out = tuning.tune(evaluation, budget, offered, adaptive, metric, advance)
+            policy, held_out = tuning.tune(evaluation, budget, offered, adaptive, advance)
+        policy = dataclasses.replace(policy, window=policy.window or request.options["window"])
         printing.print_results(held_out)
         given = [member.input for member in request.members]
         if all(other == given[0] for other in given):

@@ -57,5 +57,7 @@ class Figure:
         parts = difference + (len(changes) - 1) * (changes.mean() - changes)
         means = np.random.default_rng(0).choice([-1.0, 1.0], (_SIGN_DRAWS, len(parts))) @ parts / len(parts)
         rounding = 1e-5 * max(abs(self.value), abs(other.value))
-        extreme = (sign * means if sign else np.abs(means)) >= (sign * difference if sign else abs(difference)) - rounding
+        extreme = (sign * means if sign else np.abs(means)) >= (
+            sign * difference if sign else abs(difference)
+        ) - rounding
         return float(extreme.sum() + 1) / (_SIGN_DRAWS + 1)

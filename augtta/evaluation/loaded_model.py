@@ -77,6 +77,11 @@ class LoadedModel:
         loaded = [build_model(spec.model, spec.checkpoint) for spec in request.members]
         self.task = request.task or stated_task(loaded[0]) or "classification"
         self.spatial = TASKS[self.task].spatial
+        if (stated := stated_task(loaded[0])) and TASKS[stated].spatial and not self.spatial:
+            targets = "--boxes" if stated == "detection" else "--masks"
+            raise ValueError(
+                f"{request.members[0].model} is for {stated}, not {self.task}. To score it, give {targets}."
+            )
         for spec, model in zip(request.members, loaded, strict=True):
             self._prepare(model, spec)
         self._model = loaded[0] if len(loaded) == 1 else Ensemble(loaded)
@@ -93,10 +98,10 @@ class LoadedModel:
         if 1 in wanted and len(wanted) > 1:
             raise ValueError("Some of the members take grey images and others colour ones.")
         self.channels = 1 if wanted == {1} else 3
-        if self.task == "binary" and self._count_outputs() != 1:
+        if self.task == "binary" and self.try_out("center") != 1:
             self._options["task"] = "classification"
         self.tta = self.new_tta()
-        self.outputs = self._count_outputs()
+        self.outputs = self.try_out("center")
         # One score for a pixel or a binary image stands for two classes.
         classes = 2 if self.outputs == 1 and self.task in ("binary", "segmentation") else self.outputs
         self.head = read_classes(request.classes, classes) if request.classes else self._head(classes or 0)
@@ -110,18 +115,6 @@ class LoadedModel:
         set_preprocessing(model, **spec.input).to(self.device)
         if "head_classes" in vars(model) and ":" not in spec.model.removeprefix("torchvision:"):
             model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    def _count_outputs(self) -> int | None:
-        if self.task == "classification":
-            return self.try_out("center")
-        if self.task == "detection":
-            with self._blank_image() as image:
-                self.tta.predict(image)
-            return getattr(vars(self.members[0].model).get("head_classes"), "count", None)
-        raw = self.new_tta(task="segmentation" if self.spatial else "regression", activation="none", optimize=False)
-        with self._blank_image() as image:
-            shape = raw.predict(image).mean.shape
-        return shape[1 : -2 if self.spatial else None].numel()
 
     def _head(self, outputs: int) -> Head:
         named = [head for member in self.members if (head := head_of(member.model, outputs)).aliases]
@@ -146,10 +139,19 @@ class LoadedModel:
         self.tta = self.new_tta()
         self.try_out("center")
 
-    def try_out(self, views: str | Views) -> int:
-        """Run views on one image, which also takes compilation out of the timing. Returns the number of classes."""
+    def try_out(self, views: str | Views) -> int | None:
+        """Run views on one image, which also takes compilation out of the timing. Returns `outputs`."""
         with self._blank_image() as image:
-            return self.tta.view_logits(image, views).logits.shape[3]
+            if self.task == "classification":
+                return self.tta.view_logits(image, views).logits.shape[3]
+            # A blank image does not tell logits from probabilities, so it is asked only for the shape.
+            task = {"detection": "detection", "segmentation": "segmentation"}.get(self.task, "regression")
+            raw = self.new_tta(task=task, optimize=False, **({} if task == "detection" else {"activation": "none"}))
+            raw.policy = Policy.of(views)
+            result = raw.predict(image)
+        if task == "detection":
+            return getattr(vars(self.members[0].model).get("head_classes"), "count", None)
+        return result.mean.shape[1 : -2 if self.spatial else None].numel()
 
     @contextlib.contextmanager
     def _blank_image(self) -> Iterator[torch.Tensor]:

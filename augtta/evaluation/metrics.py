@@ -24,6 +24,10 @@ class Metric:
     needs_all_views: bool = False
     """Whether it takes probabilities, which an image that stops early lacks."""
 
+    @property
+    def is_share(self) -> bool:
+        return self.bounds[1] == 100
+
     def cell(self, value: float | Sequence[float] | None) -> str:
         """A figure or an interval."""
         if value is None:
@@ -33,7 +37,7 @@ class Metric:
         return format(value, self.form)
 
     def change(self, value: float, first: float) -> str:
-        return format(value - first, f"+{self.form}") + (" points" if self.bounds[1] == 100 else "")
+        return format(value - first, f"+{self.form}") + (" points" if self.is_share else "")
 
 
 METRICS = {
@@ -58,7 +62,14 @@ METRICS = {
 }
 """By their keys in the JSON."""
 
-_OTHER_NAMES = {"accuracy": "top1", "auroc": "auc", "rocauc": "auc", "qwk": "kappa", "quadratickappa": "kappa", "iou": "miou"}
+_OTHER_NAMES = {
+    "accuracy": "top1",
+    "auroc": "auc",
+    "rocauc": "auc",
+    "qwk": "kappa",
+    "quadratickappa": "kappa",
+    "iou": "miou",
+}
 
 
 def _folded(name: str) -> str:

@@ -11,32 +11,36 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from torchvision.transforms.v2.functional import to_pil_image
+from PIL import Image
 
-from augtta.data.decoding import read_image
-from augtta.data.sources import Source
-from augtta.evaluation import metrics
-from augtta.evaluation.report import TABLE, Report
+from augtta.evaluation.metrics import METRICS
+from augtta.evaluation.report import Report, input_of
 from augtta.evaluation.scoring import PolicyScores
-from augtta.pixels import as_tensor, to_unit
+from augtta.evaluation.tasks.classification import reliability
 
 _THUMBNAILS = 24
+_DRAWINGS = 6
 _CLASSES = 10
-_SIDE = 160
+_DOTS = 2000
 
 
 def write_page(report: Report, path: Path) -> None:
     """Every name in it is escaped, and it loads nothing from elsewhere."""
     template = Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
+    results = report.scored.results
     with matplotlib.rc_context({"text.parse_math": False}):
-        charts = {"Accuracy against cost": _cost_chart(report)}
-        if not all(scores.stops_early for scores in report.scored.results):
+        charts = {f"{METRICS[report.scorer.metric].heading} against cost": _cost_chart(report)}
+        if "calibration_error" in report.shown:
             charts["Reliability"] = _reliability_chart(report)
+        if "rmse" in report.shown:
+            charts["Predicted against true"] = _scatter_chart(report)
     text = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
         report=report,
-        table=TABLE,
+        model=report.scorer.model,
+        input_of=input_of,
+        metrics={key: METRICS[key] for key in report.shown},
         charts=charts,
-        comparisons=[_comparison(report, scores) for scores in report.scored.results[1:]],
+        comparisons=[_comparison(report, scores) for scores in results[1:]],
     )
     path.write_text(text, encoding="utf-8", errors="backslashreplace")
 
@@ -64,11 +68,15 @@ def _finished(axes: Axes, lines: dict[str, Any]) -> str:
 def _cost_chart(report: Report) -> str:
     axes = _axes()
     lines = {}
-    for figures in report.summaries:
-        reach = np.abs(np.array(figures["top1_interval"]) - figures["top1"])[:, None]
-        marker = "D" if figures["adaptive"] else "o"
-        lines[figures["tta"]] = axes.errorbar(figures["cost"], figures["top1"], reach, fmt=marker, elinewidth=0.8)
-    axes.set(xscale="log", xlabel="cost (passes an image)", ylabel="top-1 (%), with its 95% interval")
+    key = report.scorer.metric
+    metric = METRICS[key]
+    for number, figures in enumerate(report.summaries):
+        if (value := figures[key]) is not None:
+            reach = np.abs(np.array(figures[f"{key}_interval"] or [value] * 2) - value)[:, None]
+            style = f"C{number % 10}" + ("D" if figures["adaptive"] else "o")
+            lines[figures["tta"]] = axes.errorbar(figures["cost"], value, reach, fmt=style, elinewidth=0.8)
+    unit = " (%)" if metric.is_share else ""
+    axes.set(xscale="log", xlabel="cost (passes an image)", ylabel=f"{metric.heading}{unit}, with its 95% interval")
     axes.xaxis.set(major_locator=ticker.LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter="")
     return _finished(axes, lines)
 
@@ -80,7 +88,7 @@ def _reliability_chart(report: Report) -> str:
     for number, scores in enumerate(report.scored.results):
         if scores.stops_early:
             continue
-        counts, confidence, accuracy = metrics.reliability(scores)
+        counts, confidence, accuracy = reliability(scores.columns)
         colour = f"C{number}"  # as in the other chart
         (lines[scores.tta],) = axes.plot(confidence, accuracy, color=colour, linewidth=1)
         axes.scatter(confidence, accuracy, 4 + 200 * counts / counts.sum(), color=colour)
@@ -93,39 +101,40 @@ def _reliability_chart(report: Report) -> str:
     return _finished(axes, lines)
 
 
+def _scatter_chart(report: Report) -> str:
+    axes = _axes()
+    lines = {}
+    for number, scores in enumerate(report.scored.results):
+        truth, predicted = (scores.columns[name].ravel() for name in ("label", "outputs"))
+        step = -(-len(truth) // _DOTS)
+        lines[scores.tta] = axes.scatter(truth[::step], predicted[::step], 10, f"C{number}", alpha=0.5, linewidths=0)
+    axes.axline((truth[0], truth[0]), slope=1, color="grey", linestyle="dashed", linewidth=1)
+    axes.set(xlabel="true", ylabel="predicted")
+    return _finished(axes, lines)
+
+
 def _comparison(report: Report, scores: PolicyScores) -> dict[str, Any]:
-    first = report.scored.results[0]
-    names = report.class_names
-    labels = scores.columns["label"]
-    flags = metrics.changes(scores, first)
-    images, fixed, broken = (np.bincount(labels[rows], minlength=len(names)) for rows in (slice(None), *flags))
-    changed = sorted(np.flatnonzero(fixed + broken).tolist(), key=lambda index: broken[index] - fixed[index])
-    classes = [(names[index], images[index], fixed[index], broken[index]) for index in changed]
-
-    def card(row: int) -> dict[str, str]:
-        index = scores.columns["index"][row]
-        before = first.columns["top"][row, 0]
-        after = scores.columns["top"][row, 0]
-        picture = _thumbnail(report.source, index)
-        return {"picture": picture, "file": report.source.name(index), "before": names[before], "after": names[after]}
-
-    galleries = [
-        (title, len(rows), [card(row) for row in rows[:: -(-len(rows) // _THUMBNAILS)]])
-        for title, flagged in zip(("Fixed", "Broken"), flags, strict=True)
-        if len(rows := np.flatnonzero(flagged))
-    ]
-    extremes = classes[:_CLASSES] + classes[_CLASSES:][-_CLASSES:]
-    return {"name": scores.tta, "classes": classes, "extremes": extremes, "galleries": galleries}
+    scorer = report.scorer
+    after, before = scores.columns, report.scored.results[0].columns
+    gains = scorer.gains(after, before)
+    most = _DRAWINGS if scorer.model.spatial else _THUMBNAILS
+    galleries = []
+    for word, changes in zip(scorer.words, (gains, -gains), strict=True):
+        if len(rows := np.flatnonzero(changes > 0)):
+            # The largest changes, and among equal ones a fair sample.
+            rows = np.random.default_rng(0).permutation(rows)
+            shown = rows[np.argsort(-changes[rows], kind="stable")[:most]].tolist()
+            cards = [
+                card._replace(pictures=[(caption, _jpeg(picture)) for caption, picture in card.pictures])._asdict()
+                | {"file": scorer.source.name(after["index"][row])}
+                for row, card in zip(shown, scorer.cards(after, before, shown), strict=True)
+            ]
+            galleries.append((word.capitalize(), len(rows), cards))
+    headings, classes = scorer.class_table(after, before) if scorer.classes_scored > 1 else ((), [])
+    extremes = [*classes[:_CLASSES], *classes[_CLASSES:][-_CLASSES:]]
+    return {"name": scores.tta, "headings": headings, "classes": classes, "extremes": extremes, "galleries": galleries}
 
 
-def _thumbnail(source: Source, index: int) -> str:
-    try:
-        image = source.read(index)["image"]
-        pixels = read_image(image) if isinstance(image, bytes) else as_tensor(image)
-    except (OSError, ValueError):  # gone since it was scored, which must not cost the whole report
-        return ""
-    step = max(max(pixels.shape) // (4 * _SIDE), 1)
-    picture = to_pil_image(to_unit(pixels[: 3 if len(pixels) >= 3 else 1, ::step, ::step].cpu()))
-    picture.thumbnail((_SIDE, _SIDE))
-    picture.save(data := io.BytesIO(), "JPEG", quality=80)
+def _jpeg(picture: Image.Image) -> Any:
+    picture.save(data := io.BytesIO(), "JPEG", quality=85, subsampling=0)  # so that thin lines keep their colour
     return _address("jpeg", data)

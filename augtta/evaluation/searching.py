@@ -34,7 +34,9 @@ def _merit(scorer: Scorer, columns: Columns) -> float:
     value = scorer.measure(columns, [scorer.metric])[scorer.metric]
     if math.isnan(value):
         heading = METRICS[scorer.metric].heading
-        raise ValueError(f"The half of the images that chooses the views has no {heading}. Give more, or another --metric.")
+        raise ValueError(
+            f"The half of the images that chooses the views has no {heading}. Give more, or another --metric."
+        )
     return METRICS[scorer.metric].sign * value
 
 

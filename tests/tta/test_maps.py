@@ -174,3 +174,43 @@ def test_coordinates_are_mapped_back(dots):
 def test_large_half_precision_maps_are_summed_in_float32(window):
     images = torch.rand(2, 3, 301, 203).bfloat16().float()
     torch.testing.assert_close(segment(Calling(lambda x: x.bfloat16()), "d4", window=window)(images), images)
+
+
+@pytest.mark.parametrize("options", [{}, {"pad_to": 8}, {"window": (12, 16)}])
+@pytest.mark.parametrize("views", ["d4", "10crop"])
+def test_an_output_may_be_larger_than_its_input(views, options):
+    images = [torch.rand(3, 19, 27), torch.rand(3, 8, 5)]
+    want = [image.repeat_interleave(3, 1).repeat_interleave(3, 2) for image in images]
+    torch.testing.assert_close(segment(nn.Upsample(scale_factor=3), views, **options)(images), want)
+
+
+@pytest.mark.parametrize(("views", "options", "factor"), [("multiscale", {}, 4), ("hflip", {"resize": 20}, 2)])
+def test_an_enlarged_result_is_a_multiple_of_the_image(views, options, factor):
+    got = segment(nn.Upsample(scale_factor=4, mode="bilinear"), views, **options)(ramps(40, 54))
+    assert (got - ramps(40 * factor, 54 * factor))[:, 12:-12, 12:-12].abs().max() < 2e-3
+
+
+def test_masks_are_the_winners_of_the_merged_maps():
+    net, images = nn.Conv2d(3, 4, 3, padding=1), [torch.rand(3, 9, 14), torch.rand(3, 7, 5)]
+    want = [maps.argmax(0) for maps in segment(net, "d4")(images)]
+    torch.testing.assert_close(TTA(net, "d4", task="masks", **RAW)(images), want)
+    broken = TTA(Calling(lambda x: x / (x.shape[2] != 9) * 0), task="masks", **RAW).predict(images)
+    assert (broken.finite.tolist(), broken.value[0].unique().tolist()) == ([False, True], [-1])
+
+
+def test_one_channel_is_cut_where_its_activation_says():
+    image = torch.rand(3, 9, 14)
+    for function, activation in [
+        (lambda x: x[:, 0] - 0.5, "auto"),
+        (lambda x: x[:, :1] - 0.5, "sigmoid"),
+        (lambda x: x[:, :1], "none"),
+    ]:
+        got = TTA(Calling(function), task="masks", activation=activation, **RAW)(image)
+        assert torch.equal(got, (image[0] > 0.5).long())
+    with pytest.raises(ValueError, match="activation="):
+        TTA(Calling(lambda x: x[:, :1]), task="masks", **RAW)(image)
+
+
+def test_windows_that_a_resize_makes_useless_are_pointed_out():
+    with pytest.warns(UserWarning, match="larger resize="):
+        segment(nn.Identity(), resize=(16, 16), window=16)(noise(3, 40, 40))

@@ -199,7 +199,7 @@ class VectorScorer(Scorer):
         if labels.shape[1] != head.count:
             raise ValueError(
                 f"The data has {labels.shape[1]} {what}{f' ({listing(names)})' if names else ''}, but the model has "
-                f"{head.count} outputs. Name a column for each output with --label-column, or the outputs with --classes."
+                f"{head.count} outputs. Choose the columns with --label-column, or name the outputs with --classes."
             )
         if names and not self.source.numbered and head.count > 1 and (found or head.exact):
             raise ValueError(

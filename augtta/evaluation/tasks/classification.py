@@ -42,7 +42,6 @@ class ClassScorer(VectorScorer):
         self.measured = list(dict.fromkeys([*usual, *more, self.metric]))
         shown = self.offered if model.task == "binary" else [*usual, self.metric]
         self.shown = [key for key in dict.fromkeys(shown) if key != "top5" or self.classes_scored > 5]
-        self._keep_outputs = asked.keep_outputs or (asked.labelled and not set(_RANKING).isdisjoint(self.measured))
 
     def match(self) -> None:
         source = self.source
@@ -86,7 +85,8 @@ class ClassScorer(VectorScorer):
         fields = vars(result) | self.output_columns(result.probs, indices)
         if result.member_probs is not None:
             fields["members"] = result.member_probs.argmax(2)
-        dropped = {"member_probs", "probs", *(() if self._keep_outputs else ("outputs",))}
+        ranked = self.asked.labelled and (self.metric not in ("top1", "log_loss") or "auc" in self.measured)
+        dropped = {"member_probs", "probs", *(() if self.asked.keep_outputs or ranked else ("outputs",))}
         return on_host({name: values for name, values in fields.items() if name not in dropped})
 
     def output_columns(self, outputs: Tensor, indices: np.ndarray) -> dict[str, Tensor]:
@@ -128,7 +128,9 @@ class ClassScorer(VectorScorer):
         after, before = (_right(own, key) for own in columns)
         changed = int((after != before).sum())
         side = "greater" if sign else "two-sided"
-        return float(stats.binomtest(int((after & ~before).sum()), changed, alternative=side).pvalue) if changed else 1.0
+        return (
+            float(stats.binomtest(int((after & ~before).sum()), changed, alternative=side).pvalue) if changed else 1.0
+        )
 
     def gains(self, after: Columns, before: Columns) -> np.ndarray:
         return _right(after).astype(int) - _right(before)
@@ -156,7 +158,9 @@ class ClassScorer(VectorScorer):
         guesses = [f"{word}{place}{end}" for place in places for word, end in _GUESS]
         yield [*(["label", "label_name"] if labelled else []), *guesses[:3], *uncertainty, *guesses[3:]]
         for row, (top, probs) in enumerate(zip(columns["top"], columns["top_probs"], strict=True)):
-            cells = [cell for index, prob in zip(top, probs, strict=True) for cell in (index, names[index], number(prob))]
+            cells = [
+                cell for index, prob in zip(top, probs, strict=True) for cell in (index, names[index], number(prob))
+            ]
             truth = [columns["label"][row], names[columns["label"][row]]] if labelled else []
             yield [*truth, *cells[:3], *(number(columns[name][row]) for name in uncertainty), *cells[3:]]
 

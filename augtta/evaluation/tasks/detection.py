@@ -56,7 +56,9 @@ class BoxScorer(Scorer):
     def match(self) -> None:
         objects = self.source.objects
         if objects is None:
-            raise ValueError("Detection needs the true boxes: a COCO file, or YOLO or VOC files. Give them with --boxes.")
+            raise ValueError(
+                "Detection needs the true boxes: a COCO file, or YOLO or VOC files. Give them with --boxes."
+            )
         used = np.unique(objects.labels).tolist()
         if self.asked.labelled and not used:
             raise ValueError("The files of --boxes have no objects. To find some, use augtta predict.")
@@ -146,7 +148,9 @@ class BoxScorer(Scorer):
             pictures = []
             for caption, (objects, colours, shown) in panels.items():
                 names = [self.name(label) for label in objects["labels"][shown]]
-                pictures.append((caption, drawing.with_boxes(picture, objects["boxes"][shown] * scale, colours[shown], names)))
+                pictures.append(
+                    (caption, drawing.with_boxes(picture, objects["boxes"][shown] * scale, colours[shown], names))
+                )
             yield Card(pictures, captions[0], captions[1], _LEGEND)
 
     def write(self, results: Mapping[str, Columns], file: TextIO, partial: bool) -> None:

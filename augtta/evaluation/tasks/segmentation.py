@@ -100,7 +100,9 @@ class MaskScorer(Scorer):
         name = self.source.mask_name(index)
         mask = move(mask, CPU)
         if mask.ndim != 2 or (mask.is_floating_point() and (mask % 1).any()):
-            raise ValueError(f"{name} must have one class number for each pixel, but is {mask.dtype} {tuple(mask.shape)}.")
+            raise ValueError(
+                f"{name} must have one class number for each pixel, but is {mask.dtype} {tuple(mask.shape)}."
+            )
         mask = mask.long()
         ignored = (mask == self._ignored) if self._ignored is not None else torch.zeros_like(mask, dtype=torch.bool)
         if self._first:

@@ -67,12 +67,15 @@ class BoxJob(SpatialJob):
             self._found[image][view] = self._table(objects, view, to_image)
             self._extras[image][view] = self._undone(objects, view, to_image)
 
+    def _seen(self, view: int) -> np.ndarray:
+        """The (2,2) corners of what a view shows of its image, as x and y."""
+        row = self.views[view]
+        return (np.stack([row[CORNER], row[CORNER] + row[SIZE]]) / row[RESIZED] * self.images.sizes[0])[:, ::-1]
+
     def _table(self, objects: dict[str, Tensor], view: int, to_image: np.ndarray) -> np.ndarray:
         """A row for each object, with the columns of `merging`."""
         sides = self.images.sizes[0, ::-1]
-        row = self.views[view]
-        start = (row[CORNER] / row[RESIZED])[::-1] * sides
-        end = ((row[CORNER] + row[SIZE]) / row[RESIZED])[::-1] * sides
+        start, end = self._seen(view)
         corners = objects["boxes"].view(-1, 2, 2).double().numpy() @ to_image[1:] + to_image[0]
         corners = np.sort(corners, 1).clip(start, end)
         margin = _EDGE * (end - start)
@@ -85,7 +88,7 @@ class BoxJob(SpatialJob):
         extras: dict[str, Any] = {}
         if "masks" in objects:
             shape = self.views[view, SHAPE]
-            extras["masks"] = instances.patches(objects["masks"], shape, to_image, self.images.sizes[0])
+            extras["masks"] = instances.patches(objects["masks"], shape, to_image, self._seen(view))
         if "keypoints" in objects:
             points = instances.points(objects["keypoints"], objects.get("keypoints_scores"), to_image)
             if self.views[view, MIRROR] and self.task.flip_pairs is None:

@@ -15,46 +15,58 @@ MOST_MASK_VALUES = 2**31
 
 
 class Patch(NamedTuple):
-    """The part of an image's mask that is not 0."""
+    """The part of an image's mask that is not 0. ``place`` and ``seen`` are (2,2) corners, as x and y."""
 
-    top: int
-    left: int
     values: Tensor
+    place: np.ndarray
+    seen: np.ndarray
+    """What its picture shows of the image."""
 
 
-def patches(masks: Tensor, shape: np.ndarray, to_image: np.ndarray, size: np.ndarray) -> list[Patch]:
-    """From (N,1,h,w) or (N,h,w) probabilities that cover a view of this ``shape``, for an image of this ``size``."""
+def patches(masks: Tensor, shape: np.ndarray, to_image: np.ndarray, seen: np.ndarray) -> list[Patch]:
+    """From (N,1,h,w) or (N,h,w) probabilities that cover a view of this ``shape``."""
     masks = masks.reshape(len(masks), *masks.shape[-2:])
     steps = to_image[1:] * (shape / masks.shape[1:])[::-1, None]  # for one of the masks' pixels
-    return [_patch(mask, to_image[0], steps, size) for mask in masks]
+    return [_patch(mask, to_image[0], steps, np.rint(seen).astype(np.int64)) for mask in masks]
 
 
-def _patch(mask: Tensor, origin: np.ndarray, steps: np.ndarray, size: np.ndarray) -> Patch:
+def _patch(mask: Tensor, origin: np.ndarray, steps: np.ndarray, seen: np.ndarray) -> Patch:
     across, down = (np.flatnonzero(mask.any(axis)) for axis in (0, 1))
     if not len(across):
-        return Patch(0, 0, mask[:0, :0].clone())
-    corners = np.array([[across[0] - 0.5, down[0] - 0.5], [across[-1] + 1.5, down[-1] + 1.5]])
-    corners = corners.clip(0, mask.shape[::-1]) @ steps + origin
-    (left, top), (right, bottom) = np.rint(np.sort(corners, 0)).clip(0, size[::-1]).astype(np.int64).tolist()
-    centres = np.stack(np.meshgrid(np.arange(left, right), np.arange(top, bottom)), 2) + 0.5
+        return Patch(mask[:0, :0].clone(), seen[[0, 0]], seen)
+    corners = np.array([[across[0] - 0.5, down[0] - 0.5], [across[-1] + 1.5, down[-1] + 1.5]]) @ steps + origin
+    place = np.rint(np.sort(corners, 0)).astype(np.int64).clip(*seen)
+    centres = np.stack(np.meshgrid(*map(np.arange, *place)), 2) + 0.5
     grid = torch.from_numpy((centres - origin) @ np.linalg.inv(steps) / mask.shape[::-1] * 2 - 1).float()
     values = functional.grid_sample(mask[None, None], grid[None], padding_mode="border", align_corners=False)
-    return Patch(top, left, values[0, 0])
+    return Patch(values[0, 0], place, seen)
+
+
+def _part(canvas: Tensor, corners: np.ndarray) -> Tensor:
+    (left, top), (right, bottom) = corners.tolist()
+    return canvas[top:bottom, left:right]
 
 
 def mean_masks(found: Sequence[Patch], owners: np.ndarray, shares: np.ndarray, count: int, size: np.ndarray) -> Tensor:
-    """(count,1,H,W): for each merged object, the mean of the patches that it owns, weighted by ``shares``."""
+    """(count,1,H,W): for each merged object, the mean of the patches that it owns, weighted by ``shares``.
+
+    At each pixel, only the pictures that show it count.
+    """
     if count * size.prod() > MOST_MASK_VALUES:
         raise ValueError(
             f"The masks of {count:,} objects in an image of {size[0]}×{size[1]} are above the limit of "
             f"{MOST_MASK_VALUES:,} values. Raise min_score=."
         )
     masks = torch.zeros(count, 1, *size.tolist(), device="cpu")
-    totals = np.bincount(owners[owners >= 0], shares[owners >= 0])
-    for (top, left, values), owner, share in zip(found, owners.tolist(), shares.tolist(), strict=True):
-        if owner >= 0:
-            height, width = values.shape
-            masks[owner, 0, top : top + height, left : left + width].add_(values, alpha=share / totals[owner])
+    for owner, mask in enumerate(masks[:, 0]):
+        rows = np.flatnonzero(owners == owner).tolist()
+        corners = np.concatenate([found[row].place for row in rows])
+        bounds = np.stack([corners.min(0), corners.max(0)])
+        weights = torch.zeros_like(_part(mask, bounds))
+        for row in rows:
+            _part(mask, found[row].place).add_(found[row].values, alpha=float(shares[row]))
+            _part(weights, found[row].seen.clip(*bounds) - bounds[0]).add_(float(shares[row]))
+        _part(mask, bounds).div_(weights.clamp_min(1e-30))
     return masks
 
 

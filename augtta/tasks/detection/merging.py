@@ -9,8 +9,8 @@ from augtta.jit import inline, kernel
 # The columns after a row's XYXY box. Its source is a picture or a view, and a window's edge may have cut it.
 SCORE, LABEL, SOURCE, CUT = range(4, 8)
 
-_COVERED = 0.5
-"""A piece belongs to a box that holds more than this share of it."""
+_DOUBT = 0.5
+"""The factor on the score of a piece that no other picture confirms."""
 
 
 def merge(
@@ -34,17 +34,24 @@ def merge(
 
 
 def _across_windows(found: np.ndarray, iou: float) -> tuple[np.ndarray, np.ndarray]:
-    """One view's objects, from its whole picture and its windows."""
+    """One view's objects, from its whole picture and its windows.
+
+    An object keeps its best score, since the pictures that miss a small one could not have seen it.
+    """
     pictures, sources = np.unique(found[:, SOURCE], return_inverse=True)
     if len(pictures) == 1 and not found[:, CUT].any():
         return found, np.arange(len(found))
     found[:, SOURCE] = sources
-    whole = np.flatnonzero(found[:, CUT] == 0)
-    owners = np.full(len(found), -1)
-    merged, owners[whole] = fuse(found[whole], np.ones(len(pictures)), iou)
-    merged[:, SCORE] = 0
-    np.maximum.at(merged[:, SCORE], owners[whole], found[whole, SCORE])
-    return merged, owners
+    owners = np.empty(len(found), np.int64)
+    uncut = np.flatnonzero(found[:, CUT] == 0)
+    objects, owners[uncut] = fuse(found[uncut], np.ones(len(pictures)), iou)
+    objects[:, SCORE] = 0
+    np.maximum.at(objects[:, SCORE], owners[uncut], found[uncut, SCORE])
+    cut = np.flatnonzero(found[:, CUT])
+    cut = cut[np.argsort(-found[cut, SCORE], kind="stable")]
+    joined, places = _joined(found[cut], objects)
+    owners[cut] = np.where(places < 0, -1, places + len(objects))
+    return np.concatenate([objects, joined]), owners
 
 
 def suppress(found: np.ndarray, iou: float) -> tuple[np.ndarray, np.ndarray]:
@@ -81,6 +88,53 @@ def _shared(box: np.ndarray, other: np.ndarray) -> float:
     across = min(box[2], other[2]) - max(box[0], other[0])
     down = min(box[3], other[3]) - max(box[1], other[1])
     return max(across, 0.0) * max(down, 0.0)
+
+
+@inline
+def _in_line(box: np.ndarray, other: np.ndarray) -> bool:
+    """Whether they overlap, and span much the same along one axis, as the two sides of a cut do."""
+    for axis in range(2):
+        common = min(box[axis + 2], other[axis + 2]) - max(box[axis], other[axis])
+        if 2 * common > max(box[axis + 2], other[axis + 2]) - min(box[axis], other[axis]):
+            return _shared(box, other) > 0
+    return False
+
+
+@inline
+def _is_part(piece: np.ndarray, objects: np.ndarray) -> bool:
+    for other in objects:
+        alike = other[LABEL] == piece[LABEL] and other[SCORE] >= _DOUBT * piece[SCORE]
+        if alike and 2 * _shared(piece, other) > _area(piece):
+            return True
+    return False
+
+
+@kernel
+def _joined(pieces: np.ndarray, objects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Boxes that a window's edge has cut, by falling score. Parts of ``objects`` go, and the others are put together."""
+    joined = np.empty_like(pieces)
+    owners = np.full(len(pieces), -1)
+    count = 0
+    for row, piece in enumerate(pieces):
+        if _is_part(piece, objects):
+            continue
+        owner = count
+        for earlier in range(row):
+            other = pieces[earlier]
+            apart = owners[earlier] >= 0 and other[LABEL] == piece[LABEL] and other[SOURCE] != piece[SOURCE]
+            if apart and piece[SCORE] >= _DOUBT * other[SCORE] and _in_line(piece, other):
+                owner = owners[earlier]
+                break
+        owners[row] = owner
+        if owner == count:
+            joined[owner] = piece
+            joined[owner, SCORE] *= _DOUBT
+            count += 1
+        else:
+            joined[owner, :2] = np.minimum(joined[owner, :2], piece[:2])
+            joined[owner, 2:4] = np.maximum(joined[owner, 2:4], piece[2:4])
+            joined[owner, SCORE] = max(joined[owner, SCORE], piece[SCORE])
+    return joined[:count], owners
 
 
 @kernel
