@@ -1,5 +1,6 @@
 """Cutting pictures from source pixels, in the form that one model takes."""
 
+import functools
 import os
 from dataclasses import dataclass
 
@@ -14,7 +15,8 @@ from augtta.models.preprocessing import Preprocessing, normalising
 from augtta.pipeline.core import Pipeline
 from augtta.pipeline.plan import Output
 from augtta.plan import geometry, stages
-from augtta.plan.run import Run
+from augtta.plan.run import BIAS, GAIN, Run, tones
+from augtta.tta.copying import copied
 from augtta.tta.view_table import DRAW, IMAGE, RESIZED, SIZE, ViewTable, distinct
 
 _FILTERS = {"nearest": geometry.NEAREST, "bilinear": geometry.LINEAR, "bicubic": geometry.CUBIC}
@@ -44,6 +46,11 @@ class Cutter:
             images = images.expand(channels)
         if table.rows[0, DRAW] >= 0:
             return form.of(ImageBatch.stack(self._drawn(images, table)))
+        to_clip = self.clip and images.dtype.is_floating_point
+        if self.backend == "auto" and form.dtype == torch.float32 and not to_clip:
+            pictures = copied(images, table, _tones(channels, self.gain, self.bias), form.channels_last)
+            if pictures is not None:
+                return pictures
         if images.device.type == "cpu" and (table.rows[:, RESIZED] < images.sizes[table.images]).all():
             images, table = self._shrunk_once(images, table)
         run = Run(
@@ -104,6 +111,11 @@ class Cutter:
             raise ValueError("The pipeline for random:N must end with a crop or a resize to one size.")
         pictures = _in_order(pieces, call_of)
         return pictures if self.pipeline.normalizes else self.normalised(pictures)
+
+
+@functools.lru_cache(maxsize=16)
+def _tones(channels: int, gain: tuple[float, ...], bias: tuple[float, ...]) -> np.ndarray:
+    return tones(channels, (0.0,), gain, bias)[:, [GAIN, BIAS]].copy()
 
 
 def _in_order(pieces: list[Tensor], piece_of: np.ndarray) -> Tensor:
