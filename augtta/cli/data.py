@@ -91,11 +91,11 @@ def _columns_of_numbers(data: str, rows: RowOptions) -> list[str]:
     ]
 
 
-def scoring(labels: LabelOptions, **more: Any) -> Scoring:
+def scoring(rows: RowOptions, labels: LabelOptions, **more: Any) -> Scoring:
     return Scoring(
         metric=labels.metric,
         only_present=labels.only_present,
         ignore=labels.ignore,
-        reduce_labels=labels.reduce_labels,
+        reduce_labels=rows.reduce_labels,
         **more,
     )

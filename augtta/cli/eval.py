@@ -61,7 +61,7 @@ def evaluate(
     )
     with process_group():
         source = demo_source() if data is None else labelled(data, task, rows, labelling)
-        asked = scoring(labelling, keep_outputs=probs is not None, keep_masks=report is not None)
+        asked = scoring(rows, labelling, keep_outputs=probs is not None, keep_masks=report is not None)
         evaluation = Evaluation(source, request, asked)
         printing.print_setup(evaluation, data or "sample photos from scikit-image (model-labelled)")
         with printing.progress("Evaluating", len(source)) as advance:

@@ -90,7 +90,7 @@ class ModelOptions:
 
 @dataclass(frozen=True)
 class RowOptions:
-    """The files that list the images."""
+    """The files that list the images, and how masks number their classes."""
 
     labels: Annotated[
         Path | None, Option(metavar="FILE", help="A table of image names and labels, for a flat folder.")
@@ -105,6 +105,10 @@ class RowOptions:
     ] = None
     boxes: Annotated[
         Path | None, Option(metavar="PATH", help="A COCO file, or a folder of YOLO or VOC files, for detection.")
+    ] = None
+    reduce_labels: Annotated[
+        bool | None,
+        Option(help="Whether 0 is ignored in the masks, and classes count from 1. [default: as the model says]"),
     ] = None
     unannotated: Annotated[
         str | None, Option(help="For images with no mask or boxes: skip them, or take them as empty of objects.")
@@ -129,10 +133,6 @@ class LabelOptions:
     ignore: Annotated[int | None, Option(metavar="N", help="The masks' value that is not scored. [default: 255]")] = (
         None
     )
-    reduce_labels: Annotated[
-        bool | None,
-        Option(help="Whether 0 is ignored in the masks, and classes count from 1. [default: as the model says]"),
-    ] = None
     drawn_on: Annotated[
         str | None, Option(help="Whether targets were drawn on the upright or the stored pixels of turned photos.")
     ] = None

@@ -67,7 +67,8 @@ def predict(
     inputs = [*data, like, rows.labels, rows.boxes, model.classes, views.pipeline, *(model.checkpoint or ()), *policies]
     with process_group():
         source = unlabelled(data if len(data) > 1 or is_file else data[0], rows)
-        evaluation = Evaluation(source, request, Scoring(labelled=False, top=top_k, keep_masks=True))
+        asked = Scoring(labelled=False, top=top_k, keep_masks=True, reduce_labels=rows.reduce_labels)
+        evaluation = Evaluation(source, request, asked)
         loaded, scorer = evaluation.model, evaluation.scorer
         policies = policies or settings.policies([scorer.default_views], views)
         outputs.check_probs(probs, loaded.task)
@@ -87,7 +88,7 @@ def predict(
         if submission:
             notes.print(f"Output   the rows of {like}, with {submission.content}")
         keep_outputs = bool(probs or (submission and submission.needs_outputs))
-        scorer.asked = dataclasses.replace(scorer.asked, keep_outputs=keep_outputs)
+        scorer.asked = dataclasses.replace(asked, keep_outputs=keep_outputs)
         with printing.progress("Predicting", len(source)) as advance:
             report = evaluation.run(policies, advance)
         with finishing():

@@ -47,7 +47,7 @@ def tune(
     files = outputs.check_outputs({"out": out, "json": json, "report": report}, inputs)
     with process_group():
         source = labelled(data, task, rows, labelling)
-        evaluation = Evaluation(source, request, scoring(labelling, keep_masks=report is not None))
+        evaluation = Evaluation(source, request, scoring(rows, labelling, keep_masks=report is not None))
         printing.print_setup(evaluation, data)
         with printing.progress("Tuning", len(source)) as advance:
             policy, held_out = tuning.tune(evaluation, budget, offered, adaptive, advance)

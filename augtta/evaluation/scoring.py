@@ -92,9 +92,7 @@ def score(scorer: Scorer, policies: Mapping[str, Policy], advance: Advance, subs
             for comparison, batch in model.tta.compare(timed(raw), list(policies.values()), predict=True, copy=False):
                 spent += comparison.cost
                 indices = batch.indices if subset is None else subset[batch.indices]
-                targets = [
-                    {role: own[row] for role, own in batch.targets.items()} for row in range(len(indices))
-                ]
+                targets = [{role: own[row] for role, own in batch.targets.items()} for row in range(len(indices))]
                 tables = [
                     _columns(scorer, policy, result, batch.images, indices, targets)
                     for policy, result in zip(policies.values(), comparison.results, strict=True)

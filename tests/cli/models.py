@@ -3,6 +3,7 @@
 import signal
 
 import torch
+from scipy import ndimage
 from torch import nn
 
 import augtta
@@ -68,3 +69,64 @@ class BlindToGreen(nn.Module):
     def forward(self, x):
         logits = 20 * x.mean((2, 3))
         return logits.masked_fill(logits[:, 1:2] > logits[:, [0, 2]].amax(1, keepdim=True), torch.nan)
+
+
+def linear(num_classes=1):
+    """For MNIST, with a checkpoint."""
+    return nn.Sequential(nn.Conv2d(1, num_classes, 28), nn.Flatten())
+
+
+def pixels(num_classes=3):
+    """Says which channel is the brightest at each pixel, unless a checkpoint says otherwise."""
+    layer = nn.Conv2d(3, num_classes, 3, padding=1)
+    layer.weight.data.zero_()[..., 1, 1] = torch.eye(num_classes, 3)
+    layer.bias.data.fill_(-0.5)
+    return layer
+
+
+def red_pixels():
+    return pixels(1)
+
+
+class OneEyed(nn.Module):
+    """As `pixels`, but it shuns class 0 in the left third of what it is shown, and is surer on the right."""
+
+    def forward(self, x):
+        left = torch.arange(x.shape[3], device=x.device) < x.shape[3] // 3
+        return torch.where(left, x[:, [1, 1, 2]] / 4 - x.new_tensor([0.1, 0, 0])[:, None, None], x)
+
+
+class Patches(nn.Module):
+    """Finds each channel's bright patches, but none that starts in the left third. Its score follows their brightness."""
+
+    def forward(self, x):
+        found = []
+        for own in x.cpu():
+            rows = [
+                (
+                    across.start,
+                    down.start,
+                    across.stop,
+                    down.stop,
+                    own[channel, down, across].mean() - 1e-4 * down.stop,
+                    channel,
+                )
+                for channel, plane in enumerate(own)
+                for down, across in ndimage.find_objects(ndimage.label(plane.numpy() > 0.3)[0])
+                if across.start >= x.shape[3] // 3
+            ]
+            found.append(torch.tensor(rows).view(-1, 6))
+        return found
+
+
+def centred():
+    """As `brightest`, with logits below 0 for the other channels."""
+    model = brightest()
+    model[2].weight.data -= 20 / 3
+    return model
+
+
+def red_share():
+    model = brightest(1)
+    model[2].weight.data /= 20
+    return model

@@ -22,7 +22,9 @@ def test_table_and_files(augtta_command, folder, tmp_path):
         *(part for name, path in files.items() for part in (f"--{name}", path)),
     )
     assert "size 28×28, resize 32, bilinear, mean 0 0 0, std 1 1 1" in printed
-    assert "10crop 90.0 100.0" in printed
+    assert "10crop 90.0 59.6–98.2" in printed
+    assert "top-5" not in printed  # of three classes
+    assert "Form the model as it is" in printed
     summary, predictions, probs = (
         json.loads(files["json"].read_text()),
         rows(files["predictions"]),

@@ -198,7 +198,7 @@ def test_early_exit_has_no_log_loss_or_calibration_error(augtta_command, folder,
     one_view, early = json.loads((tmp_path / "out.json").read_text())["results"]
     assert (early["log_loss"], early["calibration_error"]) == (None, None)
     assert one_view["log_loss"] > 0
-    assert re.search(r"10crop\+adaptive 90.0 100.0 \S+ – – ", printed)
+    assert re.search(r"10crop\+adaptive 90.0 \S+ – – ", printed)
     assert Page((tmp_path / "out.html").read_text(encoding="utf-8")).text.count("–") == 2
 
 

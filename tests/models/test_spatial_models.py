@@ -77,14 +77,15 @@ def mask2former():
         decoder_layers=2,
         num_attention_heads=2,
         num_queries=6,
-        init_std=0.3,
         **NAMES,
     )
     processor = transformers.Mask2FormerImageProcessor(size={"height": 384, "width": 384})
     model = transformers.Mask2FormerForUniversalSegmentation(config)
     # At random, all queries would choose one class and much the same mask.
-    for layer in (model.class_predictor, model.model.transformer_module.queries_features):
-        torch.nn.init.normal_(layer.weight, std=30)
+    decoder = model.model.transformer_module
+    for layer in (model.class_predictor, decoder.queries_features, decoder.decoder.mask_predictor.mask_embedder):
+        for weight in layer.parameters():
+            torch.nn.init.normal_(weight, std=weight.ndim - 1)
     return model, processor
 
 
