@@ -27,7 +27,8 @@ TOLERANCE = 2e-3
 _INPUT = "images"
 _AXES = {0: "batch", 2: "height", 3: "width"}
 _EXAMPLE = (2, 341, 467)  # a tracer takes a length of 1 for a constant
-_CHECKED = ((1, 500, 375), (3, 200, 333), (1, 640, 640))
+_CHECKED = ((1, 500, 375), (3, 200, 333), (1, 640, 640), (1, 224, 448))
+_BRANCHING = "The model may branch on the size of its input; views of one size, as with size=, avoid that."
 _MOST_ONNX_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
 
 
@@ -124,7 +125,7 @@ def _output_names(output: Any) -> list[str]:
     names = []
     for path, leaf in tree_flatten_with_path(output)[0]:
         if isinstance(leaf, Tensor):
-            keys = [str(next(iter(vars(step).values()))) for step in path]
+            keys = [str(step).strip(".[']") for step in path]
             names.append("_".join(keys if keys and keys[0] != _INPUT and not keys[0].isdigit() else ["output", *keys]))
     return names
 
@@ -150,6 +151,7 @@ def _traced(module: nn.Module, example: Tensor) -> torch.export.ExportedProgram:
 
 
 def _write_program(program: torch.export.ExportedProgram, path: Path, texts: dict[str, str]) -> Callable[[Tensor], Any]:
+    # With the example go its guards, which refuse sizes that work, such as those with only one window.
     program.example_inputs = None
     with onnx_runtime.quietly():
         torch.export.save(program, path, extra_files=texts)
@@ -163,7 +165,10 @@ def _write_onnx(
         translated = onnx_runtime.translate(program, input_names=[_INPUT], output_names=names, dynamic_shapes=(_AXES,))
         translated.model.metadata_props.update(texts)
         for node in translated.model.graph.all_nodes():
-            node.metadata_props.clear()  # stack traces, with the paths of this machine
+            node.metadata_props.clear()  # stack traces, with the user's paths
+            for value in node.outputs:
+                if value.name in names and not value.is_graph_output():  # named after its operator, such as mean
+                    value.name += "_inside"
         translated.save(path, external_data=False)
         session = onnx_runtime.open_session(path, torch.get_num_threads())
     except OSError:
@@ -182,11 +187,11 @@ def _checked(run: Callable[[Tensor], Any], batch: Tensor, wanted: list[Tensor]) 
     except Exception as failure:
         raise ValueError(
             f"Nothing was written, since the export fails on a batch of {tuple(batch.shape)} ({summary(failure)}). "
-            "The model may branch on the size of its input; views of one size, such as crops, avoid that."
+            + _BRANCHING
         ) from failure
     if not error <= TOLERANCE:
         raise ValueError(
             f"Nothing was written, since on a batch of {tuple(batch.shape)} the export differs from the eager result "
-            f"by {error:.2g} of its largest value. The limit is {TOLERANCE:g}."
+            f"by {error:.2g} of its largest value, above the limit of {TOLERANCE:g}. {_BRANCHING}"
         )
     return error

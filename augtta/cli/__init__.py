@@ -7,7 +7,7 @@ import typer
 from augtta.cli.doctor import doctor
 from augtta.cli.eval import evaluate
 from augtta.cli.export import export
-from augtta.cli.memory import reuse_freed_memory
+from augtta.cli.memory import collect_garbage_less_often, reuse_freed_memory
 from augtta.cli.options import OnceOnly, join_lists
 from augtta.cli.predict import predict
 from augtta.cli.preview import preview
@@ -33,6 +33,7 @@ def main(arguments: list[str] | None = None) -> None:
     escape_what_cannot_be_printed()
     if arguments is None:  # otherwise the process is a caller's
         reuse_freed_memory()
+        collect_garbage_less_often()
     try:
         with stopping_as_for_ctrl_c():
             app(join_lists(sys.argv[1:] if arguments is None else arguments), prog_name="augtta")

@@ -1,11 +1,14 @@
-"""How the command's process gets its memory."""
+"""How the command's own process treats its memory."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
 _KEPT_BYTES = 2**30
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def reuse_freed_memory() -> None:
@@ -17,3 +20,9 @@ def reuse_freed_memory() -> None:
         library = ctypes.CDLL(None)
         library.mallopt(_M_MMAP_MAX, 0)
         library.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+
+
+def collect_garbage_less_often() -> None:
+    """The imports make a million objects, which Python would walk several times on the way in and on the way out."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
