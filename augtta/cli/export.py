@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -11,15 +11,12 @@ from typer import Option
 from augtta.cli.groups import ModelOptions, ViewOptions, grouped
 
 _FOR_RUNS = ("noise_samples", "seed", "device", "precision", "compile", "optimize", "batch_size", "skip_bad")
+_FOR_BOXES = ("box_format", "coordinates", "iou", "min_score")
 _MOST_CHECKED = 16
 
-if TYPE_CHECKING:
-    ExportedModelOptions = Any
-else:
-    ExportedModelOptions = dataclasses.make_dataclass(
-        "ExportedModelOptions",
-        [(own.name, own.type, own.default) for own in dataclasses.fields(ModelOptions) if own.name not in _FOR_RUNS],
-    )
+_FIELDS = [own for own in dataclasses.fields(ModelOptions) if own.name not in _FOR_RUNS + _FOR_BOXES]
+FileOptions: Any = dataclasses.make_dataclass("FileOptions", [(own.name, own.type, own.default) for own in _FIELDS])
+"""Those of `ModelOptions` that mean something for a file."""
 
 
 @grouped
@@ -35,9 +32,9 @@ def export(
     ] = None,
     check: Annotated[
         Path | None,
-        Option(metavar="PATH", help=f"An image, or a folder with the first {_MOST_CHECKED} of which to check it too."),
+        Option(metavar="PATH", help=f"Check the file on this image too, or on a folder's first {_MOST_CHECKED}."),
     ] = None,
-    model: ExportedModelOptions,
+    model: FileOptions,
 ) -> None:
     """Write a model with its views and their merge as one file, which takes raw images of any number and size."""
     if out.suffix.lower() not in (".onnx", ".pt2"):
