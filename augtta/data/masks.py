@@ -1,5 +1,6 @@
 """One encoded mask to its class numbers."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,7 +46,7 @@ def decode_mask(data: bytes, values: MaskValues | None = None) -> tuple[np.ndarr
         if not (lossy or (planes == planes[..., :1]).all()):
             raise ValueError("it holds colours, not class numbers. List each class's colour as mask_values=")
         planes = planes[..., :1]
-    return (planes if values is None else _classes(planes, values, lossy)), turn
+    return (planes if values is None else as_classes(planes, values, lossy)), turn
 
 
 def _planes(image: Image.Image, colours: bool) -> tuple[np.ndarray, int, bool]:
@@ -65,17 +66,18 @@ def _without_alpha(planes: np.ndarray) -> np.ndarray:
     return painted if painted.any() or alpha.all() else alpha
 
 
-def _classes(planes: np.ndarray, values: MaskValues, lossy: bool) -> np.ndarray:
-    """Each pixel's index among the values. An unlisted 255 stays, since it marks what is to be ignored."""
+def as_classes(planes: np.ndarray, values: MaskValues, lossy: bool = False) -> np.ndarray:
+    """Each (H,W,C) pixel's index among the values. An unlisted 255 stays, since it marks what is to be ignored."""
     listed = np.asarray(values).reshape(len(values), -1)
-    places = 256 ** np.arange(listed.shape[1])
-    codes = planes @ places if len(places) == planes.shape[2] > 1 else planes * places.sum()
-    found, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
-    pixels = planes.reshape(codes.size, -1)[first].astype(np.int64)
-    distances = np.abs(pixels[:, None] - listed).sum(2)
-    ignored = (found == _IGNORED) & (len(places) == 1) & (len(listed) <= _IGNORED)
-    unlisted = (distances.min(1) > 0) & (not lossy)
+    height, width, depth = planes.shape
+    pixels = planes.reshape(-1, depth if listed.shape[1] == depth else 1)
+    changes = functools.reduce(np.logical_or, (band[1:] != band[:-1] for band in pixels.T))
+    starts = np.append(0, np.flatnonzero(changes) + 1)  # a mask has far fewer runs than pixels
+    found, inverse = np.unique(pixels[starts], axis=0, return_inverse=True)
+    distances = np.abs(found[:, None].astype(np.float64) - listed).sum(2)
+    unlisted = (distances.min(1) != 0) & (not lossy)
+    ignored = (found[:, 0] == _IGNORED) & (listed.shape[1] == 1) & (len(listed) <= _IGNORED)
     if (unlisted & ~ignored).any():
-        raise ValueError(f"it holds {pixels[unlisted & ~ignored][0].squeeze().tolist()}, which mask_values lacks")
+        raise ValueError(f"it holds {found[unlisted & ~ignored][0].squeeze().tolist()}, which mask_values lacks")
     table = np.where(unlisted, _IGNORED, distances.argmin(1)).astype(np.uint8 if len(listed) <= 256 else np.int32)
-    return np.atleast_3d(table[inverse].reshape(codes.shape))
+    return np.repeat(table[inverse.ravel()], np.diff(starts, append=len(pixels))).reshape(height, width, -1)
