@@ -11,10 +11,12 @@ from augtta.data.cells import read_conditions
 from augtta.data.folders import list_images
 from augtta.data.label_files import read_table
 from augtta.data.sources import Source, read_source
+from augtta.evaluation import metrics
 from augtta.evaluation.tables import NUMBER
 from augtta.evaluation.tasks.base import Scoring
 
 _LABEL_TYPES: dict[str, Any] = {"multilabel": "multilabel", "regression": "float"}
+_FLAGS = ("true", "false", "yes", "no")
 
 
 def task_of(given: str | None, masks: Path | None, boxes: Path | None) -> str | None:
@@ -39,7 +41,7 @@ def labelled(data: str, task: str, rows: RowOptions, labels: LabelOptions) -> So
     values: Any = labels.mask_values and groups_of_numbers(
         "--mask-values", labels.mask_values, "0,255 or 0,0,0/128,0,0"
     )
-    options = _selection(rows) | {
+    options: dict[str, Any] = _selection(rows) | {
         "label_type": _LABEL_TYPES.get(task) if rows.labels else None,
         "masks": labels.masks,
         "mask_values": values[0] if values and len(values) == 1 else values,
@@ -75,7 +77,7 @@ def _columns(rows: RowOptions) -> str | list[str] | None:
 
 
 def _columns_of_numbers(data: str, rows: RowOptions) -> list[str]:
-    """The headings of a table's columns that hold only numbers, but for the ids and those that choose the rows."""
+    """The headings of a table's columns that hold numbers, but for the ids and those that choose the rows."""
     if not (rows.labels and Path(data).is_dir()):
         return []
     try:
@@ -87,11 +89,16 @@ def _columns_of_numbers(data: str, rows: RowOptions) -> list[str]:
         heading
         for column, heading in enumerate(header)
         if column != ids and heading and heading.casefold() not in choosing
-        if all(NUMBER.fullmatch(cells[column]) or cells[column].lower() in ("true", "false") for _, cells in table)
+        if any(NUMBER.fullmatch(cells[column]) or cells[column].lower() in _FLAGS for _, cells in table)
     ]
 
 
 def scoring(rows: RowOptions, labels: LabelOptions, **more: Any) -> Scoring:
+    """Whether the task has the metric is known only with the model."""
+    try:
+        metrics.choose(labels.metric, list(metrics.METRICS), "any task")
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
     return Scoring(
         metric=labels.metric,
         only_present=labels.only_present,

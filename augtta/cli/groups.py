@@ -130,7 +130,7 @@ class LabelOptions:
     mask_values: Annotated[
         str | None, Option(metavar="VALUES", help="Each class's value in the masks, as in 0,255 or 0,0,0/128,0,0.")
     ] = None
-    ignore: Annotated[int | None, Option(metavar="N", help="The masks' value that is not scored. [default: 255]")] = (
+    ignore: Annotated[int | None, Option(metavar="N", help="A value in the masks that is not scored, beside 255.")] = (
         None
     )
     drawn_on: Annotated[

@@ -15,9 +15,8 @@ _ARGUMENTS = (
     "activation box_format classes coordinates drawn_on flip_pairs mask_values merge min_score output pad_to resize "
     "task unannotated window"
 )
-_ADVICE = re.compile(
-    rf"""(?<= )({"|".join(_ARGUMENTS.split())})=(?:["'](\w+)["']|\[(0), (255)\]|(\d+)(?=\.$)|(?=[.,:;]| [^(]))"""
-)
+_VALUE = r"""["'](\w+)["'](?: or "(\w+)")?|\[(0, 255)\]|(\d+)(?=\.$)|(?=[.,:;]| [^(])"""
+_ADVICE = re.compile(rf"(?<= )({'|'.join(_ARGUMENTS.split())})=(?:{_VALUE})")
 
 
 class OnceOnly(TyperCommand):
@@ -51,7 +50,8 @@ def advising_options() -> Iterator[None]:
     """Where the library advises an argument, such as ``task="binary"``, name its option."""
 
     def option(found: re.Match[str]) -> str:
-        return f"--{found[1].replace('_', '-')} {','.join(filter(None, found.groups()[1:]))}".rstrip()
+        values = " or ".join(value.replace(" ", "") for value in found.groups()[1:] if value)
+        return f"--{found[1].replace('_', '-')} {values}".rstrip()
 
     try:
         yield

@@ -84,7 +84,7 @@ def choose(name: str | None, offered: Sequence[str], task: str) -> str:
         if _folded(name) in (_folded(key), _folded(METRICS[key].heading)) or _OTHER_NAMES.get(_folded(name)) == key:
             return key
     known = [key.replace("_", "-") for key in offered]
-    raise ValueError(f"--metric {name} is no figure of this {task} task. {suggest(name, known, listing=True)}")
+    raise ValueError(f"--metric {name} is no figure of {task}. {suggest(name, known, listing=True)}")
 
 
 def verdict(

@@ -29,7 +29,8 @@ def write_page(report: Report, path: Path) -> None:
     template = Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
     results = report.scored.results
     with matplotlib.rc_context({"text.parse_math": False}):
-        charts = {f"{METRICS[report.scorer.metric].heading} against cost": _cost_chart(report)}
+        heading = METRICS[report.scorer.metric].heading
+        charts = {f"{heading.capitalize() if heading.islower() else heading} against cost": _cost_chart(report)}
         if "calibration_error" in report.shown:
             charts["Reliability"] = _reliability_chart(report)
         if "rmse" in report.shown:

@@ -52,9 +52,7 @@ class Report:
 
     def _figures(self, scores: PolicyScores) -> dict[str, Figure]:
         keys = [key for key in self.scorer.measured if not (scores.stops_early and METRICS[key].needs_all_views)]
-        columns = scores.columns
-        if "outputs" in columns and "rank" in columns and not {"auc", "average_precision"} & set(keys):
-            columns = {name: values for name, values in columns.items() if name != "outputs"}  # too large to resample
+        columns = self.scorer.measurable(scores.columns, keys)
         whole = self.scorer.measure(columns, keys)
         parts = [
             self.scorer.measure({name: values[rows] for name, values in columns.items()}, keys)

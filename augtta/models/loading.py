@@ -148,8 +148,8 @@ def _infer_shape(weights: Weights, model: nn.Module) -> dict[str, Any]:
     if classes and stated_task(model) in ("detection", "segmentation"):
         # The first layer that changed has an output for each class and perhaps one more, or several for each.
         count = vars(model)["head_classes"].count
-        saved, built = (shape[0] for shape in changed[0])
-        found["num_classes"] = saved - (built - count) if built - count in (0, 1) else saved * count // built
+        wanted, usual = (shape[0] for shape in changed[0])
+        found["num_classes"] = wanted - (usual - count) if usual - count in (0, 1) else wanted * count // usual
     for saved, built in changed[:1]:
         if len(built) == len(saved) == 4 and built[1] == 3 and saved[0] == built[0]:
             found["in_chans"] = saved[1]

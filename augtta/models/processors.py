@@ -59,7 +59,7 @@ def measure_whole(processor: Any) -> Preprocessing:
     side, longest = (dict(processor.size).get(name) for name in ("shortest_edge", "longest_edge"))
     resizes = [replace(plain, resize=(side, side), longest=limit) for limit in (longest, None) if side]
     for found, multiple, round_down in itertools.product([plain, *resizes], _MULTIPLES, (False, True)):
-        resized = with_short_side(_SHAPES, side) if found.resize else _SHAPES
+        resized = with_short_side(_SHAPES, found.resize[0]) if found.resize else _SHAPES
         errors = np.abs(within_limits(resized, found.longest, 1, multiple, round_down) - sizes).max(1)
         # At the limit, a processor's floats may fall just short of a whole number, and lose a step.
         if (errors <= np.where(resized.max(1) > (found.longest or np.inf), multiple, 1)).all():

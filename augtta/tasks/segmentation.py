@@ -23,6 +23,7 @@ from augtta.tta.members import Member
 from augtta.tta.view_table import MIRROR, RESIZED, SHAPE, SIZE, TURNS, ZOOM, region, turned
 
 Frame = tuple[int, int]
+UNLIKE_CHANNELS = "All views and members must give the same number of channels."
 _STRIP = 2**17
 _LARGER = 1.2
 """Below this factor, maps are larger than their view only through rounding or padding."""
@@ -130,10 +131,10 @@ class MapJob(SpatialJob):
         return take_rows(values, swapped(pairs, values.shape[1]), axis=1)
 
     def enlargement(self, maps: Tensor, row: np.ndarray) -> int:
-        """The whole factor by which the maps are larger than their view, or else 1."""
+        """The whole factor by which the maps are larger than their view, if they outgrow the image; or else 1."""
         factors = np.array(maps.shape[-2:]) / row[SHAPE]
         if factors[0] == factors[1] and factors[0].is_integer():
-            return int(factors[0])
+            return int(factors[0]) if factors[0] * self._shrinking(row) >= _LARGER else 1
         if factors.min() >= _LARGER and (factors.min() * row[RESIZED] >= _LARGER * self.images.sizes[0]).all():
             raise ValueError(
                 f"The model maps {tuple(row[SHAPE].tolist())} to {tuple(maps.shape[-2:])}. An output may be larger "
@@ -141,11 +142,14 @@ class MapJob(SpatialJob):
             )
         return 1
 
-    def _result_size(self) -> list[int]:
-        """The least multiple of the image's size that holds the model's detail."""
-        size = self.images.sizes[0]
-        shrinking = min((self.views[:, RESIZED] * 1000 / self.views[:, ZOOM, None] / size).max(), 1)
-        return (size * max(math.ceil(self._factor * shrinking + 1 - _LARGER), 1)).tolist()
+    def _shrinking(self, rows: np.ndarray) -> float:
+        """The most that is left of the image's sides in these views, zooms aside."""
+        return min((rows[..., RESIZED] * 1000 / rows[..., ZOOM, None] / self.images.sizes[0]).max(), 1)
+
+    def at_result_size(self, maps: Tensor) -> Tensor:
+        """At the least multiple of the image's size that holds the model's detail."""
+        multiple = max(math.ceil(self._factor * self._shrinking(self.views) + 1 - _LARGER), 1)
+        return _resized(maps, (self.images.sizes[0] * multiple).tolist(), self.filter)
 
     def _region(self, view: int) -> tuple[slice, slice]:
         """Where a view lies on its canvas."""
@@ -181,16 +185,19 @@ class MapJob(SpatialJob):
     def _blend(self, view: int) -> Tensor:
         if not self.window:
             return torch.ones((), device=self.images.device)
-        bell = _bell.__wrapped__ if torch.compiler.is_exporting() else _bell
-        return bell(*(self.views[view, SIZE] * self._factor).tolist(), self.images.device)
+        return _bell(*(self.views[view, SIZE] * self._factor).tolist(), self.images.device)
 
     def _finish(self, frame: Frame) -> None:
         scale = self._coverage(frame) if frame in self._pieced else None
         for (key, _), canvas in self._canvases.pop(frame).items():
-            maps = _resized(canvas if scale is None else canvas.mul_(scale), self._result_size(), self.filter)
-            if key in self.sums and self.sums[key].shape != maps.shape:
-                raise ValueError("All views and members must give the same number of channels.")
-            self.sums[key] = self.sums[key].add_(maps) if key in self.sums else maps
+            self.keep(key, canvas if scale is None else canvas.mul_(scale))
+
+    def keep(self, key: Any, canvas: Tensor) -> None:
+        """Add a full canvas to the sums."""
+        maps = self.at_result_size(canvas)
+        if key in self.sums and self.sums[key].shape != maps.shape:
+            raise ValueError(UNLIKE_CHANNELS)
+        self.sums[key] = self.sums[key].add_(maps) if key in self.sums else maps
 
     def _coverage(self, frame: Frame) -> Tensor:
         """The factor that gives each pixel of a canvas the weight of its scale."""
@@ -273,8 +280,7 @@ def _upright(maps: Tensor, mirror: int, turns: int) -> Iterator[tuple[slice, Ten
     """Undo a mirror and quarter turns but for their transposition. On a CPU, in strips that fit the cache."""
     axes = [axis for axis, flipped in ((2, turns >= 2), (3, (turns in (1, 2)) != mirror)) if flipped]
     height = maps.shape[2]
-    whole = not maps.is_cpu or torch.compiler.is_exporting()
-    length = height if whole else max(_STRIP * height // maps.numel(), 16)
+    length = max(_STRIP * height // maps.numel(), 16) if maps.is_cpu else height
     for top in range(0, height, length):
         bottom = min(top + length, height)
         strip = maps[:, :, height - bottom : height - top] if 2 in axes else maps[:, :, top:bottom]

@@ -97,7 +97,7 @@ class OneEyed(nn.Module):
 
 
 class Patches(nn.Module):
-    """Finds each channel's bright patches, but none that starts in the left third. Its score follows their brightness."""
+    """Finds each channel's bright patches, but none that starts in the left third."""
 
     def forward(self, x):
         found = []
@@ -130,3 +130,10 @@ def red_share():
     model = brightest(1)
     model[2].weight.data /= 20
     return model
+
+
+class BlindToBright(nn.Module):
+    """Maps that are NaN for an image with a level above 250."""
+
+    def forward(self, x):
+        return x.masked_fill(x.amax((1, 2, 3), keepdim=True) > 250.5 / 255, torch.nan)

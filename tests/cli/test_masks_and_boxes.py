@@ -8,11 +8,14 @@ import torch
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from pycocotools.mask import decode
 
 import augtta
 from tests.cli.conftest import rows
 from tests.cli.models import pixels
 from tests.cli.test_reports import Page
+from tests.tta.models import Calling
+from tests.tta.test_detection import blobs
 
 RAW = ["--mean", "0,0,0", "--std", 1]
 PIXELS = ["--model", "tests.cli.models:pixels", *RAW]
@@ -188,3 +191,37 @@ def test_a_setting_has_windows_of_its_own_which_a_policy_keeps(augtta_command, s
     options = ["--boxes", scenes / "coco.json", *PATCHES, "--candidates", "hflip+window48x40"]
     augtta_command("tune", scenes / "images", *options, "--budget", 9, "--out", tmp_path / "p.yaml")
     assert augtta.Policy.load(tmp_path / "p.yaml").window == (48, 40)
+
+
+def test_the_masks_of_a_stopped_run_have_a_folder_of_their_own(augtta_command, scenes, tmp_path):
+    model = ["--model", "tests.cli.models:BlindToBright", *RAW, "--masks", tmp_path / "out"]
+    assert "is not finite" in augtta_command("predict", scenes / "images", *model, status=1)
+    assert [path.name for path in tmp_path.iterdir()] == ["out.partial"]
+    augtta_command("predict", scenes / "images", *model, "--skip-bad")
+    dim = {path.name for path in scenes.glob("images/*/*") if np.array(Image.open(path)).max() <= 250}
+    assert {path.name for path in tmp_path.glob("out/*/*")} == dim
+    assert 0 < len(dim) < 40
+
+
+def test_a_mask_rcnns_results_have_its_masks(augtta_command, scenes):
+    model = ["--model", f"{__name__}:blob_finder", *RAW, "--task", "detection", "--flip-pairs", "0,1"]
+    found = json.loads(augtta_command("predict", scenes / "images" / "sub" / "7.png", *model))
+    truth = np.array(Image.open(scenes / "masks" / "sub" / "7.png"))
+    assert np.array_equal(sum((1 + own["category_id"]) * decode(own["segmentation"]) for own in found), truth + 1)
+    assert all(own["keypoints"][:2] == own["bbox"][:2] for own in found)
+
+
+def blob_finder():
+    return Calling(blobs)
+
+
+def test_a_model_says_which_task_it_is_for(augtta_command, folder, tmp_path):
+    pytest.importorskip("transformers")
+    from tests.models.test_spatial_models import saved, segformer
+
+    saved(tmp_path / "hub", *segformer())
+    assert "To score it, give --masks" in augtta_command("eval", folder, "--model", tmp_path / "hub", status=1)
+    augtta_command("predict", folder / "emu", "--model", tmp_path / "hub", "--out", tmp_path / "out")
+    mask = Image.open(tmp_path / "out" / "0.png")
+    assert mask.size == Image.open(folder / "emu" / "0.jpg").size
+    assert set(np.unique(mask)) <= {1, 2, 3}  # its processor reduces labels

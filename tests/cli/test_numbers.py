@@ -173,6 +173,7 @@ def test_columns_of_numbers_are_matched_by_name(augtta_command, colours):
         (["--label-column", "r,g,b"], 1, "--task multilabel"),
         (["--label-column", "r", "--metric", "miou"], 1, "no figure of this classification task"),
         (["--label-column", "r", "--metric", "top-5"], 1, "always right"),
+        (["--label-column", "r", "--metric", "aux"], 2, "Did you mean auc"),
         (["--task", "regresion"], 2, "Did you mean regression"),
         (["--task", "regression", "--probs", "p.csv"], 2, "no table of probabilities"),
         (["--task", "detection"], 2, "--boxes"),

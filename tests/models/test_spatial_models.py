@@ -112,6 +112,9 @@ def test_a_detector_gives_its_processors_boxes(tmp_path):
     config = transformers.DetrConfig(backbone_config=backbone(4), num_queries=5, init_std=0.3, **sizes | NAMES)
     original, processor = transformers.DetrForObjectDetection(config), transformers.DetrImageProcessor(**LIMITED)
     model = saved(tmp_path, original, processor)
+    config.num_labels = 5
+    torch.save(transformers.DetrForObjectDetection(config).state_dict(), tmp_path / "own.pt")
+    assert augtta.load_model(str(tmp_path), tmp_path / "own.pt").config.num_labels == 5
     image = to_pil_image(smooth(1, 96, 128, grain=8)[0])
     with torch.no_grad():
         (want,) = processor.post_process_object_detection(

@@ -191,10 +191,11 @@ def test_an_enlarged_result_is_a_multiple_of_the_image(views, options, factor):
 
 
 def test_masks_are_the_winners_of_the_merged_maps():
-    net, images = nn.Conv2d(3, 4, 3, padding=1), [torch.rand(3, 9, 14), torch.rand(3, 7, 5)]
-    want = [maps.argmax(0) for maps in segment(net, "d4")(images)]
-    torch.testing.assert_close(TTA(net, "d4", task="masks", **RAW)(images), want)
-    broken = TTA(Calling(lambda x: x / (x.shape[2] != 9) * 0), task="masks", **RAW).predict(images)
+    net, images = nn.Conv2d(3, 20, 3, 2, 1), [4 * torch.randn(3, 9, 14), 4 * torch.randn(3, 7, 5)]
+    for options in ({}, {"activation": "softmax", "merge": "geometric"}):
+        want = [maps.argmax(0) for maps in TTA(net, "dense", task="segmentation", normalized=True, **options)(images)]
+        torch.testing.assert_close(TTA(net, "dense", task="masks", normalized=True, **options)(images), want)
+    broken = TTA(Calling(lambda x: x / (x.shape[2] != 9) * 0), task="masks", normalized=True).predict(images)
     assert (broken.finite.tolist(), broken.value[0].unique().tolist()) == ([False, True], [-1])
 
 

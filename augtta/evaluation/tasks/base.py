@@ -90,7 +90,7 @@ class Scorer(abc.ABC):
             raise ValueError("--only-present is for classification.")
         if asked.labelled:
             self.match()
-        self.metric = metrics.choose(asked.metric, self.offered, model.task)
+        self.metric = metrics.choose(asked.metric, self.offered, f"this {model.task} task")
         self.measured = self.shown = self.offered
 
     @abc.abstractmethod
@@ -104,6 +104,10 @@ class Scorer(abc.ABC):
     @abc.abstractmethod
     def measure(self, columns: Columns, keys: Sequence[str]) -> dict[str, float]:
         """At least these figures. One that the images leave undefined is NaN."""
+
+    def measurable(self, columns: Columns, keys: Sequence[str]) -> Columns:
+        """The columns, perhaps without a large one that `measure` does not need for these figures."""
+        return columns
 
     @abc.abstractmethod
     def gains(self, after: Columns, before: Columns) -> np.ndarray:

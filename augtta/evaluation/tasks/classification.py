@@ -113,6 +113,10 @@ class ClassScorer(VectorScorer):
             found["kappa"] = figures.quadratic_kappa(self.grades[predicted], self.grades[truth], len(self.names))
         return found
 
+    def measurable(self, columns: Columns, keys: Sequence[str]) -> Columns:
+        ranked = any(key in keys for key in _RANKING)
+        return {name: values for name, values in columns.items() if ranked or name != "outputs"}
+
     def interval(self, key: str, columns: Columns, figure: Figure) -> list[float] | None:
         """Wilson's for an accuracy."""
         if key not in ("top1", "top5"):

@@ -133,7 +133,7 @@ class BoxScorer(Scorer):
             errors = [_errors([own["matches"][row]], least)[0] for own, least in settings]
             captions = [f"{missed} missed, {false} false" for missed, false in errors]
             if not sample:
-                yield Card([], *captions)
+                yield Card([], captions[0], captions[1])
                 continue
             truth = self._truth(sample)
             old, new = (own["matches"][row].found_at >= least for own, least in settings)

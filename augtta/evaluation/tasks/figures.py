@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ def by_label(key: str, scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """(K,) ``auc``, ``average_precision`` or ``f1`` at 0.5, from (N,K) probabilities and flags; NaN where undefined."""
     from torchmetrics.functional import classification
 
-    function = {
+    function: Any = {
         "auc": classification.binary_auroc,
         "average_precision": classification.binary_average_precision,
         "f1": classification.binary_f1_score,

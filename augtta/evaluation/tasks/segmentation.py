@@ -53,9 +53,8 @@ class MaskScorer(Scorer):
         stated = vars(model.members[0].model).get("reduces_labels", False)
         self._first = int(stated if asked.reduce_labels is None else asked.reduce_labels)
         """The value of the first class in a mask."""
-        self._ignored = asked.ignore
-        if asked.ignore is None and model.head.count <= _USUALLY_IGNORED:
-            self._ignored = _USUALLY_IGNORED
+        usual = [_USUALLY_IGNORED] * (self._first + model.head.count <= _USUALLY_IGNORED)
+        self._ignored = sorted({*range(self._first), *usual, *([] if asked.ignore is None else [asked.ignore])})
         super().__init__(source, model, asked)
 
     def match(self) -> None:
@@ -64,7 +63,7 @@ class MaskScorer(Scorer):
         if len(self.names) == 2 and self.source.mask_values is None and self.asked.ignore is None and self._is_white():
             self.source = replace(self.source, mask_values=[0, 255])
         way = f"the masks' values {self._first} to {self._first + len(self.names) - 1}"
-        ignored = [*range(self._first), *[self._ignored] * (self._ignored is not None)]
+        ignored = self._ignored
         if values := self.source.mask_values:
             way = f"the masks' values {listing(map(str, values))}"
             ignored = [value for value in ignored if value not in values]
@@ -104,9 +103,7 @@ class MaskScorer(Scorer):
                 f"{name} must have one class number for each pixel, but is {mask.dtype} {tuple(mask.shape)}."
             )
         mask = mask.long()
-        ignored = (mask == self._ignored) if self._ignored is not None else torch.zeros_like(mask, dtype=torch.bool)
-        if self._first:
-            ignored |= mask == 0
+        ignored = torch.from_numpy(np.isin(mask.numpy(), self._ignored))
         classes = mask - self._first
         if (unknown := ~ignored & ((classes < 0) | (classes >= len(self.names)))).any():
             raise ValueError(
@@ -166,7 +163,7 @@ class MaskScorer(Scorer):
             picture, sample = drawing.sample(self.source, index, drawing.PANEL)
             captions = [f"{100 * own[row]:.1f}% of pixels right" for own in shares]
             if not sample:
-                yield Card([], *captions)
+                yield Card([], captions[0], captions[1])
                 continue
             masks = [np.array(Image.open(io.BytesIO(own["mask"][row])), np.int64) for own in (before, after)]
             full = self._truth(sample["mask"], index).numpy(), *(mask - self._first for mask in masks)

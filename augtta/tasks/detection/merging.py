@@ -111,7 +111,7 @@ def _is_part(piece: np.ndarray, objects: np.ndarray) -> bool:
 
 @kernel
 def _joined(pieces: np.ndarray, objects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Boxes that a window's edge has cut, by falling score. Parts of ``objects`` go, and the others are put together."""
+    """Boxes that a window's edge has cut, by falling score. Parts of ``objects`` go, and the others are joined."""
     joined = np.empty_like(pieces)
     owners = np.full(len(pieces), -1)
     count = 0
