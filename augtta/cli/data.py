@@ -82,7 +82,9 @@ def _columns_of_numbers(data: str, rows: RowOptions) -> list[str]:
         return []
     try:
         _, header, ids, table = read_table(rows.labels, Path(data), list_images(Path(data)))
-    except (OSError, ValueError):
+    except ValueError as error:
+        if str(error).startswith(f"{rows.labels}:"):  # it names a line, which is more use than advice on columns
+            raise
         return []
     choosing = {condition.column.casefold() for condition in read_conditions(rows.where)}
     return [

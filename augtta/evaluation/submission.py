@@ -49,7 +49,7 @@ class Submission:
             self._columns = dict.fromkeys(headings)
             self._separator = next((mark for mark in "|;," if any(mark in value for value in values)), " ")
             labels = {label.strip() for value in values for label in value.split(self._separator)}
-            self.content = "each label's " + self._choose_names(sample, labels - {""}, head)
+            self.content = "each label's " + self._choose_names(sample, labels - {""} or {""}, head)
         elif fractions and not values <= set(head.names):
             _check_probabilities(sample, fractions, head)
             output = next(iter(named_classes.values()), _positive_class(head))

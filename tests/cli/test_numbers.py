@@ -162,6 +162,9 @@ def test_columns_of_numbers_are_matched_by_name(augtta_command, colours):
     printed = augtta_command("eval", *colours, "--task", "multilabel", "--where", "fold=0,1", "--classes", "r,g,b")
     assert "matched by name" in printed
     assert "center 100.0" in printed
+    some = ["--task", "multilabel", "--label-column", "g,r", "--classes", "r,g,b"]
+    printed = augtta_command("eval", colours[0], "--model", "tests.cli.models:centred", *INPUT, *colours[-2:], *some)
+    assert "center 100.0 – 100.0 100.0" in printed  # blue is predicted, and no false alarm
 
 
 @pytest.mark.parametrize(

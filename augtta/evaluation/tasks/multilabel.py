@@ -19,7 +19,7 @@ _RANKED = ("average_precision", "auc", "f1")
 
 
 class LabelScorer(VectorScorer):
-    """Its figures are means over the labels."""
+    """Its figures are means over the labels. An output of which the data says nothing is not scored."""
 
     offered = (*_RANKED, "log_loss")
     words = "fixed", "broken"
@@ -37,11 +37,13 @@ class LabelScorer(VectorScorer):
         if ((labels != 0) & (labels != 1)).any():
             row = int(((labels != 0) & (labels != 1)).any(1).nonzero()[0])
             raise ValueError(f"{source.name(row)} has labels that are neither 0 nor 1: {labels[row].tolist()}.")
+        self._scored = list(range(head.count))
         if labels.shape[1] != head.count and (head.aliases or source.numbered):  # some labels need not occur
             used = labels.any(0).nonzero()[:, 0].tolist()
             found, way = match_classes(source.classes, used, head, source.numbered, source.doubt)
             self.labels = torch.zeros(len(labels), head.count)
             self.labels[:, list(found.values())] = labels[:, list(found)]
+            self._scored = sorted(found.values())
         else:
             way = self.match_columns(labels, "labels")
         present = [self.names[output] for output in self.labels.any(0).nonzero()[:, 0].tolist()]
@@ -56,7 +58,7 @@ class LabelScorer(VectorScorer):
         return {"outputs": outputs, "finite": outputs.isfinite().all(1)} | labels
 
     def measure(self, columns: Columns, keys: Sequence[str]) -> dict[str, float]:
-        probs, truth = columns["outputs"], columns["label"]
+        probs, truth = (columns[name][:, self._scored] for name in ("outputs", "label"))
         likelihoods = np.where(truth, probs.clip(1e-30), (1 - probs).clip(2**-24))
         found = {"log_loss": -float(np.log(likelihoods).mean(dtype=float))}
         return found | figures.over_labels([key for key in _RANKED if key in keys], probs, truth)
@@ -65,7 +67,7 @@ class LabelScorer(VectorScorer):
         return figures.by_label(self.class_metric, columns["outputs"], columns["label"])
 
     def gains(self, after: Columns, before: Columns) -> np.ndarray:
-        old, new = (((own["outputs"] > THRESHOLD) != own["label"]).sum(1) for own in (before, after))
+        old, new = (((own["outputs"] > THRESHOLD) != own["label"])[:, self._scored].sum(1) for own in (before, after))
         return old - new
 
     def named(self, flags: np.ndarray) -> list[str]:
