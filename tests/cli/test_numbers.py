@@ -229,3 +229,13 @@ def test_tune_optimises_the_metric(augtta_command, patchy, tmp_path, task, metri
     center, tuned, *_ = json.loads((tmp_path / "out.json").read_text())["results"]
     assert tuned[metric] > center[metric] + 5
     assert tuned["cost"] == len(augtta.Policy.load(tmp_path / "p.yaml").views) == 3
+
+
+def test_a_figure_that_the_images_leave_undefined_costs_no_file(augtta_command, colours, tmp_path):
+    options = ["--task", "multilabel", "--label-column", "r,g,b", "--where", "fold=1", "--metric", "auc"]
+    printed = augtta_command(
+        "eval", *colours, *options, "--json", tmp_path / "out.json", "--report", tmp_path / "out.html"
+    )
+    assert "cannot be compared with center by AUC" in printed
+    assert json.loads((tmp_path / "out.json").read_text())["results"][0]["auc"] is None
+    assert (tmp_path / "out.html").exists()

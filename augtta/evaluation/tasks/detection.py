@@ -63,7 +63,7 @@ class BoxScorer(Scorer):
         if self.asked.labelled and not used:
             raise ValueError("The files of --boxes have no objects. To find some, use augtta predict.")
         found, way = self._outputs(used or list(objects.category_ids))
-        if way == "by name":  # results are owed for the classes that have no object here, too
+        if way in ("by name", "by WordNet id"):  # results are owed for the classes with no object here, too
             named = {label: objects.classes[label] for label in objects.category_ids}
             found = by_name(named, self.model.head)[0] | found
         else:
