@@ -54,11 +54,10 @@ class Workload:
 
 
 class _Choice(NamedTuple):
-    name: str
+    description: str
     forward: Forward
     speed: float
     """As a multiple of the plain model's."""
-    error: float
 
 
 class Chooser:
@@ -74,6 +73,7 @@ class Chooser:
 
     def _forget(self) -> None:
         self._chosen: dict[Size | None, _Choice] = {}  # under None, the one for all other sizes
+        self._used: dict[str, None] = {}  # the descriptions of those that have run
         self._tried: set[tuple[str, Size | None]] = set()
         self._rejections: dict[str, str] = {}
         self._passes = collections.Counter[Size]()
@@ -92,15 +92,10 @@ class Chooser:
         self._weights = weights
 
     def __str__(self) -> str:
-        used = [
-            f"{choice.name}{'' if size is None else f' at {size[0]}×{size[1]}'}, {choice.speed:.1f}× as fast as the "
-            f"plain model and within {choice.error:.0e} of it"
-            for size, choice in self._chosen.items()
-        ]
         rejected = "; ".join(f"{name}: {reason}" for name, reason in self._rejections.items())
-        if not (used or rejected):
+        if not (self._used or rejected):
             return f"{PLAIN} (no other form would repay its set-up)"
-        return "; ".join(used or [PLAIN]) + (f" ({rejected})" if rejected else "")
+        return "; ".join(self._used or [PLAIN]) + (f" ({rejected})" if rejected else "")
 
     def __call__(self, model: nn.Module, pictures: Tensor) -> Any:
         count, channels, height, width = pictures.shape
@@ -122,14 +117,17 @@ class Chooser:
         # A small pass says little of a form's speed.
         if 2 * pixels >= self._timed_pixels and (form := self._worth_trying(model, pictures, size)):
             return self._try(form, model, pictures, size)
-        return self._choice(model, size).forward(pictures)
+        choice = self._choice(model, size)
+        if choice.forward is not model:
+            self._used[choice.description] = None
+        return choice.forward(pictures)
 
     def _choice(self, model: nn.Module, size: Size | None) -> _Choice:
-        return self._chosen.get(size) or self._chosen.get(None) or _Choice(PLAIN, model, 1.0, 0.0)
+        """The fastest so far for pictures of a size, or for any."""
+        fitting = [self._chosen[key] for key in (size, None) if key in self._chosen]
+        return max(fitting, key=lambda choice: choice.speed, default=_Choice(PLAIN, model, 1.0))
 
     def _worth_trying(self, model: nn.Module, pictures: Tensor, size: Size) -> Form | None:
-        if size in self._chosen:
-            return None
         rate = min(self._rates) / self._choice(model, size).speed
         trial = _TRIAL_PASSES * rate * len(pictures) * math.prod(size)
         has_room = len(self._chosen.keys() - {None}) < _MOST_SIZES and self._passes[size] > _FIRST_PASSES
@@ -147,7 +145,7 @@ class Chooser:
     def _try(self, form: Form, model: nn.Module, pictures: Tensor, size: Size) -> Any:
         """Keep the form if it proves itself on these pictures. Returns the plain model's output for them."""
         wanted, seconds = self._timed(model, pictures.clone())  # a model may write to its input
-        rival = self._choice(model, size)
+        key = None if form.any_size else size
         try:
             if any(module._forward_hooks for module in model.modules()):
                 raise ValueError("the model has hooks")
@@ -156,12 +154,14 @@ class Chooser:
             if not error <= _tolerance(pictures):
                 raise ValueError(f"its outputs differ by {error:.0e}")
             speed = self._least_seconds(model, pictures, [seconds]) / self._least_seconds(forward, pictures, [])
-            if speed < _LEAST_GAIN * rival.speed:
+            if speed < _LEAST_GAIN * self._choice(model, key).speed:
                 raise ValueError("no faster")
         except Exception as failure:  # whatever a model trips in an exporter or a compiler, it still runs as it is
             self._rejections[form.name] = _reason(failure)
         else:
-            self._chosen[None if form.any_size else size] = _Choice(form.name, forward, speed, error)
+            name = form.name if form.any_size else f"{form.name} at {size[0]}×{size[1]}"
+            description = f"{name}, {speed:.1f}× as fast as the plain model and within {error:.0e} of it"
+            self._chosen[key] = _Choice(description, forward, speed)
         return wanted
 
     def _timed(self, forward: Forward, pictures: Tensor) -> tuple[Any, float]:

@@ -161,6 +161,15 @@ def test_a_form_must_beat_the_best_so_far(bench):
     assert bench.passes[-1] == "general"
 
 
+@pytest.mark.parametrize(("seconds", "winner"), [(0.002, "general"), (0.006, "special")])
+def test_the_fastest_form_runs_whichever_came_first(bench, seconds, winner):
+    bench.offer("special", seconds=0.004)
+    bench.offer("general", seconds=seconds, any_size=True)
+    assert bench.run(10_000).forms[0].startswith(winner)
+    assert bench.made == ["special", "general"]
+    assert bench.passes[-1] == winner
+
+
 def test_new_weights_are_the_ones_that_run(bench):
     bench.offer("quick")
     tta, images = bench.run(1000), noise(1, 3, 40, 50)
@@ -209,4 +218,5 @@ def test_on_a_gpu_the_model_is_compiled(cuda):
     tta = TTA(net, optimize=True, batch_size=10, precision="float32", **PLAIN)
     tta.expect(10**12)
     torch.testing.assert_close(tta(images), TTA(net, precision="float32", **PLAIN)(images))
-    assert "compiled at 28×28" in tta.forms[0] or "compiled: no faster" in tta.forms[0]
+    assert "compiled: " not in tta.forms[0].replace("compiled: no faster", "")
+    assert tta._runner.members[0].chooser._tried >= {("compiled", (28, 28))}
