@@ -181,8 +181,7 @@ class MapJob(SpatialJob):
     def _blend(self, view: int) -> Tensor:
         if not self.window:
             return torch.ones((), device=self.images.device)
-        bell = _bell.__wrapped__ if torch.compiler.is_exporting() else _bell
-        return bell(*(self.views[view, SIZE] * self._factor).tolist(), self.images.device)
+        return _bell(*(self.views[view, SIZE] * self._factor).tolist(), self.images.device)
 
     def _finish(self, frame: Frame) -> None:
         scale = self._coverage(frame) if frame in self._pieced else None
@@ -273,8 +272,7 @@ def _upright(maps: Tensor, mirror: int, turns: int) -> Iterator[tuple[slice, Ten
     """Undo a mirror and quarter turns but for their transposition. On a CPU, in strips that fit the cache."""
     axes = [axis for axis, flipped in ((2, turns >= 2), (3, (turns in (1, 2)) != mirror)) if flipped]
     height = maps.shape[2]
-    whole = not maps.is_cpu or torch.compiler.is_exporting()
-    length = height if whole else max(_STRIP * height // maps.numel(), 16)
+    length = max(_STRIP * height // maps.numel(), 16) if maps.is_cpu else height
     for top in range(0, height, length):
         bottom = min(top + length, height)
         strip = maps[:, :, height - bottom : height - top] if 2 in axes else maps[:, :, top:bottom]

@@ -37,9 +37,7 @@ def run_jobs(
             start = 0
             while start < len(images):
                 end = min(start + task.job_length(images.sizes[start:], schedules, limit, kept_bytes), len(images))
-                # For export, a part of a batch would be a view by strides, which would be built in.
-                whole = end - start == len(images) or torch.compiler.is_exporting()
-                part = images if whole else images.take(np.arange(start, end))
+                part = images if end - start == len(images) else images.take(np.arange(start, end))
                 start += len(part)
                 made = task.jobs(part, schedules, predict)
                 yield from ((job, (rest, start == len(images) and job is made[-1])) for job in made)
