@@ -59,3 +59,11 @@ def pinned_copy(tensor: Tensor) -> Tensor:
 def in_memory_order(tensor: Tensor) -> Tensor:
     """A view whose axes are sorted from the longest stride to the shortest."""
     return tensor.permute(*sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
+
+
+def wait_for(device: torch.device) -> None:
+    """Return once the device has done all that it was given, as timing needs."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    elif device.type != "cpu":
+        torch.accelerator.synchronize(device)

@@ -8,12 +8,14 @@ from typing import Any
 
 import torch
 
+from augtta.devices import wait_for
+
 
 def race(
     contenders: dict[str, Callable[[], Any]], seconds: float, device: str = "cpu", rounds: int = 5
 ) -> dict[str, float]:
     """Median seconds a call. The contenders take turns, so that a busy moment hits them alike."""
-    wait = functools.partial(_wait_for, torch.device(device))
+    wait = functools.partial(wait_for, torch.device(device))
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for call in contenders.values():
         call()
@@ -38,10 +40,3 @@ def each(transform: Callable[[Any], Any], images: Iterable[Any]) -> Callable[[],
             transform(image)
 
     return call
-
-
-def _wait_for(device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
-    elif device.type != "cpu":
-        torch.accelerator.synchronize(device)

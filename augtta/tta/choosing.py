@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten
 
 from augtta.checks import summary
+from augtta.devices import wait_for
 from augtta.regularize.borrowing import fingerprint
 from augtta.tta.forms import FORMS, Form, Forward, computing_dtype
 
@@ -93,7 +94,7 @@ class Chooser:
 
     def __str__(self) -> str:
         rejected = "; ".join(f"{name}: {reason}" for name, reason in self._rejections.items())
-        if not (self._used or rejected):
+        if not (self._chosen or rejected):
             return f"{PLAIN} (no other form would repay its set-up)"
         return "; ".join(self._used or [PLAIN]) + (f" ({rejected})" if rejected else "")
 
@@ -165,10 +166,10 @@ class Chooser:
         return wanted
 
     def _timed(self, forward: Forward, pictures: Tensor) -> tuple[Any, float]:
-        _wait_for(pictures.device)
+        wait_for(pictures.device)
         start = self._clock()
         output = forward(pictures)
-        _wait_for(pictures.device)
+        wait_for(pictures.device)
         return output, self._clock() - start
 
     def _least_seconds(self, forward: Forward, pictures: Tensor, timings: list[float]) -> float:
@@ -208,8 +209,3 @@ def _reason(failure: Exception) -> str:
     if type(failure) is ValueError:
         return str(failure).partition("\n")[0].removesuffix(".")
     return summary(failure)
-
-
-def _wait_for(device: torch.device) -> None:
-    if device.type != "cpu":
-        torch.accelerator.synchronize(device)

@@ -54,6 +54,7 @@ def test_a_tuned_policy_as_a_program(augtta_command, tmp_path):  # noqa: F811
     images = noise(5, 3, 31, 77)
     wanted = TTA(brightest(), policy, adaptive=False, size=28, resize=32, **RAW)(images)
     torch.testing.assert_close(torch.export.load(tmp_path / "m.pt2").module()(images), wanted)
+    assert b"augtta/tta" not in (tmp_path / "m.pt2").read_bytes()
 
 
 class WithMeans(nn.Module):

@@ -54,6 +54,11 @@ def carrying(**values):
     return net
 
 
+def limited(net):
+    net.preprocessing = Preprocessing(resize=(40, 40), mean=(0.5,), std=(0.5,), longest=64, multiple=8)
+    return net
+
+
 def with_more(net):
     return Calling(lambda x: {"out": net(x), "aux": net(x)[:, :1] * 2, "flat": net(x)[:, 0], "mean": x.mean((2, 3))})
 
@@ -87,6 +92,8 @@ TTAS = {
     "maps": lambda: segmenter(with_more(conv()), "d4", activation="softmax"),
     "scaled maps": lambda: segmenter(conv(), Views(scales=(1, 1.1, 0.5), flips=MIRRORED, turns=(0, 1)), pad_to=16),
     "resized maps": lambda: segmenter(conv(), "multiscale", resize=24),
+    "limited maps": lambda: TTA(limited(conv()), "multiscale", task="segmentation"),
+    "a policy's windows": lambda: segmenter(conv(), Policy(("hflip",), window=(32, 32))),
     "cropped maps": lambda: segmenter(conv(), "10crop", size=24),
     "shares of maps": lambda: segmenter(conv(), ["5crop", "hflip"], pad_to=8),
     "windows": lambda: segmenter(with_more(conv()), Views(flips=MIRRORED, turns=(0, 1)), window=(24, 40), overlap=0.5),
