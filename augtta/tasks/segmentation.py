@@ -23,6 +23,7 @@ from augtta.tta.members import Member
 from augtta.tta.view_table import MIRROR, RESIZED, SHAPE, SIZE, TURNS, ZOOM, region, turned
 
 Frame = tuple[int, int]
+UNLIKE_CHANNELS = "All views and members must give the same number of channels."
 _STRIP = 2**17
 _LARGER = 1.2
 """Below this factor, maps are larger than their view only through rounding or padding."""
@@ -130,10 +131,10 @@ class MapJob(SpatialJob):
         return take_rows(values, swapped(pairs, values.shape[1]), axis=1)
 
     def enlargement(self, maps: Tensor, row: np.ndarray) -> int:
-        """The whole factor by which the maps are larger than their view, or else 1."""
+        """The whole factor by which the maps are larger than their view, if they outgrow the image; or else 1."""
         factors = np.array(maps.shape[-2:]) / row[SHAPE]
         if factors[0] == factors[1] and factors[0].is_integer():
-            return int(factors[0])
+            return int(factors[0]) if factors[0] * self._shrinking(row) >= _LARGER else 1
         if factors.min() >= _LARGER and (factors.min() * row[RESIZED] >= _LARGER * self.images.sizes[0]).all():
             raise ValueError(
                 f"The model maps {tuple(row[SHAPE].tolist())} to {tuple(maps.shape[-2:])}. An output may be larger "
@@ -141,11 +142,14 @@ class MapJob(SpatialJob):
             )
         return 1
 
-    def _result_size(self) -> list[int]:
-        """The least multiple of the image's size that holds the model's detail."""
-        size = self.images.sizes[0]
-        shrinking = min((self.views[:, RESIZED] * 1000 / self.views[:, ZOOM, None] / size).max(), 1)
-        return (size * max(math.ceil(self._factor * shrinking + 1 - _LARGER), 1)).tolist()
+    def _shrinking(self, rows: np.ndarray) -> float:
+        """The most that is left of the image's sides in these views, zooms aside."""
+        return min((rows[..., RESIZED] * 1000 / rows[..., ZOOM, None] / self.images.sizes[0]).max(), 1)
+
+    def at_result_size(self, maps: Tensor) -> Tensor:
+        """At the least multiple of the image's size that holds the model's detail."""
+        multiple = max(math.ceil(self._factor * self._shrinking(self.views) + 1 - _LARGER), 1)
+        return _resized(maps, (self.images.sizes[0] * multiple).tolist(), self.filter)
 
     def _region(self, view: int) -> tuple[slice, slice]:
         """Where a view lies on its canvas."""
@@ -186,10 +190,14 @@ class MapJob(SpatialJob):
     def _finish(self, frame: Frame) -> None:
         scale = self._coverage(frame) if frame in self._pieced else None
         for (key, _), canvas in self._canvases.pop(frame).items():
-            maps = _resized(canvas if scale is None else canvas.mul_(scale), self._result_size(), self.filter)
-            if key in self.sums and self.sums[key].shape != maps.shape:
-                raise ValueError("All views and members must give the same number of channels.")
-            self.sums[key] = self.sums[key].add_(maps) if key in self.sums else maps
+            self.keep(key, canvas if scale is None else canvas.mul_(scale))
+
+    def keep(self, key: Any, canvas: Tensor) -> None:
+        """Add a full canvas to the sums."""
+        maps = self.at_result_size(canvas)
+        if key in self.sums and self.sums[key].shape != maps.shape:
+            raise ValueError(UNLIKE_CHANNELS)
+        self.sums[key] = self.sums[key].add_(maps) if key in self.sums else maps
 
     def _coverage(self, frame: Frame) -> Tensor:
         """The factor that gives each pixel of a canvas the weight of its scale."""
