@@ -215,3 +215,13 @@ def test_one_channel_is_cut_where_its_activation_says():
 def test_windows_that_a_resize_makes_useless_are_pointed_out():
     with pytest.warns(UserWarning, match="larger resize="):
         segment(nn.Identity(), resize=(16, 16), window=16)(noise(3, 40, 40))
+
+
+@pytest.mark.parametrize("keys", [("class_queries_logits", "masks_queries_logits"), ("logits", "pred_masks")])
+def test_a_mask_for_each_query_becomes_a_map_for_each_class(keys):
+    images = torch.rand(2, 3, 9, 14) * 0.9 + 0.05
+    classes = torch.tensor([[0.6, 0.1, 0.3], [0.2, 0.2, 0.6], [0.1, 0.8, 0.1]])  # the last is no object
+    model = Calling(lambda x: dict(zip(keys, (classes.log().expand(len(x), 3, 3), x.logit()), strict=True)))
+    red, green, blue = images.unbind(1)
+    want = torch.stack([0.6 * red + 0.2 * green + 0.1 * blue, 0.1 * red + 0.2 * green + 0.8 * blue], 1)
+    torch.testing.assert_close(segment(model, "d4", batch_size=3)(images), want)

@@ -92,7 +92,7 @@ def test_learned_weights_find_the_view_and_temperature_that_made_the_labels(merg
         ({"task": "regression", "merge": "vote"}, "merged by their mean"),
         ({"task": "multilabel", "adaptive": True}, "Early exit is for classification"),
         ({"activation": "sigmoid"}, "activation must be"),
-        ({"window": 16}, "per-pixel"),
+        ({"window": 16}, "maps and boxes"),
         ({"task": "segmentation"}, "not both"),
         ({"task": "detection", "merge": "probs"}, "wbf or nms"),
         ({"noise_samples": 0}, "noise_samples must be"),
