@@ -7,6 +7,7 @@ from augtta.tasks import (
     embedding,
     heatmaps,
     keypoints,
+    masks,
     multilabel,
     regression,
     segmentation,
@@ -14,10 +15,12 @@ from augtta.tasks import (
 
 TASKS: dict[str, type[base.Task]] = {
     "classification": classification.Classification,
+    "binary": multilabel.Multilabel,
     "multilabel": multilabel.Multilabel,
     "regression": regression.Regression,
     "embedding": embedding.Embedding,
     "segmentation": segmentation.Segmentation,
+    "masks": masks.Masks,
     "heatmaps": heatmaps.Heatmaps,
     "keypoints": keypoints.KeypointDetection,
     "detection": detection.Detection,
