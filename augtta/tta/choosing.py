@@ -26,7 +26,8 @@ _LEAST_GAIN = 1.05
 _FIRST_PASSES = 2
 """Of a size, before anything is tried for it. The very first also warms up."""
 _TRIAL_PASSES = 2
-_TIMING_SECONDS = 0.1
+_TIMING_SHARE = 0.01
+"""Of the time to come, that may go into timing a form more than once."""
 _MOST_TIMINGS = 5
 _MOST_SIZES = 4  # that get a form of their own, since each holds the weights again
 
@@ -154,7 +155,8 @@ class Chooser:
             error = difference(forward(pictures.clone()), wanted)
             if not error <= _tolerance(pictures):
                 raise ValueError(f"its outputs differ by {error:.0e}")
-            speed = self._least_seconds(model, pictures, [seconds]) / self._least_seconds(forward, pictures, [])
+            budget = _TIMING_SHARE * min(self._rates) * self.workload.pixels_to_come(key)
+            speed = self._race(model, forward, pictures, seconds, budget)
             if speed < _LEAST_GAIN * self._choice(model, key).speed:
                 raise ValueError("no faster")
         except Exception as failure:  # whatever a model trips in an exporter or a compiler, it still runs as it is
@@ -172,10 +174,17 @@ class Chooser:
         wait_for(pictures.device)
         return output, self._clock() - start
 
-    def _least_seconds(self, forward: Forward, pictures: Tensor, timings: list[float]) -> float:
-        while sum(timings) < _TIMING_SECONDS and len(timings) < _MOST_TIMINGS:
-            timings.append(self._timed(forward, pictures.clone())[1])
-        return min(timings)
+    def _race(self, model: nn.Module, forward: Forward, pictures: Tensor, seconds: float, budget: float) -> float:
+        """How many times as fast the form is as the model, which has taken ``seconds`` once.
+
+        They take turns, so that a busy moment hits both, for as long as the ``budget`` of seconds lasts.
+        """
+        plain = [seconds]
+        own = [self._timed(forward, pictures.clone())[1]]
+        while sum(plain) + sum(own) < budget and len(own) < _MOST_TIMINGS:
+            plain.append(self._timed(model, pictures.clone())[1])
+            own.append(self._timed(forward, pictures.clone())[1])
+        return min(plain) / min(own)
 
 
 def difference(output: Any, wanted: Any) -> float:
