@@ -1,5 +1,6 @@
 """Images that stay as another library made them, until an executor needs them."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -48,7 +49,7 @@ class HeldBatch(ImageBatch):
 
     @functools.cached_property
     def _gathered(self) -> ImageBatch:
-        tensors = [as_pixels(image) for image in self.images]
+        tensors = [_in_place(image) if self.device == CPU else as_pixels(image) for image in self.images]
         away = [row for row, tensor in enumerate(tensors) if tensor.device != self.device]
         if away:
             moved = ImageBatch.of([tensors[row] for row in away]).to(self.device)  # in one transfer
@@ -103,6 +104,16 @@ def as_held(images: ImageBatch) -> HeldBatch:
 def as_pixels(image: Held) -> Tensor:
     """A (C,H,W) tensor that is only to be read."""
     return as_tensor(np.asarray(image) if _is_plain(image) else image)
+
+
+def _in_place(image: Held) -> Tensor:
+    """As `as_pixels`, but on Pillow's own memory, in which a pixel has a fourth byte. Its copy costs more than a crop."""
+    if isinstance(image, Image.Image) and image.mode == "RGB" and not image.readonly and _is_plain(image):
+        import pyarrow as pa
+
+        with contextlib.suppress(ValueError):  # a large image lies in several blocks
+            return as_tensor(pa.array(image).values.to_numpy().reshape(image.height, image.width, 4)[..., :3])
+    return as_pixels(image)
 
 
 def _is_plain(image: Any) -> bool:
