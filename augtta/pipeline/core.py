@@ -33,6 +33,7 @@ from augtta.pipeline.options import BATCHINGS, BOX_FORMATS, UNITS, Convention, T
 from augtta.pipeline.plan import NOT_RECORDABLE, Fused, Output, Part, Plan, apply, naming, refuse_recording
 from augtta.pipeline.program import Program
 from augtta.pipeline.roles import Keys
+from augtta.pipeline.shortcut import Shortcut
 from augtta.pipeline.snapshot import Snapshot
 from augtta.pipeline.stream import Position, as_seed
 from augtta.pipeline.targets import Bundle
@@ -129,6 +130,7 @@ class Pipeline(nn.Module):
         self._position = Position(as_seed(seed))
         self._programs: dict[tuple, tuple[Any, Any]] = {}
         """For each case of input, a program and a snapshot of the ops that it was compiled from."""
+        self._shortcuts: dict[tuple, tuple[Shortcut | None, Any]] = {}
         self._checked: set[torch.device] = set()
         self._typed_op: str | None = None
         self._variants: dict[Form, Variant] = {}
@@ -248,7 +250,25 @@ class Pipeline(nn.Module):
         if torch.compiler.is_exporting() and not return_plan:
             return self._exported(batch)
         refuse_recording()
+        if type(batch) is Tensor and batch.dtype is torch.uint8 and keys is None and not return_plan:
+            return self._augment_bytes(batch)
         return self._augment(batch, keys, return_plan, self._position.advance)
+
+    def _augment_bytes(self, images: Tensor) -> Any:
+        """By a `Shortcut`, once the general way has taken such images and unless something was edited since."""
+        case = images.shape[-3:-2], images.ndim, self.ops, self.antialias, self.backend, self.units, self.normalized
+        shortcut, snapshot = self._shortcuts.get(case, (None, None))
+        if shortcut is not None and snapshot.holds():
+            key = self._position.advance()
+            out = shortcut(images, key)
+            return self._augment(images, None, False, lambda: key) if out is None else out
+        out = self._augment(images, None, False, self._position.advance)
+        plain = self.backend == "auto" and self.batching in ("stack", "auto") and images.ndim in (3, 4)
+        if plain and (snapshot is None or not snapshot.holds()) and not (self._rgb and images.shape[-3] == 1):
+            variant = self._variants.get("uint8") or Variant(self.ops, self.antialias, self.units)
+            program = self._program(variant, self._range(variant, torch.uint8), False, (images.shape[-3],))
+            self._shortcuts[case] = Shortcut.of(program, images.shape[-3]), Snapshot(variant.ops)
+        return out
 
     def _exported(self, images: Any) -> Tensor:
         def program_for(channels: tuple[int, ...]) -> Program:
@@ -402,7 +422,7 @@ class Pipeline(nn.Module):
         return program
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_programs": {}}
+        return super().__getstate__() | {"_programs": {}, "_shortcuts": {}}
 
     def _variant_for(self, inputs: Inputs) -> Variant:
         """What runs on this batch."""

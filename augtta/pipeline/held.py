@@ -107,7 +107,7 @@ def as_pixels(image: Held) -> Tensor:
 
 
 def _in_place(image: Held) -> Tensor:
-    """As `as_pixels`, but on Pillow's own memory, in which a pixel has a fourth byte. Its copy costs more than a crop."""
+    """As `as_pixels`, but on Pillow's own memory, in which a pixel has a fourth byte. A copy would cost more."""
     if isinstance(image, Image.Image) and image.mode == "RGB" and not image.readonly and _is_plain(image):
         import pyarrow as pa
 

@@ -144,20 +144,13 @@ class RunTemplate:
             return None
         moved = self.map.fill(values, device)
         colour = steps.schedule(values.read(self.steps)) if self.steps.size else None
-        output = self.output
-        run = Run(
-            moved,
-            colour,
-            self.gain,
-            self.bias,
-            self.clip,
-            output.dtype,
-            output.channels_last,
-            self.possible_steps,
-            self.raw,
-        )
         holes = [template.fill(values) for template in self.holes]
-        return Fused(run, [moved] if self.moves_targets else [], self.mask_fill, holes)
+        return Fused(self.run(moved, colour), [moved] if self.moves_targets else [], self.mask_fill, holes)
+
+    def run(self, moved: geometry.Geometry, colour: steps.Colour | None) -> Run:
+        """The run for one batch's maps and steps."""
+        form = self.output.dtype, self.output.channels_last
+        return Run(moved, colour, self.gain, self.bias, self.clip, *form, self.possible_steps, self.raw)
 
 
 @dataclass(frozen=True)

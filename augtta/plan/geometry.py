@@ -109,7 +109,7 @@ def compose(
 ) -> Geometry:
     """Join the ops' stages, given in the ops' order, into as few as keep the meaning of every frame."""
     rows = np.asarray(moves) if len(moves) else np.empty((0, len(sizes), COLUMNS))
-    stages, forms, depth = _compose(
+    stages, forms, depth = compose_rows(
         source_sizes.flatten("F").reshape(2, -1),
         rows,
         sizes.flatten("F").reshape(2, -1),
@@ -120,7 +120,7 @@ def compose(
 
 
 @kernel
-def _compose(
+def compose_rows(
     source_sizes: np.ndarray, moves: np.ndarray, sizes: np.ndarray, antialias: bool
 ) -> tuple[np.ndarray, np.ndarray, int]:
     count = sizes.shape[1]

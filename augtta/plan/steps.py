@@ -49,6 +49,7 @@ UNIT_FREE = frozenset(
 )
 """The kinds that do not take white to be 1."""
 
+USUAL = colour.USUAL
 GREY_SLACK = colour.GREY_SLACK
 
 
@@ -109,12 +110,12 @@ def schedule(rows: Sequence[np.ndarray] | np.ndarray) -> Colour | None:
     """Drop the skipped steps and find the passes. None if no sample has a step."""
     if not len(rows):
         return None
-    steps, cuts = _schedule(np.asarray(rows, np.float64))
+    steps, cuts = schedule_rows(np.asarray(rows, np.float64))
     return Colour(steps, cuts) if steps.shape[1] else None
 
 
 @kernel
-def _schedule(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def schedule_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     given, count, _ = rows.shape
     steps = np.zeros((count, given, COLUMNS), np.float32)
     cuts = np.zeros((count, given + 2), np.int64)

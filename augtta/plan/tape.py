@@ -80,7 +80,7 @@ class Tape:
 
     def run(self, sizes: np.ndarray, key: Key) -> Values:
         """Draw for images of (B,2) sizes. Raises ValueError if a sample fails a requirement."""
-        numbers, failed, sample = _run(self.code, self.constants, self.registers, self.size, sizes.copy(), *key)
+        numbers, failed, sample = run_tape(self.code, self.constants, self.registers, self.size, sizes.copy(), *key)
         values = Values(numbers, len(sizes))
         if failed >= 0:
             message, slots = self.requirements[failed]
@@ -89,7 +89,7 @@ class Tape:
 
 
 @kernel
-def _run(
+def run_tape(
     code: np.ndarray,
     constants: np.ndarray,
     registers: int,

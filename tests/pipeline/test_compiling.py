@@ -204,3 +204,26 @@ def test_a_lowering_that_looks_at_its_draws_is_refused(function, message):
     lowering(Peeking)(lambda op, draw: Lowered(Tint([steps.linear(draw.count, function(draw.unit())[:, None])])))
     with pytest.raises(TypeError, match=message):
         Pipeline(Peeking())(torch.rand(2, 3, 4, 4))
+
+
+@pytest.mark.parametrize("preset", ["resnet", "heavy", "simclr", "cifar", "randaugment"])
+@pytest.mark.parametrize("options", [{}, {"dtype": torch.bfloat16, "channels_last": True}])
+def test_a_tensor_of_bytes_gets_by_its_shortcut_what_a_dict_gets(preset, options):
+    quick, general = (augtta.Pipeline.load(preset, size=24, seed=5, **options) for _ in range(2))
+    pixels = torch.randint(0, 256, (200, 41, 90, 3), dtype=torch.uint8).permute(0, 3, 1, 2)
+    batches = [pixels[:3], pixels[1], pixels, pixels[:2, :, :30].contiguous(), pixels[2].mT, pixels[:2, :1]]
+    for images in [*batches, *batches, pixels[:2].repeat(1, 1, 6, 3)[..., ::5, ::5]]:
+        got, want = quick(images), general({"image": images})["image"]
+        assert got.stride() == want.stride()
+        assert torch.equal(got, want)
+
+
+def test_the_shortcut_refuses_and_follows_edits_as_the_general_way_does():
+    pipeline = augtta.Pipeline(K.RandomCrop((8, 8)), K.RandomInvert(p=0))
+    images = torch.zeros(2, 3, 9, 9, dtype=torch.uint8)
+    assert pipeline(images).max() == pipeline(images).max() == 0
+    for bad, cause in [(images[..., :5], "smaller than"), (images[:0], "empty"), (images[..., :0], "no pixels")]:
+        with pytest.raises(ValueError, match=cause):
+            pipeline(bad)
+    pipeline.ops[1].p = 1
+    assert pipeline(images).min() == pipeline(images).min() == 1

@@ -8,8 +8,7 @@ import torch
 from numba.core.errors import NumbaError
 
 from augtta.batch import BUFFER, CHANNEL_STRIDE, ROW_STRIDE, ImageBatch
-from augtta.executors.cpu.chain import ELEMENTS, Link, Place, field_of, run_chain
-from augtta.executors.cpu.inputs import SUMMARY, TILE_ROOM
+from augtta.executors.cpu.chain import ELEMENTS, Link, Place, colour_room, field_of, run_chain
 from augtta.executors.cpu.labels import move_labels
 from augtta.executors.cpu.memory import allocate, workspace
 from augtta.executors.cpu.rows import has_gaps
@@ -48,7 +47,7 @@ def _resample(images: ImageBatch, links: Sequence[Link], out: ImageBatch) -> Non
 
     def work(part: slice) -> None:
         room = max(link.addresses[part.stop] - link.addresses[part.start] for link in links) // 64 * 16 + 32
-        memory, address = workspace(3 * room + 3 * SUMMARY + max(room, 3 * TILE_ROOM))
+        memory, address = workspace(3 * room + colour_room(room))
         scratch = address + 4 * room, address + 8 * room, address + 12 * room
         start, end = last.addresses[part.start], last.addresses[part.stop]
         rows = table[part.start * first.layers : part.stop * first.layers]

@@ -4,7 +4,7 @@ A run that moves none of those images works in place, or not at all.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from augtta.batch import ADDRESS, CHANNEL_STRIDE, COLUMNS, HEIGHT, PIXEL_STRIDE,
 from augtta.devices import CPU, move
 from augtta.executors.cpu.bilinear import fill_images, resample_bilinear
 from augtta.executors.cpu.colour import recolouring
+from augtta.executors.cpu.inputs import SUMMARY, TILE_ROOM
 from augtta.executors.cpu.separable import resample_separable
 from augtta.executors.cpu.warp import resample_warped
 from augtta.jit import kernel
@@ -26,7 +27,7 @@ ELEMENTS = {
     for dtype in (torch.uint8, torch.uint16, torch.int16, torch.float32)
 }
 """Kernels take the type of the pixels from one of these, and their addresses from a table."""
-_NO_FIELD = np.zeros(1, np.float32)
+NO_FIELD = np.zeros(1, np.float32)
 
 
 class Place(NamedTuple):
@@ -41,7 +42,25 @@ class Place(NamedTuple):
 
 def field_of(geometry: Geometry) -> np.ndarray:
     """What a kernel gets for the maps' field."""
-    return _NO_FIELD if geometry.field is None else move(geometry.field, CPU).numpy()
+    return NO_FIELD if geometry.field is None else move(geometry.field, CPU).numpy()
+
+
+def resample(forms: list[int], overlays: bool, *arguments: Any) -> None:
+    """Call the kernels that these forms need, with the arguments of `resample_separable`."""
+    if max(forms) > WARPED:
+        resample_separable(*arguments)
+    if WARPED in forms and resample_bilinear(*arguments, overlays):
+        resample_warped(*arguments, overlays)
+
+
+def recolour(usual: bool, *arguments: Any) -> None:
+    """Call the kernel for the usual steps, or for all."""
+    recolouring(len(STEPS), usual)(*arguments)
+
+
+def colour_room(values: int) -> int:
+    """How many floats colour steps need beside so many values."""
+    return 3 * SUMMARY + max(values + 32, 3 * TILE_ROOM)
 
 
 class Link:
@@ -51,7 +70,7 @@ class Link:
         geometry = run.geometry
         self.run = run
         self.layers = geometry.layers
-        self.table = _planar_table(geometry.sizes[:: self.layers].copy(), channels)
+        self.table = planar_table(geometry.sizes[:: self.layers].copy(), channels)
         """For its results, end to end from address 0. One more row gives their end."""
         self.addresses: list[int] = self.table[:, ADDRESS].tolist()
         self._stages = geometry.stages.astype(np.float32, order="C")
@@ -82,16 +101,9 @@ class Link:
         if overlays:
             fill_images(own_tones, target.base, table)
             table = table.repeat(self.layers, 0)
-        arguments = (
-            *(ELEMENTS[source.dtype], source.table, source.base, source.white),
-            *(self._stages[rows], self._forms[rows], self.run.geometry.filter, self._field),
-            *(self.run.clip, own_tones, target.base, table),
-        )
-        forms = self._form_list[rows]
-        if max(forms) > WARPED:
-            resample_separable(*arguments)
-        if WARPED in forms and resample_bilinear(*arguments, overlays):
-            resample_warped(*arguments, overlays)
+        pixels = ELEMENTS[source.dtype], source.table, source.base, source.white
+        maps = self._stages[rows], self._forms[rows], self.run.geometry.filter, self._field
+        resample(self._form_list[rows], overlays, *pixels, *maps, self.run.clip, own_tones, target.base, table)
         if coloured:
             self.recolour(part, target, spare)
         return target
@@ -103,7 +115,7 @@ class Link:
         else:
             rows = np.empty((len(images.table), 0, steps.COLUMNS), np.float32)
             cuts = np.zeros((len(images.table), 2), np.int64)
-        recolouring(len(STEPS), self.run.usual)(images.base, images.table, rows, cuts, self._tones, spare)
+        recolour(self.run.usual, images.base, images.table, rows, cuts, self._tones, spare)
 
 
 def run_chain(links: Sequence[Link], part: slice, source: Place, out: int, scratch: Sequence[int]) -> None:
@@ -125,7 +137,7 @@ def run_chain(links: Sequence[Link], part: slice, source: Place, out: int, scrat
 
 
 @kernel
-def _planar_table(sizes: np.ndarray, channels: int) -> np.ndarray:
+def planar_table(sizes: np.ndarray, channels: int) -> np.ndarray:
     table = np.zeros((len(sizes) + 1, COLUMNS), np.int64)
     for sample in range(len(sizes)):
         height, width = sizes[sample, 0], sizes[sample, 1]

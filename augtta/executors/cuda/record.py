@@ -45,7 +45,9 @@ class Records(NamedTuple):
 
 def upload(source: np.ndarray, target: np.ndarray, run: Run, channels: int, device: torch.device) -> Records:
     """Pack the run with the tables of its input and its output, and start the copy without waiting for it."""
-    stages = run.geometry.stages.astype(np.float32, order="C")  # one layout, so that no later draw compiles anything
+    stages = run.geometry.stages.astype(
+        np.float32, order="C", copy=False
+    )  # one layout, so that no later draw compiles anything
     count, depth, _ = stages.shape
     layers = run.geometry.layers
     colour = run.colour if layers == 1 else run.colour and run.colour.take(np.arange(count) // layers)
