@@ -19,8 +19,8 @@ Points = tuple[Tensor, Tensor]
 _TO_INDICES = np.array([[1, 0, -0.5], [0, 1, -0.5], [0, 0, 1]])
 """From these coordinates to Kornia's and OpenCV's, in which pixel centres are whole numbers."""
 
-_NEWTON_STEPS = 12
-_CLOSE = 1e-4
+_NEWTON_STEPS = 16
+_CLOSE = 1e-3
 _REACH = 0.25
 """How far outside the frame, as a share of its size, `push` looks for a point."""
 
@@ -89,23 +89,36 @@ def confine(rows: np.ndarray, axis: int, point: Tensor, hard: bool) -> Points:
 
 
 def _solve(rows: np.ndarray, u: Tensor, v: Tensor, field: Tensor | None) -> Points:
-    """Newton's method from the frame's centre, with steps cut short so that it stays on the map's first sheet."""
-    width, height = columns(rows, u)[RIGHT : RIGHT + 2]
-    x = (width / 2).expand_as(u)
-    y = (height / 2).expand_as(v)
+    """Newton's method from the frame's centre, with steps cut short so that it stays on the map's first sheet.
+
+    A step that overshoots by much, or into a place where the map is flat, is halved.
+    """
+    sides = columns(rows, u)[RIGHT : RIGHT + 2]
+    goal = torch.stack([u, v])
+    point = last = (sides / 2).expand_as(goal)
+    last_miss = torch.zeros_like(goal)
     for _ in range(_NEWTON_STEPS):
+        x, y = point
         pulled = pull(rows, torch.cat([x, x + 0.25, x], 1), torch.cat([y, y, y + 0.25], 1), field)
-        here, right, down = zip(*(along.chunk(3, 1) for along in pulled), strict=True)
-        a, c, b, d = ((moved[axis] - here[axis]) * 4 for moved in (right, down) for axis in (0, 1))
-        miss_x = u - here[0]
-        miss_y = v - here[1]
-        if torch.maximum(miss_x.abs(), miss_y.abs()).max() < _CLOSE:
-            break
+        here, right, down = torch.stack(pulled).chunk(3, 2)
+        miss = goal - here
+        a, c = (right - here) * 4
+        b, d = (down - here) * 4
         determinant = a * d - b * c
         folded = determinant < 1e-3
-        step_x = torch.where(folded, miss_x, (d * miss_x - b * miss_y) / determinant)
-        step_y = torch.where(folded, miss_y, (a * miss_y - c * miss_x) / determinant)
-        damping = torch.maximum(step_x.abs() / width, step_y.abs() / height).div(_REACH).clamp_min(1)
-        x = (x + step_x / damping).clamp(-_REACH * width, (1 + _REACH) * width)
-        y = (y + step_y / damping).clamp(-_REACH * height, (1 + _REACH) * height)
-    return x, y
+        step = torch.where(
+            folded, miss, torch.stack([d * miss[0] - b * miss[1], a * miss[1] - c * miss[0]]) / determinant
+        )
+        step = step / (step.abs() / sides).amax(0).div(_REACH).clamp_min(1)
+        reversed_and_large = (miss * last_miss).sum(0) < -0.5 * last_miss.square().sum(0)
+        overshot = reversed_and_large | (folded & (miss * last_miss < -_CLOSE).any(0))
+        following = torch.where(
+            overshot, (last + point) / 2, (point + step).clamp(-_REACH * sides, (1 + _REACH) * sides)
+        )
+        last = torch.where(overshot, last, point)
+        last_miss = torch.where(overshot, last_miss, miss)
+        settled = (following - point).abs().max() < _CLOSE
+        point = following
+        if settled:
+            break
+    return point[0], point[1]

@@ -6,6 +6,7 @@ import pytest
 import torch
 from PIL import Image
 from torchvision import tv_tensors
+from torchvision.ops import masks_to_boxes
 from torchvision.transforms import v2
 
 from augtta import Pipeline
@@ -159,3 +160,32 @@ def test_images_and_labels_are_mixed():
     images, labels = Pipeline.convert(v2.MixUp(num_classes=4), seed=0)(torch.eye(4)[..., None, None], torch.arange(4))
     torch.testing.assert_close(images.flatten(1), labels)
     assert not torch.equal(labels, torch.eye(4))
+
+
+FILL = {tv_tensors.Mask: 0, "others": (123, 117, 104)}
+PRESETS = {
+    "hflip": [],
+    "lsj": [v2.ScaleJitter((64, 64)), v2.RandomCrop(64, pad_if_needed=True, fill=FILL)],
+    "multiscale": [v2.RandomShortestSize((32, 48, 64), 70)],
+    "ssd": [v2.RandomPhotometricDistort(), v2.RandomZoomOut(FILL), v2.RandomIoUCrop()],
+    "ssdlite": [v2.RandomIoUCrop()],
+}
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_torchvisions_detection_presets_are_fused(preset):
+    ending = [v2.ToDtype(torch.float, True), v2.ConvertBoundingBoxFormat("XYXY"), v2.SanitizeBoundingBoxes()]
+    source = v2.Compose([*PRESETS[preset], v2.RandomHorizontalFlip(), v2.ToImage(), *ending, v2.ToPureTensor()])
+    pipeline = Pipeline.convert(source, seed=0)
+    assert "image by image" not in pipeline.explain()
+    mask = torch.zeros(1, 40, 48, dtype=torch.uint8)
+    mask[0, 8:30, 10:36] = 1
+    box = tv_tensors.BoundingBoxes([[10, 8, 26, 22]], format="XYWH", canvas_size=(40, 48))
+    target = {"boxes": box, "labels": torch.tensor([3]), "masks": tv_tensors.Mask(mask)}
+    images, targets = pipeline([Image.fromarray(IMAGE)] * 12, [target] * 12)
+    assert sum(len(own["labels"]) for own in targets) > 6
+    for image, own in zip(images, targets, strict=True):
+        assert own["masks"].shape == (len(own["labels"]), *image.shape[1:])
+        torch.testing.assert_close(
+            own["boxes"], masks_to_boxes(own["masks"]) + torch.tensor([0, 0, 1, 1]), atol=1, rtol=0
+        )

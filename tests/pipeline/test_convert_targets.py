@@ -85,8 +85,8 @@ def test_soft_masks_are_interpolated_if_the_source_does():
 
 
 def test_boxes_are_not_turned_by_another_method_than_the_sources():
-    with pytest.raises(ValueError, match=r"^Rotate: .*not boxes.*because of rotate_method"):
-        Pipeline.convert(A.Rotate(rotate_method="ellipse"))(image=WHITE, boxes=[[1, 1, 9, 9]])
+    with pytest.raises(ValueError, match=r"Rotate cannot carry them.*because of rotate_method"):
+        Pipeline.convert(A.Compose([A.Rotate(rotate_method="ellipse")], A.BboxParams("coco")))
 
 
 def random_boxes(count=200):

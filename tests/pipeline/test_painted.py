@@ -19,7 +19,7 @@ OPS = {
     "turn": [TURN, K.RandomHorizontalFlip()],
     "lens": [augtta.LensDistortion(0.4, 0.1, p=1), K.CenterCrop(90)],
     "Perspective": [augtta.Perspective(p=1), augtta.SafeRotate(p=1)],
-    "GridDistortion": [augtta.GridDistortion(p=1), augtta.OpticalDistortion(p=1)],
+    "GridDistortion": [EVEN, augtta.GridDistortion(4, p=1), augtta.OpticalDistortion(p=1)],
     "Elastic": [augtta.Elastic(60, 12, p=1), K.CenterCrop(90)],
     "ThinPlateSpline": [augtta.ThinPlateSpline(0.1, 3, p=1)],
     "IoUCrop": [K.RandomHorizontalFlip(), augtta.IoUCrop(), EVEN],

@@ -208,14 +208,17 @@ def test_second_images():
 @pytest.mark.parametrize(
     "op", [K.RandomJigsaw((2, 2), p=1), K.RandomThinPlateSpline(p=1), K.RandomGridDistortion(p=1)], ids=str
 )
-def test_masks_follow_ops_that_run_in_kornia(op):
+def test_masks_follow_kornias_other_warps(op):
     masks = torch.randint(1, 4, (3, 4, 4)).repeat_interleave(8, 1).repeat_interleave(8, 2)
     layers = torch.nn.functional.one_hot(masks, 4).permute(0, 3, 1, 2).float()
     out = Pipeline(op, seed=0)({"image": layers, "mask": masks})
     certainty, winner = out["image"].max(1)
     assert torch.equal(winner[certainty > 0.99], out["mask"][certainty > 0.99])
-    with pytest.raises(ValueError, match=f"{type(op).__name__}: it can carry masks"):
-        Pipeline(op)({"image": layers, "boxes": torch.tensor([0.0, 0, 5, 5]).expand(3, 1, 4)})
+
+
+def test_boxes_cannot_follow_a_jigsaw():
+    with pytest.raises(ValueError, match="RandomJigsaw: it can carry masks"):
+        Pipeline(K.RandomJigsaw((2, 2)))(image=torch.rand(3, 8, 8), boxes=[[0, 0, 5, 5]])
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from torchvision import tv_tensors
 
+from augtta.jit import kernel
 from augtta.pipeline.targets import box_formats
 from augtta.pipeline.targets.box_formats import COLUMNS, IN_SHARES, UPRIGHT
 from augtta.pipeline.targets.bundle import as_given, in_pieces
@@ -121,17 +122,10 @@ class Boxes(Rows):
     def cover(self, hidden: Hidden, pictures: np.ndarray) -> None:
         frames = self.bounds()
         shown = np.ones(len(frames))
-        windows = pixels_under(frames).tolist()
-        for row in np.flatnonzero(self.shares).tolist():
-            left, top, right, bottom = windows[row]
-            flags = hidden[pictures[row]]
-            if flags is None or not (count := np.count_nonzero(covered := flags[top:bottom, left:right])):
-                continue
-            shown[row] = 1 - count / covered.size
-            if shown[row]:
-                x = np.flatnonzero(~covered.all(0)) + left
-                y = np.flatnonzero(~covered.all(1)) + top
-                frames[row] = x[0], y[0], x[-1] + 1, y[-1] + 1
+        windows = pixels_under(frames)
+        for picture, flags in enumerate(hidden):
+            if flags is not None:
+                _uncover(flags.view(np.uint8), np.flatnonzero(pictures == picture), windows, frames, shown)
         self._outlines, _ = self._outlines.clip(frames)
         self.shares = self.shares * shown
 
@@ -177,6 +171,34 @@ class Boxes(Rows):
             as_given(part, given, canvas_size=tuple(size), **meta)
             for part, given, size in zip(parts, self._given, sizes.tolist(), strict=True)
         ]
+
+
+@kernel
+def _uncover(flags: np.ndarray, rows: np.ndarray, windows: np.ndarray, frames: np.ndarray, shares: np.ndarray) -> None:
+    """For those of some windows that have flags set, write the bounds and the share of their other pixels."""
+    for row in rows:
+        left, top, right, bottom = windows[row, 0], windows[row, 1], windows[row, 2], windows[row, 3]
+        right = min(right, flags.shape[1])
+        bottom = min(bottom, flags.shape[0])
+        first_x, first_y, last_x, last_y = right, bottom, left, top
+        covered = 0
+        for y in range(top, bottom):
+            line = flags[y, left:right]
+            count = 0
+            for x in range(len(line)):
+                count += line[x]
+            covered += count
+            if count < len(line):
+                start, end = 0, len(line)
+                while line[start]:
+                    start += 1
+                while line[end - 1]:
+                    end -= 1
+                first_x, first_y = min(first_x, left + start), min(first_y, y)
+                last_x, last_y = max(last_x, left + end), y + 1
+        if covered:
+            shares[row] = 1 - covered / ((right - left) * (bottom - top))
+            frames[row, 0], frames[row, 1], frames[row, 2], frames[row, 3] = first_x, first_y, last_x, last_y
 
 
 def _format_of(given: list[Any], default: str) -> str:
