@@ -1,9 +1,9 @@
 """The model under test, from names and paths to a `TTA` that is known to run."""
 
 import contextlib
-import re
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -12,13 +12,17 @@ from torch import nn
 from augtta.data.loader import ImageLoader
 from augtta.data.sources import Source
 from augtta.models.classes import Head, read_classes
-from augtta.models.loading import assumed_input, assumption, build_model, head_of
+from augtta.models.loading import assumed_input, assumption, build_model, head_of, stated_task
 from augtta.models.preprocessing import Preprocessing, input_channels, set_preprocessing
-from augtta.models.wrappers import members_of
-from augtta.ranks import Device, resolve_device
+from augtta.models.wrappers import members_of, unwrap
+from augtta.ranks import Device, resolve_device, world
 from augtta.regularize.ensemble import Ensemble
+from augtta.tasks import TASKS
+from augtta.tta.policy import Policy
 from augtta.tta.views import Views
 from augtta.tta.wrapper import TTA
+
+_TRIAL_SIZE = 256, 256
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class ModelRequest:
     """What to run; see ``augtta eval --help``."""
 
     members: Sequence[ModelSpec]
+    task: str | None = None
+    """None is the one that the model states, or else classification."""
     classes: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     """Arguments of `TTA`."""
@@ -56,32 +62,28 @@ class LoadedMember:
         self.name = spec.model + checkpoint + (f" (its entry {entry})" if entry else "")
 
 
-@contextlib.contextmanager
-def _classifiers_only() -> Iterator[None]:
-    """Replace `TTA`'s advice to choose a task or an activation, for which the command line has no option."""
-    try:
-        yield
-    except ValueError as error:
-        sentences = re.split(r"(?<=\.) ", str(error))
-        cause = [sentence for sentence in sentences if not re.search(r"\b(task|activation)=", sentence)]
-        if cause == sentences:
-            raise
-        advice = (
-            "The command line takes classifiers that give one score to each of two or more classes. Have a function "
-            "(--model module:function) return such a model, with (0, logit) for a single logit, or else use "
-            "augtta.TTA in Python."
-        )
-        raise ValueError(" ".join([*cause, advice])) from error
-
-
 class LoadedModel:
-    """A classifier, or an ensemble of them, on its device."""
+    """A model, or an ensemble, on its device.
+
+    Attributes:
+        task: as ``--task`` names it.
+        outputs: how many scores it gives an image or a pixel; for a detector, its classes, or None if that is unknown.
+    """
 
     def __init__(self, request: ModelRequest) -> None:
         self.request = request
         self.device = resolve_device(request.device)
         self.precision = request.precision or ("float16" if self.device.type == "cuda" else "float32")
-        loaded = [self._load(spec) for spec in request.members]
+        loaded = [build_model(spec.model, spec.checkpoint) for spec in request.members]
+        self.task = request.task or stated_task(loaded[0]) or "classification"
+        self.spatial = TASKS[self.task].spatial
+        if (stated := stated_task(loaded[0])) and TASKS[stated].spatial and not self.spatial:
+            targets = "--boxes" if stated == "detection" else "--masks"
+            raise ValueError(
+                f"{request.members[0].model} is for {stated}, not {self.task}. To score it, give {targets}."
+            )
+        for spec, model in zip(request.members, loaded, strict=True):
+            self._prepare(model, spec)
         self._model = loaded[0] if len(loaded) == 1 else Ensemble(loaded)
         # A function of the user's may itself return an ensemble.
         self.members = [
@@ -90,21 +92,29 @@ class LoadedModel:
             for member, _ in members_of(model)
         ]
         self.preprocessing = self.members[0].preprocessing
-        self._options: dict[str, Any] = request.options | {"precision": self.precision}
-        with _classifiers_only():
-            self.tta = self.new_tta()
+        self._options: dict[str, Any] = {"optimize": True} | request.options
+        self._options |= {"precision": self.precision, "task": "masks" if self.task == "segmentation" else self.task}
         wanted = {input_channels(member.model) or len(member.preprocessing.mean or ()) for member in self.members}
         if 1 in wanted and len(wanted) > 1:
             raise ValueError("Some of the members take grey images and others colour ones.")
         self.channels = 1 if wanted == {1} else 3
-        outputs = self.try_out("center")
-        self.head = read_classes(request.classes, outputs) if request.classes else self._head(outputs)
+        if self.task == "binary" and self.try_out("center") != 1:
+            self._options["task"] = "classification"
+        self.tta = self.new_tta()
+        self.outputs = self.try_out("center")
+        # One score for a pixel or a binary image stands for two classes.
+        classes = 2 if self.outputs == 1 and self.task in ("binary", "segmentation") else self.outputs
+        self.head = read_classes(request.classes, classes) if request.classes else self._head(classes or 0)
 
-    def _load(self, spec: ModelSpec) -> nn.Module:
-        model = set_preprocessing(build_model(spec.model, spec.checkpoint), **spec.input).to(self.device)
+    def _prepare(self, model: nn.Module, spec: ModelSpec) -> None:
+        if self.spatial and "resize" in spec.input:
+            if "size" in spec.input:
+                raise ValueError("In this task nothing is cropped away: give --size or --resize, not both.")
+            for member, _ in members_of(model):
+                vars(unwrap(member))["preprocessing"] = replace(Preprocessing.of(member), size=None)
+        set_preprocessing(model, **spec.input).to(self.device)
         if "head_classes" in vars(model) and ":" not in spec.model.removeprefix("torchvision:"):
-            model.to(memory_format=torch.channels_last)
-        return model
+            model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def _head(self, outputs: int) -> Head:
         named = [head for member in self.members if (head := head_of(member.model, outputs)).aliases]
@@ -116,18 +126,38 @@ class LoadedModel:
         """One more `TTA` of the model, with some options changed."""
         return TTA(self._model, "center", **self._options | changes)
 
+    def for_export(self, policy: Policy) -> TTA:
+        """A `TTA` that computes in float32. A segmenter's gives the maps, whose largest channel is the class."""
+        task = "segmentation" if self.task == "segmentation" else self._options["task"]
+        tta = self.new_tta(task=task, precision=None, optimize=False)
+        tta.policy = policy
+        return tta
+
     def keep_classes(self, classes: Sequence[int]) -> None:
         """Let the model choose only among these."""
         self._options["classes"] = classes
         self.tta = self.new_tta()
         self.try_out("center")
 
-    def try_out(self, views: str | Views) -> int:
-        """Run views on one image, which also takes compilation out of the timing. Returns the number of classes."""
-        image = torch.zeros(1, self.channels, *self.preprocessing.size or (), dtype=torch.uint8)
-        try:
-            with _classifiers_only():
+    def try_out(self, views: str | Views) -> int | None:
+        """Run views on one image, which also takes compilation out of the timing. Returns `outputs`."""
+        with self._blank_image() as image:
+            if self.task == "classification":
                 return self.tta.view_logits(image, views).logits.shape[3]
+            # A blank image does not tell logits from probabilities, so it is asked only for the shape.
+            task = {"detection": "detection", "segmentation": "segmentation"}.get(self.task, "regression")
+            raw = self.new_tta(task=task, optimize=False, **({} if task == "detection" else {"activation": "none"}))
+            raw.policy = Policy.of(views)
+            result = raw.predict(image)
+        if task == "detection":
+            return getattr(vars(self.members[0].model).get("head_classes"), "count", None)
+        return result.mean.shape[1 : -2 if self.spatial else None].numel()
+
+    @contextlib.contextmanager
+    def _blank_image(self) -> Iterator[torch.Tensor]:
+        """An image to try the model on. What goes wrong with it becomes one message."""
+        try:
+            yield torch.zeros(1, self.channels, *self.preprocessing.size or _TRIAL_SIZE, dtype=torch.uint8)
         except (RuntimeError, AssertionError, TypeError) as error:
             cause = str(error).partition("\n")[0]
             notes = " ".join(getattr(error, "__notes__", ()))
@@ -135,9 +165,18 @@ class LoadedModel:
                 f"The model fails on an image of {self.channels} channels and {self.preprocessing}: {cause} {notes}"
             ) from error
 
+    def expect(self, images: int) -> None:
+        """Say how many images all ranks are about to run, so that only a form that repays its set-up is made."""
+        self.tta.expect(math.ceil(images / world()[1]))
+
+    def forms(self) -> str:
+        """The form in which each member has run. It is chosen on the first batches, so ask after the run."""
+        return "; ".join(self.tta.forms)
+
     def loader(self, source: Source, shard: bool = True) -> ImageLoader:
         """The images in a shuffled order, so that those of an interrupted run are a fair sample."""
         usual = 16 if self.device.type == "cpu" and source.tensor is None else 256
+        usual = usual // 8 if self.spatial else usual
         asked = self.request.options.get("batch_size") or usual
         return ImageLoader(
             source,
@@ -163,10 +202,12 @@ class LoadedModel:
             for member in self.members
         ]
         return {
+            "task": self.task,
             **members[0],
             **({"members": members} if len(members) > 1 else {}),
             "device": str(self.device),
             "precision": self.precision,
+            "forms": self.tta.forms,
             "noise_samples": self.tta.noise_samples,
             "seed": self.tta.seed,
         }

@@ -30,8 +30,8 @@ from augtta.plan.geometry import Geometry, compose
 from augtta.plan.run import Run
 
 NOT_RECORDABLE = (
-    "A Pipeline cannot be exported or traced: it plans each batch on the host, so the graph would hold one "
-    "batch's result. Export the model alone and call the pipeline ahead of it, or export augtta.TTA(model)."
+    "A Pipeline cannot be traced or exported strictly: it plans each batch on the host, so the graph would hold one "
+    "batch's result. Use augtta.export, or torch.export.export with strict=False, on pipeline.for_testing()."
 )
 
 
@@ -225,9 +225,13 @@ class Output:
     def of(self, images: ImageBatch, listed: bool = False) -> Tensor | list[Tensor]:
         """(B,C,H,W) in that form, or a list of (C,H,W) if that is asked for or the sizes differ."""
         if listed or not images.uniform:
-            return [self.of(ImageBatch.stack(image[None]))[0] for image in images]
+            return [self.finish(image[None])[0] for image in images]
+        return self.finish(images.tensor())
+
+    def finish(self, images: Tensor) -> Tensor:
+        """A (B,C,H,W) tensor in that form."""
         layout = torch.channels_last if self.channels_last else torch.contiguous_format
-        return images.tensor().to(self.dtype).contiguous(memory_format=layout)
+        return images.to(self.dtype).contiguous(memory_format=layout)
 
 
 @dataclass(frozen=True, eq=False)
