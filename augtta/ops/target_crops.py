@@ -117,7 +117,7 @@ class BoxSafeCrop(TargetCrop):
 
     def window(self, rng: np.random.Generator, height: int, width: int, seen: np.ndarray) -> Window:
         if not len(seen) or self.erosion == 1:
-            tall = max(rng.integers(int(height * (1 - self.erosion)), height + 1), 1)
+            tall = max(int(rng.integers(int(height * (1 - self.erosion)), height + 1)), 1)
             return _anywhere(rng, height, width, (tall, max(tall * width // height, 1)))
         low, high = seen[:, :2].min(0), seen[:, 2:].max(0)
         margin = (high - low) * self.erosion / 2 * (len(seen) > 1)

@@ -76,9 +76,10 @@ class Clips:
             if role is None:
                 return value
             raise ValueError(f"Item {key!r} needs an entry for each frame of each clip, which are {self.lengths[:4]}.")
+        if isinstance(value, tv_tensors.Mask | tv_tensors.Video):
+            return as_given(value.flatten(0, 1), value)
         if isinstance(value, Tensor | np.ndarray):
-            frames = value.reshape(-1, *value.shape[2:])
-            return as_given(frames, value) if isinstance(value, tv_tensors.Mask | tv_tensors.Video) else frames
+            return value.reshape(sum(self.lengths), *value.shape[2:])
         return [frame for entry in value for frame in entry]
 
     def unflatten(self, result: Any, given: Any, listed: bool) -> Any:

@@ -15,11 +15,11 @@ from augtta.ops.effect_op import EffectOp
 from augtta.ops.effects import NewUnits
 from augtta.ops.mixing import PairMix
 from augtta.ops.policies import Policy
+from augtta.ops.target_effects import Look, TargetEffect
 from augtta.pipeline.fusing import Fuser
 from augtta.pipeline.library import carries, gates_itself, name_of
 from augtta.pipeline.lowering import lower
 from augtta.pipeline.lowering.effects import Blend, Effect, Lowered, Mix, Move, Rendering, Rescale, Tint
-from augtta.pipeline.lowering.targets import Graft, Look, Tiling
 from augtta.pipeline.plan import Output, naming
 from augtta.pipeline.program import CallTemplate, CentreCheckTemplate, Program, SearchTemplate
 from augtta.pipeline.values import Range
@@ -55,7 +55,7 @@ def compile_program(pipeline_ops: Sequence[nn.Module], settings: Settings, chann
     return program
 
 
-def _leaves_boxes(effect: Effect) -> bool:
+def _leaves_boxes(effect: Effect | TargetEffect) -> bool:
     return isinstance(effect, Rescale) or (isinstance(effect, Tint) and not effect.holes)
 
 
@@ -123,7 +123,7 @@ class _Compiler:
         if lowered is None or not all(map(_leaves_boxes, lowered.effects)):
             self._checked_by = None
         mixes = lowered is not None and any(isinstance(effect, Mix) for effect in lowered.effects)
-        ours = lowered is not None and any(isinstance(effect, Look | Tiling | Graft) for effect in lowered.effects)
+        ours = lowered is not None and any(isinstance(effect, TargetEffect) for effect in lowered.effects)
         if lowered and (self._settings.fuse or mixes or ours or isinstance(op, EffectOp)):
             for effect in lowered.effects:
                 if isinstance(effect, Look):

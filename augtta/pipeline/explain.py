@@ -9,10 +9,10 @@ from augtta.ops import SomeOf
 from augtta.ops.counterparts import DropBoxes
 from augtta.ops.draw import Draw
 from augtta.ops.effects import Blend, Channels, Mix, Move, NewUnits, Resample, Rescale, Tint
+from augtta.ops.target_effects import Graft, Look, Tiling
 from augtta.pipeline.foreign import Foreign
 from augtta.pipeline.library import carries, library_of, name_of
 from augtta.pipeline.lowering import lower
-from augtta.pipeline.lowering.targets import Graft, Look, Tiling
 
 _CARRIES = {"still": "", "all": "", "masks": "; carries masks, but no boxes or keypoints", "no": "; carries no targets"}
 _KINDS = {Move: "geometry", Tint: "colour", Rescale: "normalisation", Mix: "mixing", Blend: "geometry and colour"}

@@ -16,10 +16,10 @@ import numpy as np
 
 from augtta.ops.counterparts import DropBoxes
 from augtta.ops.effects import Channels, Effect, Holes, Mix, Move, NewUnits, Numbers, Rendering, Resample, Rescale, Tint
+from augtta.ops.target_effects import Graft, Tiling
 from augtta.pipeline.collages import GraftTemplate, LayersTemplate
 from augtta.pipeline.config.limits import MAX_PIXELS, MAX_SIDE
 from augtta.pipeline.lowering.colour import PLAIN
-from augtta.pipeline.lowering.targets import Graft, Tiling
 from augtta.pipeline.plan import Output, Rechannelled
 from augtta.pipeline.program import (
     BlendTemplate,
@@ -102,7 +102,7 @@ class Fuser:
         self._mix: tuple[str, Mix] | None = None
         self._mix_is_another_samples = False
 
-    def add(self, name: str, effect: Effect, on: np.ndarray) -> None:
+    def add(self, name: str, effect: Effect | Tiling | Graft, on: np.ndarray) -> None:
         """Take one effect of the op ``name``, for the samples that are ``on``."""
         if self._mix and not (isinstance(effect, Mix) and self._mix_is_another_samples):
             self.flush()
@@ -341,7 +341,7 @@ class Fuser:
             colour=run.fill or (0.0,),
             curved=not _kinds(run.moves) <= {stages.SKIP, stages.MATRIX},
             fields={index: self._store_block(block) for index, block in run.fields.items()},
-            layers=run.mosaic and self._store_mosaic(run.mosaic),
+            layers=self._store_mosaic(run.mosaic) if run.mosaic else None,
         )
 
     def store(self, array: np.ndarray) -> Slot:

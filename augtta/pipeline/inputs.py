@@ -55,7 +55,9 @@ class Inputs:
         self._options = options
         self._items = dict(arguments.items)
         """With an entry for each image, or for each frame."""
-        self._roles = {"image": "image"} if arguments.form is None else assign_roles(self._items, arguments.keys)
+        self._roles: dict[Any, str | None] = {"image": "image"}
+        if arguments.form is not None:
+            self._roles = assign_roles(self._items, arguments.keys)
         refuse_volumes(self._items, self._roles)
         self._image_keys = sorted(self._having("image"), key=lambda key: key not in arguments.frames)
         if not self._image_keys and sizes is None:
@@ -177,8 +179,8 @@ class Inputs:
         return Polygons(value) if role == "polygons" else Keypoints(value, options.flip_pairs)
 
     def _check_sizes(self) -> None:
-        others = zip(self._image_keys[1:], self.other_images, strict=True)
-        for key, item in (*self.bundle.targets.items(), *others):
+        sized: dict[Any, Any] = dict(zip(self._image_keys[1:], self.other_images, strict=True))
+        for key, item in (self.bundle.targets | sized).items():
             sizes = item.sizes
             if sizes is not None and (sizes.shape != self.sizes.shape or (sizes != self.sizes).any()):
                 raise ValueError(

@@ -77,7 +77,8 @@ class Search:
         deciding = np.arange(len(sizes)) if clips is None else clips.starts
         for index in deciding[self.on[deciding]].tolist():
             rng = np.random.default_rng(self.seeds[index])
-            windows[index] = self.op.window(rng, *sizes[index].tolist(), on_host(seen[index]))
+            height, width = sizes[index].tolist()
+            windows[index] = self.op.window(rng, height, width, on_host(seen[index]))
         return windows if clips is None else windows[deciding[clips.owners]]
 
     def _boxes(self, bundle: Bundle) -> list[np.ndarray]:

@@ -222,14 +222,14 @@ class Output:
     dtype: torch.dtype = torch.float32
     channels_last: bool = False
 
-    def of(self, images: ImageBatch, listed: bool = False) -> Tensor | list[Tensor]:
-        """(B,C,H,W) in that form, or a list of (C,H,W) if that is asked for or the sizes differ."""
+    def result(self, images: ImageBatch, listed: bool) -> Tensor | list[Tensor]:
+        """As `of`, but a list of (C,H,W) if that is asked for or the sizes differ."""
         if listed or not images.uniform:
-            return [self.finish(image[None])[0] for image in images]
-        return self.finish(images.tensor())
+            return [self.of(ImageBatch.stack(image[None]))[0] for image in images]
+        return self.of(images)
 
-    def finish(self, images: Tensor) -> Tensor:
-        """A (B,C,H,W) tensor in that form."""
+    def of(self, images: ImageBatch) -> Tensor:
+        """(B,C,H,W) in that form."""
         layout = torch.channels_last if self.channels_last else torch.contiguous_format
         return images.to(self.dtype).contiguous(memory_format=layout)
 
@@ -288,7 +288,7 @@ class Plan:
                 check_unit(images, self.colour_op)
         bundle.clip_lengths = self.clips.lengths if self.clips else ()
         apply(self.parts, bundle, self.backend)
-        return [] if bundle.images is None else [self.output.of(bundle.images, self.options.batching == "list")]
+        return [] if bundle.images is None else [self.output.result(bundle.images, self.options.batching == "list")]
 
     def invert(self, predictions: Any, keys: Keys | None = None) -> Any:
         """Map predictions on the augmented batch back onto the source images.

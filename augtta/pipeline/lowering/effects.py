@@ -3,6 +3,7 @@
 from typing import Any
 
 from augtta.ops.effects import Blend, Effect, Mix, Move, Rendering, Rescale, Tint
+from augtta.ops.target_effects import TargetEffect
 
 __all__ = ["Blend", "Effect", "Lowered", "Mix", "Move", "Rendering", "Rescale", "Tint"]
 
@@ -15,5 +16,5 @@ class Lowered:
 
     __slots__ = ("effects", "params")
 
-    def __init__(self, *effects: Effect, **params: Any) -> None:
+    def __init__(self, *effects: Effect | TargetEffect, **params: Any) -> None:
         self.effects, self.params = effects, params

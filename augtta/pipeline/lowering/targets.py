@@ -1,56 +1,19 @@
 """Lowerings of the ops that need the targets, or several samples' pixels."""
 
-from dataclasses import dataclass
-
 import kornia.augmentation as K
 import numpy as np
 from torch import nn
 
 from augtta import ops
-from augtta.ops.draw import Draw, Params
+from augtta.ops.draw import Draw
 from augtta.ops.effects import Move
 from augtta.ops.target_crops import TargetCrop
+from augtta.ops.target_effects import Graft, Look, Tiling
 from augtta.pipeline.lowering.effects import Lowered
 from augtta.pipeline.lowering.reading import filter_of, numbers
 from augtta.pipeline.lowering.registry import chance, dropped, lowering
 from augtta.plan import stages
 from augtta.plan.symbolic import require
-
-
-@dataclass(frozen=True)
-class Look:
-    """A crop, whose window is chosen once the targets have come this far."""
-
-    op: TargetCrop
-    seeds: np.ndarray
-    filter: int | None
-
-    def move(self, sizes: np.ndarray, windows: np.ndarray) -> Move:
-        """The crop to (B,4) XYXY windows."""
-        corner = windows[:, 1::-1]
-        sides = windows[:, :1:-1] - corner
-        to = sides if self.op.size is None else 0 * sizes + self.op.size
-        if self.op.scales:
-            return Move(stages.resize(sides, to, corner), to, self.filter)
-        return Move(stages.crop(sizes, corner[:, 1], corner[:, 0]), to)
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """A mosaic. Its two moves, which scale each tile and put it in its place, get their rows with the whole batch."""
-
-    op: ops.Mosaic
-    params: Params
-    scaling: Move
-    placing: Move
-
-
-@dataclass(frozen=True)
-class Graft:
-    """Pasting of the previous sample's objects."""
-
-    seeds: np.ndarray
-    share: float
 
 
 def _seeds(draw: Draw) -> np.ndarray:

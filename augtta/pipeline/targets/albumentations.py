@@ -25,8 +25,8 @@ class _Table:
 
     def __init__(self, given: Sequence[Any], width: int) -> None:
         self._given = given
-        self.numbers = []
-        self._rests = []
+        self.numbers: list[Any] = []
+        self._rests: list[Any] = []
         for rows in given:
             listed = isinstance(rows, list | tuple) or rows.dtype == object
             if listed and all(hasattr(row, "__len__") and len(row) >= width for row in rows):

@@ -266,7 +266,7 @@ class InstanceMasks(Rows, Masks):
         if self._planes is None or not len(rows):
             return []
         planes = [plane.numpy() for plane in self._planes.take(rows).to(devices.CPU)]
-        return [plane[0] if len(plane) == 1 else plane.any(0) for plane in planes]
+        return [plane[0] if len(plane) == 1 else np.asarray(plane.any(0)) for plane in planes]
 
     def was_drawn(self, row: int) -> bool:
         """Whether the object had any pixel when it was given."""
