@@ -1,5 +1,6 @@
 """An op's coordinate map, read off what it makes of a picture of each pixel's own coordinates."""
 
+import functools
 from collections.abc import Mapping
 
 import numpy as np
@@ -14,13 +15,15 @@ Traces = Mapping[int, Tensor]
 """What the op made of `grid`, for the rows that drew it. It has to interpolate linearly, and fill with 0."""
 
 _NOWHERE = -1e6
-_FITTED_POINTS = 1024
+_SPREAD = np.random.default_rng(0).random(1024)
+"""Where in a trace a matrix is fitted."""
 _FITTED_ERROR = 0.05
 """In pixels. OpenCV 4 rounds coordinates to a 32nd."""
 
 
+@functools.lru_cache(4)
 def grid(height: int, width: int) -> Tensor:
-    """(3,H,W): each pixel's x and y as shares of the image, since ops may clip floats to [0, 1], and 1."""
+    """(3,H,W): each pixel's x and y, and 1. They are shares of the image, since ops may clip floats. Only to be read."""
     out = torch.ones(height, width, 3)
     out[..., 0] = (torch.arange(width) + 0.5) / width
     out[..., 1] = (torch.arange(height)[:, None] + 0.5) / height
@@ -70,16 +73,16 @@ def _continued(trace: Tensor, source_size: np.ndarray) -> Tensor:
 
 def _fit(trace: np.ndarray, source_size: np.ndarray) -> np.ndarray | None:
     """The (3,3) matrix from the output to the source, if a matrix explains the trace."""
-    margins = 1 / source_size[::-1, None, None]  # in the source's outermost pixels, filters are cut short
-    inner = (trace[2] > 0.9999) & (np.abs(trace[:2] - 0.5) < 0.5 - margins).all(0)
-    places = np.flatnonzero(inner)
-    if len(places) < 16:
+    height, width = trace.shape[1:]
+    down, across = np.divmod((_SPREAD * (height * width)).astype(np.int64), width)
+    x, y, cover = trace[:, down, across].astype(np.float64)
+    sources = np.stack([x, y], 1) / np.maximum(cover, 0.5)[:, None] * source_size[::-1]
+    # In the source's outermost pixels, filters are cut short.
+    inner = (cover > 0.9999) & ((sources > 1) & (sources < source_size[::-1] - 1)).all(1)
+    if inner.sum() < 16:
         return None
-    down, across = np.divmod(
-        places[np.random.default_rng(0).integers(len(places), size=_FITTED_POINTS)], inner.shape[1]
-    )
-    outputs = np.stack([across + 0.5, down + 0.5, np.ones(len(down))], 1)
-    sources = trace[:2, down, across].T / trace[2, down, across, None] * source_size[::-1]
+    sources = sources[inner]
+    outputs = np.stack([across + 0.5, down + 0.5, np.ones(len(down))], 1)[inner]
 
     # source · (g·x + h·y + 1) = a·x + b·y + c, for both axes, is linear in the eight terms.
     terms = np.zeros((len(outputs), 2, 8))

@@ -40,6 +40,8 @@ def fall_back(t: Any, c: Conversion, reason: str) -> nn.Module:
     unit_free = contained and isinstance(t, A.ImageOnlyTransform) and not hasattr(t, "fill")
     unit_free = unit_free and not isinstance(t, A.ToFloat | A.FromFloat | A.Normalize)
     as_floats = c.form == "uint16" and unit_free and not c.raw
+    if isinstance(t, A.ImageCompression) and c.form in ("uint16", "int16") and not as_floats:
+        raise ValueError(f"ImageCompression would cut raw {c.form} values off at 255. Scale them to floats first.")
     c.fall_back(op, ["float" if as_floats else c.form])
     return c.filling_masks(op, t.fill_mask) if fills_masks else op
 

@@ -104,7 +104,7 @@ def _warp(t: Any) -> Motion:
 
 def _mask_fill(t: Any) -> float:
     fill = t.fill.get(tv_tensors.Mask, t.fill.get("others")) if isinstance(t.fill, dict) else t.fill
-    return np.nan if np.ndim(fill) else fill or 0  # it cannot give a mask a colour, and nothing equals NaN
+    return np.nan if isinstance(fill, list | tuple) else fill or 0  # a mask has no colour, and nothing equals NaN
 
 
 def _tracer(t: Any, padding: str) -> Any:
