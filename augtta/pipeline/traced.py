@@ -23,7 +23,7 @@ _FITTED_ERROR = 0.05
 
 @functools.lru_cache(4)
 def grid(height: int, width: int) -> Tensor:
-    """(3,H,W): each pixel's x and y, and 1. They are shares of the image, since ops may clip floats. Only to be read."""
+    """(3,H,W): each pixel's x and y, and 1. They are shares of the image, since ops may clip floats. Read only."""
     out = torch.ones(height, width, 3)
     out[..., 0] = (torch.arange(width) + 0.5) / width
     out[..., 1] = (torch.arange(height)[:, None] + 0.5) / height
