@@ -25,6 +25,7 @@ from augtta.data.transfer import copied, map_leaves, record_streams, send
 from augtta.data.views import Pipelines, join_views, run_views, units_of, views_of
 from augtta.data.workers import Decoded, Workers, by_roles, prefetched
 from augtta.models.outputs import rebuild
+from augtta.pipeline.clips import Clips
 from augtta.pipeline.core import Pipeline
 from augtta.pipeline.roles import Keys, assign_roles, tuple_roles, with_defaults
 from augtta.ranks import Device, resolve_device, world
@@ -287,9 +288,10 @@ class Wrapped:
                 images: Any = next((items[other] for other, own in roles.items() if own == "image"), [])
                 arriving[key] = self._start_masks(files, images, workers)
             elif role in ("image", "image2", "mask", "instance_masks"):
-                if role == "image" and getattr(value, "ndim", 4) != 4:
+                if role == "image" and getattr(value, "ndim", 4) < 4:
                     raise ValueError(f"A batch of images must be (B,C,H,W), but item {key!r} is {tuple(value.shape)}.")
-                value = ImageBatch.of(value) if role.startswith("image") and not isinstance(value, Tensor) else value
+                if role.startswith("image") and not (isinstance(value, Tensor) or Clips.of(value)):
+                    value = ImageBatch.of(value)
                 arriving[key] = _start_sending(value, workers, device)
 
         def finish() -> Any:
@@ -305,6 +307,8 @@ class Wrapped:
             )
             if isinstance(batch, Mapping):
                 return out
+            if len(out) > len(items):  # padding has added the mask of real pixels
+                return tuple(out.values())
             return out[0] if _is_bare(batch, self.loader) else rebuild(type(batch), list(out.values()))
 
         return finish

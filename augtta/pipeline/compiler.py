@@ -16,6 +16,7 @@ from augtta.ops.effects import NewUnits
 from augtta.ops.mixing import PairMix
 from augtta.ops.policies import Policy
 from augtta.ops.target_effects import Look, TargetEffect
+from augtta.pipeline.foreign import Foreign
 from augtta.pipeline.fusing import Fuser
 from augtta.pipeline.library import carries, gates_itself, name_of
 from augtta.pipeline.lowering import lower
@@ -191,7 +192,10 @@ class _Compiler:
 
     def _call(self, name: str, op: nn.Module, lowered: Lowered | None, on: np.ndarray) -> Programs:
         fuser = self._fuser
-        fuser.flush()
+        if isinstance(op, Foreign):
+            fuser.flush_for(op)
+        else:
+            fuser.flush()
         known = None
         if lowered and not any(isinstance(effect, Blend) for effect in lowered.effects):
             known = fuser.runs_of(name, [effect for effect in lowered.effects if isinstance(effect, Move)], on)
@@ -209,10 +213,12 @@ class _Compiler:
                 for key, value in (lowered.params if lowered else {}).items()
             },
             known=known,
+            raw=fuser.range == Range.RAW,
         )
         fuser.templates.append((name, template))
         channels = yield self._finish(last=False, library_op=None if lowered else op)
         self._columns = 2
-        fuser.start_again(unknown_sizes(self._recording), channels)
+        keeps_unit = isinstance(op, Foreign) and op.eight_bit and op.gives_eight_bit
+        fuser.start_again(unknown_sizes(self._recording), channels, keeps_unit)
         if carries(op) != "still":
             self._resizing_op = name

@@ -68,6 +68,7 @@ def read_arguments(batch: Any, keys: Any, defaults: Keys, options: TargetOptions
         arguments.plain_tensors = convention.plain_tensors
         if arguments.form is not None:
             arguments.keys = _torchvision_roles(arguments.items, arguments.keys, mixes) | dict(arguments.keys)
+            arguments.frames = _torchvision_frames(arguments.items)
     return arguments
 
 
@@ -168,6 +169,17 @@ def _torchvision_roles(items: Mapping[Any, Any], declared: Keys, mixes: bool) ->
             found[key] = wanted
             wanted = None
     return found
+
+
+def _torchvision_frames(items: Mapping[Any, Any]) -> frozenset[Any]:
+    """The items with an entry for each frame, if one Video comes with targets that hold for all of its frames."""
+    values = items.values()
+    if not any(isinstance(value, tv_tensors.Video) and value.ndim == 4 for value in values):
+        return frozenset()
+    if not any(is_target(value) or (_is_typed(value) and value.ndim == 2) for value in values):
+        return frozenset()
+    pictures = (tv_tensors.Video, tv_tensors.Mask)
+    return frozenset(key for key, value in items.items() if isinstance(value, pictures) and value.ndim > 2)
 
 
 def _first(value: Any) -> Any:

@@ -297,7 +297,7 @@ class Pipeline(nn.Module):
         if unpadded is not None and (not bundle.images.uniform or (unpadded % options.pad_multiple).any()):
             parts.append(("Pipeline", Fused.padding(unpadded, options.pad_multiple, self._output)))
             apply(parts[-1:], bundle, backend)
-        results = [self._output.result(bundle.images, options.batching == "list")]
+        results = [self._output.of(bundle.images, options.batching == "list")]
         if not (return_plan or inputs.other_images):
             return inputs.result(results, bundle.images.sizes, unpadded)
         plan = Plan(

@@ -13,12 +13,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 
 from augtta.ops.counterparts import DropBoxes
 from augtta.ops.effects import Channels, Effect, Holes, Mix, Move, NewUnits, Numbers, Rendering, Resample, Rescale, Tint
 from augtta.ops.target_effects import Graft, Tiling
 from augtta.pipeline.collages import GraftTemplate, LayersTemplate
 from augtta.pipeline.config.limits import MAX_PIXELS, MAX_SIDE
+from augtta.pipeline.foreign import Foreign
 from augtta.pipeline.lowering.colour import PLAIN
 from augtta.pipeline.plan import Output, Rechannelled
 from augtta.pipeline.program import (
@@ -75,6 +77,10 @@ class _OpenRun:
     """Those that follow its holes, which the boxes meet only once the run is over."""
     alone: bool = False
     """Whether it is a `Resample`."""
+    ops: list[str] = field(default_factory=list)
+    """The names of those that are in it."""
+    output: Output = field(default_factory=Output)
+    """The form of its result, unless that is the pipeline's."""
 
     @property
     def filter(self) -> int:
@@ -113,6 +119,7 @@ class Fuser:
         elif isinstance(effect, Rescale):
             self._settle_rescale()
             self._run.rescale = effect
+            self._run.ops.append(name)
         elif isinstance(effect, Resample):
             self.flush()
             self._move(name, effect.move, on)
@@ -162,11 +169,11 @@ class Fuser:
         self.range = Range.UNIT if self._run is self._first_run else Range.LOOSE
         self._run.range = Range.UNIT
 
-    def start_again(self, sizes: np.ndarray, channels: int) -> None:
+    def start_again(self, sizes: np.ndarray, channels: int, keeps_unit: bool) -> None:
         """Go on with what an op made in its own library."""
         self.sizes = sizes
         self.channels = channels
-        self.range = Range.LOOSE if self.range == Range.UNIT else self.range
+        self.range = Range.LOOSE if self.range == Range.UNIT and not keeps_unit else self.range
         self.templates = []
         self._run = _OpenRun(sizes, self.range)
 
@@ -189,6 +196,7 @@ class Fuser:
             fill = own_fill
         if move.field:
             run.fields[len(run.moves)] = move.field
+        run.ops.append(name)
         run.moves.append(_only_for(on, move.stage))
         if move.filter is not None:
             run.filters.add(move.filter)
@@ -231,6 +239,7 @@ class Fuser:
             _unclamp(name, effect, rows)
         elif rows and effect.needs_unit and (self.range != Range.UNIT or self._overshoots()):
             rows.insert(0, _only_for(_any_of(rows), steps.linear(1)))
+        self._run.ops.append(name)
         self._run.steps += [row for row in rows if outcomes(row[:, steps.KIND]) != {steps.SKIP}]
         self._run.coloured = True
         if effect.holes:
@@ -296,6 +305,12 @@ class Fuser:
         """End the pipeline. ``output`` is the form of its result."""
         self._flush_as_floats(output)
 
+    def flush_for(self, op: Foreign) -> None:
+        """End the open run with pixels as an op of another library takes them."""
+        rounded = op.eight_bit and self.range in (Range.UNIT, Range.LOOSE) and not self._run.rescale
+        self._run.output = Output(torch.uint8 if rounded else torch.float32, op.interleaved)
+        self.flush()
+
     def flush(self, output: Output | None = None) -> None:
         """End the open run."""
         run = self._run
@@ -306,6 +321,11 @@ class Fuser:
         elif run.moves or run.steps or run.rescale:
             drawn = _any_of(run.moves + run.steps)
             rescale = run.rescale or Rescale((1.0,), (0.0,), False)
+            rounded = run.output.dtype == torch.uint8
+            if rounded:
+                rescale = Rescale((255.0,), (0.5,), False)
+                if self.range != Range.UNIT or self._overshoots():
+                    run.steps.append(steps.linear(1))  # or the bytes would wrap around
             template = RunTemplate(
                 map=self.map_so_far(),
                 steps=self._store_rows(run.steps, steps.COLUMNS),
@@ -316,12 +336,13 @@ class Fuser:
                 raw=run.range == Range.RAW,
                 moves_targets=bool(run.moves) and not run.alone,
                 holes=[HolesTemplate(self.store_rendering(own.flags), own.mask_fill, own.hide) for own in run.holes],
-                output=output or Output(),
+                output=output or run.output,
+                ops=tuple(dict.fromkeys(run.ops)),
                 mask_fill=run.mask_fill[0] if run.mask_fill else None,
                 on=None if run.rescale or output or always(drawn) else self.store(drawn),
             )
             self.templates.append(("Pipeline", template))
-            if self._overshoots() and self.range == Range.UNIT:
+            if self._overshoots() and self.range == Range.UNIT and not rounded:
                 self.range = Range.LOOSE
         self._run = _OpenRun(self.sizes, self.range)
         for op, on in run.later_checks:

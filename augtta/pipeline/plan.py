@@ -54,6 +54,8 @@ class Fused:
     geometries: list[Geometry]
     mask_fill: float | None = None
     holes: Sequence[Holes] = ()
+    ops: tuple[str, ...] = ()
+    """The names of those that are in it."""
 
     @staticmethod
     def copying(sizes: np.ndarray, output: "Output") -> "Fused":
@@ -168,8 +170,7 @@ class Blended:
         sums = [piece * weight for piece, weight in _pieces(images.float(), weights[:, 0])]
         for index, chain in enumerate(self.chains, 1):
             branch = Bundle(images)
-            for part in chain:
-                part.apply(branch, backend)
+            apply([("Pipeline", part) for part in chain], branch, backend)
             assert branch.images is not None
             for total, (piece, weight) in zip(sums, _pieces(branch.images.float(), weights[:, index]), strict=True):
                 total.addcmul_(piece, weight)
@@ -222,14 +223,14 @@ class Output:
     dtype: torch.dtype = torch.float32
     channels_last: bool = False
 
-    def result(self, images: ImageBatch, listed: bool) -> Tensor | list[Tensor]:
-        """As `of`, but a list of (C,H,W) if that is asked for or the sizes differ."""
+    def of(self, images: ImageBatch, listed: bool = False) -> Tensor | list[Tensor]:
+        """(B,C,H,W) in that form, or a list of (C,H,W) if that is asked for or the sizes differ."""
         if listed or not images.uniform:
-            return [self.of(ImageBatch.stack(image[None]))[0] for image in images]
-        return self.of(images)
+            return [self.finish(image[None])[0] for image in images]
+        return self.finish(images.tensor())
 
-    def of(self, images: ImageBatch) -> Tensor:
-        """(B,C,H,W) in that form."""
+    def finish(self, images: Tensor) -> Tensor:
+        """A (B,C,H,W) tensor in that form."""
         layout = torch.channels_last if self.channels_last else torch.contiguous_format
         return images.to(self.dtype).contiguous(memory_format=layout)
 
@@ -288,7 +289,7 @@ class Plan:
                 check_unit(images, self.colour_op)
         bundle.clip_lengths = self.clips.lengths if self.clips else ()
         apply(self.parts, bundle, self.backend)
-        return [] if bundle.images is None else [self.output.result(bundle.images, self.options.batching == "list")]
+        return [] if bundle.images is None else [self.output.of(bundle.images, self.options.batching == "list")]
 
     def invert(self, predictions: Any, keys: Keys | None = None) -> Any:
         """Map predictions on the augmented batch back onto the source images.

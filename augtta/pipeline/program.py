@@ -135,6 +135,7 @@ class RunTemplate:
     moves_targets: bool
     holes: Sequence[HolesTemplate]
     output: Output
+    ops: tuple[str, ...]
     mask_fill: float | None
     on: Slot | None
     """The samples that drew any of it. None if it runs in any case."""
@@ -157,7 +158,7 @@ class RunTemplate:
             self.raw,
         )
         holes = [template.fill(values) for template in self.holes]
-        return Fused(run, [moved] if self.moves_targets else [], self.mask_fill, holes)
+        return Fused(run, [moved] if self.moves_targets else [], self.mask_fill, holes, self.ops)
 
 
 @dataclass(frozen=True)
@@ -232,6 +233,7 @@ class CallTemplate:
     mask_fill: float | None
     params: Mapping[str, Slot | RenderingTemplate]
     known: Sequence[RunTemplate] | None
+    raw: bool
 
     def fill(self, values: Values, device: torch.device) -> Call | None:
         if _idle(values, self.on, device):
@@ -251,6 +253,7 @@ class CallTemplate:
                 for name, own in self.params.items()
             },
             known=known,
+            raw=self.raw,
         )
 
 

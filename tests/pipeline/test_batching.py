@@ -5,7 +5,9 @@ import kornia.augmentation as K
 import numpy as np
 import pytest
 import torch
+from torch.utils.data import DataLoader
 from torchvision import tv_tensors
+from torchvision.transforms import v2
 
 import augtta
 from augtta import Pipeline
@@ -137,6 +139,28 @@ def test_albumentations_frames(channels):
 def test_volumes_are_refused(items):
     with pytest.raises(ValueError, match="takes no volumes"):
         Pipeline.convert(A.Compose([A.HorizontalFlip()]))(**items)
+
+
+def test_torchvisions_video_has_one_set_of_boxes():
+    source = v2.Compose(
+        [v2.RandomHorizontalFlip(1), v2.ToDtype({tv_tensors.Video: torch.float32, "others": None}, True)]
+    )
+    boxes = tv_tensors.BoundingBoxes([[1.0, 2, 9, 9]], format="XYXY", canvas_size=(16, 20))
+    arguments = tv_tensors.Video(CLIPS[0]), boxes, tv_tensors.Mask(CLIPS[0, :, 0])
+    torch.testing.assert_close(Pipeline.convert(source.transforms[0])(*arguments), source(*arguments))
+
+
+@pytest.mark.parametrize("collate", [None, augtta.collate])
+def test_a_wrapped_loader_takes_clips(collate):
+    loader = DataLoader([(clip, 3) for clip in CLIPS], 5, collate_fn=collate)
+    ((clips, labels),) = augtta.wrap(loader, Pipeline(FLIP), "cpu")
+    assert torch.equal(clips, CLIPS.flip(4) / 255)
+    assert labels.tolist() == [3] * 5
+
+
+def test_a_wrapped_loader_gives_the_mask_of_real_pixels():
+    ((images, real),) = augtta.wrap([uneven()["image"]], Pipeline(batching="pad"), "cpu")
+    assert torch.equal(images[:, 0] > 0, real)
 
 
 def test_an_op_of_another_library_draws_once_for_each_clip():

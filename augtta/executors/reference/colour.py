@@ -1,5 +1,6 @@
 """Colour steps in plain PyTorch, on (B,G,3,H,W) groups of channels."""
 
+import math
 from typing import Any
 
 import numpy as np

@@ -40,7 +40,9 @@ class PipelineFile(Schema):
     flip_pairs: tuple[tuple[Number, Number], ...] = Field(default=(), description="a list of [left, right] indices")
     drop_keypoints: Flag = False
     mask_dtype: _MaskDtype | None = Field(default=None, description="a dtype, such as int64")
-    box_format: Literal[BOX_FORMATS] = "xyxy"  # type: ignore[valid-type]
+    box_format: Literal[BOX_FORMATS] = Field(  # type: ignore[valid-type]
+        default="xyxy", description=f"one of {', '.join(BOX_FORMATS)} (COCO's is xywh, and VOC's xyxy)"
+    )
     batching: Literal[BATCHINGS] = "stack"  # type: ignore[valid-type]
     pad_multiple: StrictInt = Field(default=1, ge=1, description="a whole number")
     convention: Convention | None = Field(default=None, description="what Pipeline.convert wrote")
