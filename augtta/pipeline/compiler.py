@@ -15,11 +15,12 @@ from augtta.ops.effect_op import EffectOp
 from augtta.ops.effects import NewUnits
 from augtta.ops.mixing import PairMix
 from augtta.ops.policies import Policy
+from augtta.ops.target_effects import Look, TargetEffect
+from augtta.pipeline.foreign import Foreign
 from augtta.pipeline.fusing import Fuser
 from augtta.pipeline.library import carries, gates_itself, name_of
 from augtta.pipeline.lowering import lower
 from augtta.pipeline.lowering.effects import Blend, Effect, Lowered, Mix, Move, Rendering, Rescale, Tint
-from augtta.pipeline.lowering.targets import Graft, Look, Tiling
 from augtta.pipeline.plan import Output, naming
 from augtta.pipeline.program import CallTemplate, CentreCheckTemplate, Program, SearchTemplate
 from augtta.pipeline.values import Range
@@ -55,7 +56,7 @@ def compile_program(pipeline_ops: Sequence[nn.Module], settings: Settings, chann
     return program
 
 
-def _leaves_boxes(effect: Effect) -> bool:
+def _leaves_boxes(effect: Effect | TargetEffect) -> bool:
     return isinstance(effect, Rescale) or (isinstance(effect, Tint) and not effect.holes)
 
 
@@ -123,7 +124,7 @@ class _Compiler:
         if lowered is None or not all(map(_leaves_boxes, lowered.effects)):
             self._checked_by = None
         mixes = lowered is not None and any(isinstance(effect, Mix) for effect in lowered.effects)
-        ours = lowered is not None and any(isinstance(effect, Look | Tiling | Graft) for effect in lowered.effects)
+        ours = lowered is not None and any(isinstance(effect, TargetEffect) for effect in lowered.effects)
         if lowered and (self._settings.fuse or mixes or ours or isinstance(op, EffectOp)):
             for effect in lowered.effects:
                 if isinstance(effect, Look):
@@ -191,7 +192,10 @@ class _Compiler:
 
     def _call(self, name: str, op: nn.Module, lowered: Lowered | None, on: np.ndarray) -> Programs:
         fuser = self._fuser
-        fuser.flush()
+        if isinstance(op, Foreign):
+            fuser.flush_for(op)
+        else:
+            fuser.flush()
         known = None
         if lowered and not any(isinstance(effect, Blend) for effect in lowered.effects):
             known = fuser.runs_of(name, [effect for effect in lowered.effects if isinstance(effect, Move)], on)
@@ -209,10 +213,12 @@ class _Compiler:
                 for key, value in (lowered.params if lowered else {}).items()
             },
             known=known,
+            raw=fuser.range == Range.RAW,
         )
         fuser.templates.append((name, template))
         channels = yield self._finish(last=False, library_op=None if lowered else op)
         self._columns = 2
-        fuser.start_again(unknown_sizes(self._recording), channels)
+        keeps_unit = isinstance(op, Foreign) and op.eight_bit and op.gives_eight_bit
+        fuser.start_again(unknown_sizes(self._recording), channels, keeps_unit)
         if carries(op) != "still":
             self._resizing_op = name

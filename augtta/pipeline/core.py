@@ -192,7 +192,7 @@ class Pipeline(nn.Module):
         every batch as the source treats that one. ``options`` are the constructor's, and win over the source's.
         """
         usual, others = convert.convert(source, source_dtype, options)
-        defaults = {"batching": "auto", "convention": usual_convention(source)}
+        defaults: dict[str, Any] = {"batching": "auto", "convention": usual_convention(source)}
         pipeline = cls(*usual.ops, **defaults | usual.options | options)
         check_declared(_leaves(pipeline.ops), pipeline._options, usual.roles)
         pipeline.notes = tuple(dict.fromkeys(usual.notes))

@@ -54,6 +54,8 @@ class Fused:
     geometries: list[Geometry]
     mask_fill: float | None = None
     holes: Sequence[Holes] = ()
+    ops: tuple[str, ...] = ()
+    """The names of those that are in it."""
 
     @staticmethod
     def copying(sizes: np.ndarray, output: "Output") -> "Fused":
@@ -168,8 +170,7 @@ class Blended:
         sums = [piece * weight for piece, weight in _pieces(images.float(), weights[:, 0])]
         for index, chain in enumerate(self.chains, 1):
             branch = Bundle(images)
-            for part in chain:
-                part.apply(branch, backend)
+            apply([("Pipeline", part) for part in chain], branch, backend)
             assert branch.images is not None
             for total, (piece, weight) in zip(sums, _pieces(branch.images.float(), weights[:, index]), strict=True):
                 total.addcmul_(piece, weight)

@@ -135,6 +135,7 @@ class RunTemplate:
     moves_targets: bool
     holes: Sequence[HolesTemplate]
     output: Output
+    ops: tuple[str, ...]
     mask_fill: float | None
     on: Slot | None
     """The samples that drew any of it. None if it runs in any case."""
@@ -145,7 +146,8 @@ class RunTemplate:
         moved = self.map.fill(values, device)
         colour = steps.schedule(values.read(self.steps)) if self.steps.size else None
         holes = [template.fill(values) for template in self.holes]
-        return Fused(self.run(moved, colour), [moved] if self.moves_targets else [], self.mask_fill, holes)
+        moves = [moved] if self.moves_targets else []
+        return Fused(self.run(moved, colour), moves, self.mask_fill, holes, self.ops)
 
     def run(self, moved: geometry.Geometry, colour: steps.Colour | None) -> Run:
         """The run for one batch's maps and steps."""
@@ -225,6 +227,7 @@ class CallTemplate:
     mask_fill: float | None
     params: Mapping[str, Slot | RenderingTemplate]
     known: Sequence[RunTemplate] | None
+    raw: bool
 
     def fill(self, values: Values, device: torch.device) -> Call | None:
         if _idle(values, self.on, device):
@@ -244,6 +247,7 @@ class CallTemplate:
                 for name, own in self.params.items()
             },
             known=known,
+            raw=self.raw,
         )
 
 
