@@ -153,8 +153,9 @@ def _traced(module: nn.Module, example: Tensor) -> torch.export.ExportedProgram:
 def _write_program(program: torch.export.ExportedProgram, path: Path, texts: dict[str, str]) -> Callable[[Tensor], Any]:
     # With the example go its guards, which refuse sizes that work, such as those with only one window.
     program.example_inputs = None
-    for node in program.graph.nodes:
-        node.meta.pop("stack_trace", None)  # with the user's paths
+    for part in program.graph_module.modules():
+        for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)  # with the user's paths
     with onnx_runtime.quietly():
         torch.export.save(program, path, extra_files=texts)
         return torch.export.load(path).module()
