@@ -119,10 +119,11 @@ def rounds_crop_down(processor: Any, found: Preprocessing) -> bool:
     levels = 255 * (_process(processor, noise) * found.std + found.mean)
     resample = Image.Resampling[found.interpolation.upper()]
     planes = [Image.fromarray(plane).resize(resized[::-1], resample) for plane in noise.transpose(2, 0, 1)]
+    whole = np.dstack([np.asarray(plane) for plane in planes])
     halves = np.subtract(resized, levels.shape[:2]) / 2
     for rounding in (np.floor, np.rint):
         top, left = rounding(halves).astype(int)
-        crop = np.dstack(planes)[top:, left:][: levels.shape[0], : levels.shape[1]]
+        crop = whole[top:, left:][: levels.shape[0], : levels.shape[1]]
         if crop.shape == levels.shape and np.abs(crop - levels).mean() < 1:
             return rounding is np.floor
     raise _unsupported("does not resize and crop as Pillow does")

@@ -26,7 +26,7 @@ def processor_converter(source: Any) -> Callable[[Conversion], None]:
             f"{name} has do_reduce_labels, but a pipeline does not renumber masks. "
             "Set it to False, and renumber the masks in the data set."
         )
-    channels = 1 if np.shape(getattr(processor, "image_mean", None)) == (1,) else 3
+    channels = 1 if np.shape(getattr(processor, "image_mean", ())) == (1,) else 3
     try:
         found = measure(processor, channels, None)
         rounds_down = rounds_crop_down(processor, found)
