@@ -117,18 +117,17 @@ class TimmPolicy(Policy):
         self.translate_pixels = translate_pixels
         self.translate_share = translate_share
 
-    @property
-    def rows(self) -> Table:
-        """All that the policy chooses from."""
+    def _rows(self) -> Table:
+        """All that the policy chooses from. Raises if its arguments make no such table."""
         raise NotImplementedError
 
     @property
     def possible_edits(self) -> frozenset[Edit]:
-        return self.rows.edits
+        return self._rows().edits
 
     def _edits_of(self, draw: Draw, chosen: np.ndarray) -> Params:
-        """The parameters for (B,N) indices among the `rows`."""
-        rows = self.rows
+        """The parameters for (B,N) indices among the table's rows."""
+        rows = self._rows()
         turns = chosen.shape[1]
         magnitudes = rows.magnitudes(chosen)
         if self.magnitude_std == "uniform":
@@ -150,14 +149,26 @@ def _one_for_each(name: str, value: float | Sequence[float], edits: Sequence[str
     return values
 
 
-def _table(edits: Sequence[str], chance: float | Sequence[float], magnitude: float | Sequence[float]) -> Table:
-    is_list = not isinstance(edits, str) and isinstance(edits, Sequence)
-    require(("edits", edits, is_list and 1 <= len(edits) <= _MAX_EDITS, f"a list of 1 to {_MAX_EDITS} names"))
-    chances = _one_for_each("chance", chance, edits)
-    return Table(list(zip(edits, chances, _one_for_each("magnitude", magnitude, edits), strict=True)), _KINDS)
+class _EditList(TimmPolicy):
+    """One that chooses from a list of ``edits``, with one ``magnitude`` and ``chance`` for all or one for each."""
+
+    def _set_edits(
+        self, edits: Sequence[str], magnitude: float | Sequence[float], chance: float | Sequence[float]
+    ) -> None:
+        is_list = isinstance(edits, list | tuple)
+        require(("edits", edits, is_list and 1 <= len(edits) <= _MAX_EDITS, f"a list of 1 to {_MAX_EDITS} names"))
+        self.edits = tuple(edits)
+        self.magnitude = magnitude
+        self.chance = chance
+        self._rows()
+
+    def _rows(self) -> Table:
+        chances = _one_for_each("chance", self.chance, self.edits)
+        magnitudes = _one_for_each("magnitude", self.magnitude, self.edits)
+        return Table(list(zip(self.edits, chances, magnitudes, strict=True)), _KINDS)
 
 
-class TimmRandAugment(TimmPolicy):
+class TimmRandAugment(_EditList):
     """timm's RandAugment: ``num_ops`` of the ``edits`` for each sample, of which each applies with its ``chance``.
 
     ``magnitude`` and ``chance`` are one number, or one for each edit. With ``weights``, which are the edits' relative
@@ -183,20 +194,13 @@ class TimmRandAugment(TimmPolicy):
         super().__init__(
             magnitude_std, magnitude_max, translate_pixels, translate_share, resample, fill, same_on_batch, p
         )
-        _table(edits, chance, magnitude)
-        self.edits = tuple(edits)
-        self.magnitude = magnitude
-        self.chance = chance
+        self._set_edits(edits, magnitude, chance)
         self.num_ops = check_whole("num_ops", num_ops, 0, 100)
         self.weights = weights
         if weights is not None:
             given = _one_for_each("weights", weights, edits)
             valid = min(given) >= 0 and np.count_nonzero(given) >= num_ops
             require(("weights", weights, valid, f"above 0 for at least num_ops={num_ops} edits, and never negative"))
-
-    @property
-    def rows(self) -> Table:
-        return _table(self.edits, self.chance, self.magnitude)
 
     def sample(self, draw: Draw) -> Params:
         count = len(self.edits)
@@ -235,18 +239,17 @@ class TimmAutoAugment(TimmPolicy):
         super().__init__(
             magnitude_std, magnitude_max, translate_pixels, translate_share, resample, fill, same_on_batch, p
         )
-        SubPolicies(sub_policies, _KINDS)
         self.sub_policies = sub_policies
+        self._rows()
 
-    @property
-    def rows(self) -> SubPolicies:
+    def _rows(self) -> SubPolicies:
         return SubPolicies(self.sub_policies, _KINDS)
 
     def sample(self, draw: Draw) -> Params:
-        return self._edits_of(draw, self.rows.choose(draw))
+        return self._edits_of(draw, self._rows().choose(draw))
 
 
-class TimmAugMix(Chains, TimmPolicy):
+class TimmAugMix(Chains, _EditList):
     """timm's AugMix: a random blend of the image and ``width`` chains of ``edits``.
 
     See `augtta.AugMix`, `TimmRandAugment` and `TimmPolicy` for the arguments.
@@ -272,15 +275,8 @@ class TimmAugMix(Chains, TimmPolicy):
         super().__init__(
             magnitude_std, magnitude_max, translate_pixels, translate_share, resample, fill, same_on_batch, p
         )
-        _table(edits, chance, magnitude)
-        self.edits = tuple(edits)
-        self.magnitude = magnitude
-        self.chance = chance
+        self._set_edits(edits, magnitude, chance)
         self._set_chains(width, depth, alpha)
-
-    @property
-    def rows(self) -> Table:
-        return _table(self.edits, self.chance, self.magnitude)
 
     def sample(self, draw: Draw) -> Params:
         drawn = self._edits_of(draw, draw.whole(0, len(self.edits) - 1, self.width * self._longest))

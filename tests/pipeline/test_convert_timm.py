@@ -300,10 +300,10 @@ def test_a_crop_or_a_pad_gives_timms_set_of_images(source):
 @pytest.mark.parametrize("mode", ["const", "rand", "pixel"])
 def test_erasing_draws_timms_boxes_and_colours(mode):
     source = RandomErasing(0.8, 0.05, 0.6, 0.5, 4, mode, 1, 3)
-    images = torch.full((1500, 3, 20, 26), 0.75)
+    images = torch.full((1500, 3, 20, 26), -1.75)  # it is made for normalised images
 
     def summary(out):
-        erased = out[:, 0] != 0.75
+        erased = out[:, 0] != -1.75
         extents = [erased.flatten(1).sum(1), erased.any(1).sum(1), erased.any(2).sum(1)]
         return torch.stack([*extents, *out.mean((2, 3)).T, out[:, 1].std((1, 2)), out[:, 2, 10, 13]], 1)
 

@@ -181,6 +181,9 @@ def test_erasing_with_noise_has_torchvisions_distribution(library):
 
     theirs = torch.stack([source(image) for _ in range(800)])
     assert same_distribution(summary(fused(source)([image] * 800)), summary(theirs))
+    assert same_distribution(
+        summary(Pipeline.convert(source.transforms[1], seed=0)([image * 2] * 800)), summary(theirs)
+    )
 
 
 @pytest.mark.parametrize("library", [v1, v2], ids=["v1", "v2"])

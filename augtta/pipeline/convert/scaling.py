@@ -1,9 +1,10 @@
-"""A source's step from whole numbers to floats."""
+"""How a source scales its values."""
 
 from torch import nn
 
 from augtta.ops import ToUnit
 from augtta.pipeline.convert.conversion import Conversion
+from augtta.pipeline.convert.raw import RawValuesError
 from augtta.pipeline.foreign import WHITE
 
 
@@ -25,3 +26,10 @@ def to_tensor(name: str, c: Conversion) -> list[nn.Module]:
         return to_unit_floats(c)
     c.becomes("float")
     return []
+
+
+def take_any_floats(name: str, c: Conversion) -> None:
+    """The op ``name`` is made for normalised images, so floats that reach it as they were given count as raw."""
+    c.depends_on_form(name)
+    if c.as_given and c.form == "float" and not c.raw and not c.overrides.keys() & {"units", "normalized"}:
+        raise RawValuesError

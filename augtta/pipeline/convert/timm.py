@@ -13,7 +13,7 @@ from augtta.ops import timm
 from augtta.ops.policies import WARPS, Edit
 from augtta.pipeline.convert.conversion import Conversion, Converter, require, resized_crop
 from augtta.pipeline.convert.filters import PADDING, resize_filter, warp_filter
-from augtta.pipeline.convert.scaling import to_tensor
+from augtta.pipeline.convert.scaling import take_any_floats, to_tensor
 from augtta.pipeline.convert.settings import Settings
 from augtta.pipeline.foreign import own_name
 
@@ -73,6 +73,7 @@ def _change_form(t: Settings, c: Conversion) -> list[nn.Module]:
 
 def _erasing(t: Settings, c: Conversion) -> nn.Module:
     t.consume("min_aspect", "max_aspect", "device")
+    take_any_floats(t.name, c)
     if t.num_splits > 1:
         c.note(t, "spares no part of the batch, as when it gets the images one by one")
     ratio: Any = tuple(round(math.exp(end), 12) for end in sorted(t.log_aspect_ratio))

@@ -29,7 +29,7 @@ from augtta.pipeline.convert.fallback_callables import fall_back
 from augtta.pipeline.convert.filters import PADDING, resize_filter, warp_filter
 from augtta.pipeline.convert.helpers import converts_to_rgb
 from augtta.pipeline.convert.kornia import unpack
-from augtta.pipeline.convert.scaling import to_tensor, to_unit_floats
+from augtta.pipeline.convert.scaling import take_any_floats, to_tensor, to_unit_floats
 from augtta.pipeline.convert.settings import Settings
 from augtta.pipeline.foreign import WHITE, Form, own_name
 
@@ -262,7 +262,7 @@ def _solarize(t: Settings, c: Conversion) -> nn.Module:
 
 def _erasing(t: Settings, c: Conversion) -> nn.Module:
     if t.value in (None, "random"):
-        c.depends_on_form(t.name)
+        take_any_floats(t.name, c)
         require(c.form == "float", "value")  # in whole numbers, its noise wraps around
         return ops.Erasing(tuple(t.scale), tuple(t.ratio), "normal", p=t.p)
     return ops.Erasing(tuple(t.scale), tuple(t.ratio), c.colour(t.name, "value", t.value), p=t.p)
