@@ -17,6 +17,7 @@ from augtta.pipeline.plan import Output
 from augtta.pipeline.values import check_unit
 from augtta.resources import memory_share
 from augtta.switches import full_float32
+from augtta.tta.clips import cut, frames_of
 from augtta.tta.members import Member
 from augtta.tta.view_table import SAMPLE, Group, ViewTable
 
@@ -33,6 +34,8 @@ _MOST_JOBS = 64
 _MOST_BYTES = memory_share(8, 2**27)
 _MOST_BYTES_ON_GPU = 2**29
 _MOST_PASSES = 4
+
+_EARLY_EXIT_SHARE = 1 / 3  # of the views, that usually run
 
 
 class Answer(NamedTuple):
@@ -79,6 +82,8 @@ class Runner:
     seed: int
     fitting_pixels: int | None = None
     """The most in one pass, once memory has run out."""
+    early_exit: bool = False
+    """Whether all policies of the current run have it."""
     _checked: set[torch.device] = field(default_factory=set)
 
     def admit(self, given: Any, device: torch.device | None) -> ImageBatch:
@@ -93,6 +98,17 @@ class Runner:
                 self._checked.add(images.device)  # looking again would wait for the GPU in every step
         return send(images, device or images.device)
 
+    def plan(self, images: int, table: ViewTable) -> None:
+        """Tell the members' choosers of the pictures that a job on so many new images may ask for."""
+        groups, group_of = table.groups
+        for index, member in enumerate(self.members):
+            if member.chooser:
+                counts = np.bincount(group_of) * (_EARLY_EXIT_SHARE if self.early_exit else 1)
+                member.chooser.workload.images += images
+                for group, count in zip(groups, counts.tolist(), strict=True):
+                    if group.member == index:
+                        member.chooser.workload.planned[group.height, group.width] += count
+
     def limit(self, pixels: int, device: torch.device) -> int:
         """How many pictures of this many pixels go in a pass."""
         usual = min(_CPU_PIXELS // pixels, _CPU_PICTURES) if device.type == "cpu" else _GPU_PIXELS // pixels
@@ -100,7 +116,7 @@ class Runner:
         return max(min(most, self.fitting_pixels // pixels) if self.fitting_pixels else most, 1)
 
     @contextlib.contextmanager
-    def _in_precision(self, device: torch.device) -> Iterator[None]:
+    def in_precision(self, device: torch.device) -> Iterator[None]:
         """Compute in the chosen precision, or in the caller's if there is none."""
         if self.precision == "float32":  # TF32, the default for convolutions, has only float16's precision
             with torch.autocast(device.type, enabled=False), full_float32:
@@ -116,7 +132,7 @@ class Runner:
     ) -> tuple[Any, int]:
         """The model's output for the parts' pictures, in turn, and its length."""
         member = self.members[group.member]
-        pieces = [member.cutter(images, table, form) for images, table in parts]
+        pieces = [cut(member.cutter, images, table, form) for images, table in parts]
         pictures = pieces[0] if len(pieces) == 1 else torch.cat(pieces)
         pictures = move(pictures, device or pictures.device)
         samples = np.concatenate([table.rows[:, SAMPLE] for _, table in parts])
@@ -124,7 +140,7 @@ class Runner:
             pictures = torch.cat([pictures, pictures])
             samples = samples.repeat(2)
         try:
-            with self._in_precision(pictures.device):
+            with self.in_precision(pictures.device):
                 output = member(pictures, samples, group.zoom / 1000, self.seed, self.sample, self.compile)
         except Exception as error:
             if (count := len(self.members)) > 1:
@@ -149,7 +165,7 @@ class _OpenJob:
         self.bytes = int(job.images.sizes.prod(1).sum()) * job.images.channels * job.images.dtype.itemsize
 
 
-_QueueKey = tuple[Group, int, torch.device]  # with the images' channels and device
+_QueueKey = tuple[Group, int, int, torch.device]  # with the images' channels, frames and device
 
 
 class Batcher:
@@ -165,6 +181,7 @@ class Batcher:
     def run(self, jobs: Iterator[tuple[Job, Any]]) -> Iterator[tuple[Job, Any]]:
         """Give back the jobs in order, each with the note that it came with, once they are done."""
         end: Exception | None = None  # what ended the jobs. They are read ahead, and those before a bad one are owed.
+        latest = None
         while self._open or end is None:
             fills = {key: self._fill(key) for key in self._queues}
             full = next((key for key, fill in fills.items() if fill >= 1), None)
@@ -174,6 +191,9 @@ class Batcher:
                 except Exception as error:
                     end = error
                     continue
+                job = opened.job
+                self._runner.plan(0 if job.images is latest else len(job.images), job.table)
+                latest = job.images  # several jobs may have the same
                 self._open.append(opened)
                 self._advance(opened)
             else:
@@ -184,8 +204,8 @@ class Batcher:
             raise end
 
     def _limit(self, key: _QueueKey) -> int:
-        group, _, device = key
-        return self._runner.limit(group.height * group.width, device)
+        group, _, frames, device = key
+        return self._runner.limit(group.height * group.width * frames, device)
 
     def _fill(self, key: _QueueKey) -> float:
         """How many passes a queue has waiting."""
@@ -211,13 +231,14 @@ class Batcher:
                         f"A view of {group.height}×{group.width} is above the limit of {_MAX_PIXELS:,} pixels. "
                         "Use crops, or for per-pixel outputs window=."
                     )
-                queue = self._queues.setdefault((group, images.channels, images.device), collections.deque())
+                key = group, images.channels, frames_of(images), images.device
+                queue = self._queues.setdefault(key, collections.deque())
                 queue.append((opened, new[group_of[new] == index]))
             if opened.waiting:
                 return
 
     def _pass(self, key: _QueueKey) -> None:
-        group = key[0]
+        group, _, frames, _ = key
         queue = self._queues[key]
         limit = self._limit(key)
         count = 0
@@ -232,7 +253,7 @@ class Batcher:
         except torch.OutOfMemoryError:
             if count == 1:
                 raise
-            self._runner.fitting_pixels = count * group.height * group.width // 2
+            self._runner.fitting_pixels = count * group.height * group.width * frames // 2
             return
         member = self._runner.members[group.member]
         start = 0

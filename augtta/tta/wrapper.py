@@ -22,6 +22,8 @@ from augtta.regularize.borrowing import fingerprint
 from augtta.tasks import TASKS
 from augtta.tta import early_exit
 from augtta.tta.batching import PRECISIONS, Runner
+from augtta.tta.choosing import PLAIN, Workload
+from augtta.tta.exporting import in_graph
 from augtta.tta.members import Member
 from augtta.tta.policy import Policy, is_policy_file
 from augtta.tta.schedule import Schedule
@@ -47,7 +49,7 @@ class TTA(nn.Module):
         normalized: whether the images are already normalised. ``center``, flips and turns then take an image of the
             model's size as it is, and need no size.
         task: ``classification``, ``multilabel``, ``regression``, ``embedding``, or a spatial one: ``segmentation``
-            for any per-pixel output, ``heatmaps``, ``keypoints`` or ``detection``.
+            for any per-pixel output, ``masks`` for each pixel's class, ``heatmaps``, ``keypoints`` or ``detection``.
         activation: ``softmax`` or ``sigmoid`` for logits, ``none`` to take the outputs as they are, or ``auto``.
         output: the index or key of the entry that the task is about, if the model returns a tuple or a dict.
         merge: the mean of ``probs`` or ``logits``, their ``geometric`` mean, a ``vote``, or weights that `fit` has
@@ -61,12 +63,17 @@ class TTA(nn.Module):
         window, overlap: the size of sliding windows, and the least share by which neighbours overlap.
         pad_to: in spatial tasks, pad each view at its bottom and right to a multiple of this.
         flip_pairs: (left, right) indices of keypoints or channels, which a mirror swaps.
-        coordinates: whether a model gives keypoints in ``pixels``, or ``relative`` to the view's sides.
+        coordinates: whether a model gives keypoints or boxes in ``pixels``, or ``relative`` to the view's sides.
+        box_format: for a detector that returns one tensor: ``xyxy``, ``xywh`` or ``cxcywh`` for rows of a box, a score
+            and a label, or ``yolov5`` or ``yolov8`` for those models' raw outputs.
+        clips: for a model of clips, the axes that it takes: ``CTHW`` or ``TCHW``. Give it clips as (T,C,H,W).
         iou, min_score: the overlap above which boxes are one object, and the score below which they are dropped.
         batch_size: the most pictures in one pass. The default is 256 of 224×224 on a GPU and 16 on a CPU, and in
             proportion for other sizes, up to 256 on a CPU. It shrinks if the GPU's memory runs out.
         precision: ``float16`` or ``bfloat16`` for autocast, or ``float32``. None follows the caller.
         compile: whether to run the model through ``torch.compile``, with one graph for all batch sizes.
+        optimize: whether to run a copy of the model in the fastest form that gives the same result, once there is
+            enough work to repay making it. See `expect` and `forms`.
     """
 
     _schedule: Schedule
@@ -96,11 +103,14 @@ class TTA(nn.Module):
         pad_to: int = 1,
         flip_pairs: Sequence[Sequence[int]] | None = None,
         coordinates: str | None = None,
+        box_format: str | None = None,
+        clips: str | None = None,
         iou: float = 0.55,
         min_score: float = 0.01,
         batch_size: int | None = None,
         precision: str | torch.dtype | None = None,
         compile: bool = False,
+        optimize: bool = False,
         backend: str = "auto",
     ) -> None:
         super().__init__()
@@ -131,6 +141,8 @@ class TTA(nn.Module):
             pad_to=pad_to,
             flip_pairs=flip_pairs,
             coordinates=coordinates,
+            box_format=box_format,
+            clips=clips,
             iou=iou,
             min_score=min_score,
         )
@@ -143,6 +155,7 @@ class TTA(nn.Module):
             Member.of,
             overrides={name: saved.get(name) if value is None else value for name, value in given.items()},
             spatial=self._task.spatial,
+            optimize=optimize and not compile and noise_samples is None and clips is None,
             normalized=normalized,
             backend=backend,
             seed=self.seed,
@@ -201,6 +214,21 @@ class TTA(nn.Module):
             for name, kind in (member.noise.sources if member.noise else {}).items()
         }
 
+    @property
+    def forms(self) -> list[str]:
+        """For each member, in words: the form in which it runs, and what ``optimize`` has tried."""
+        usual = "compiled" if self._runner.compile and not self._schedule.noisy else PLAIN
+        return [str(member.chooser or usual) for member in self._runner.members]
+
+    def expect(self, images: int) -> None:
+        """Say how many images are to come, so that ``optimize`` can act at the start of a long run."""
+        require(("images", images, images == 0 or is_count(images, 2**63), "a whole number"))
+        self._adopt(self.policy)
+        for member in self._runner.members:
+            if member.chooser:
+                member.chooser.follow(member.model)
+                member.chooser.workload = Workload(images)
+
     def forward(self, images: Any) -> Any:
         """The merged output in float32, on the model's device: for a classifier, (B,K) probabilities.
 
@@ -210,11 +238,13 @@ class TTA(nn.Module):
         if torch.compiler.is_dynamo_compiling():  # the plans are NumPy's; compile=True compiles the model
             return torch.compiler.disable(self.forward)(images)
         if torch.compiler.is_exporting():
-            self._check_export(images)
+            self._adopt(self.policy)
+            with torch.no_grad():
+                return in_graph(images, self._schedule, self._task, self._runner)
         return self._call(images, predict=False)
 
     def predict(self, images: Any) -> Any:
-        """A `Prediction` with the probabilities and their uncertainty, or for other outputs an `Estimate`."""
+        """A `Prediction` with the probabilities and their uncertainty, for numbers an `Estimate`, or an `Outcome`."""
         return self._call(images, predict=True)
 
     @torch.no_grad()
@@ -223,7 +253,7 @@ class TTA(nn.Module):
 
         A batch that comes with more, as ``(images, labels)`` does, gives ``(result, labels)``.
         """
-        for comparison, rest in self._run(batches_of(batches), [self.policy], predict):
+        for comparison, rest in self._run(batches_of(batches, clips=self._task.clips), [self.policy], predict):
             yield comparison.results[0] if rest is None else (comparison.results[0], *rest)
 
     @torch.no_grad()
@@ -232,24 +262,25 @@ class TTA(nn.Module):
     ) -> Iterator[Any]:
         """As `stream`, but each batch gives a `Comparison` with a result for each of the policies.
 
-        A policy is whatever ``views`` can be, and has its own merge and early exit. Outside the spatial tasks, a view
-        that several have runs once. ``copy=False`` promises that the source never writes to a batch again.
+        A policy is whatever ``views`` can be, and has its own merge and early exit. A view that several have runs once.
+        ``copy=False`` promises that the source never writes to a batch again.
         """
         require(("policies", policies, isinstance(policies, list | tuple) and policies, "a list of one or more"))
-        for comparison, rest in self._run(batches_of(batches, copy), policies, predict):
+        for comparison, rest in self._run(batches_of(batches, copy, self._task.clips), policies, predict):
             yield comparison if rest is None else (comparison, *rest)
 
     def _run(self, batches: Iterable[Batch], policies: Sequence[Any], predict: bool) -> Iterator[Any]:
         """Each run has schedules of its own, so early exit measures anew."""
         self._adopt(self.policy)
         schedules = [self._schedule_of(Policy.of(policy)) for policy in policies]
+        self._runner.early_exit = all(schedule.policy.threshold is not None for schedule in schedules)
         return run_batches(batches, schedules, self._task, self._runner, predict)
 
     def view_logits(self, images: Any, views: Any = None, copy: bool = True) -> ViewLogits:
         """A classifier's logits under every one of its views, or of ``views``, for images or a loader of them."""
         parts = []
         held = 0
-        for part in self._logits_in_parts(images_or_batches(images, copy), views or self.policy):
+        for part in self._logits_in_parts(images_or_batches(images, copy, self._task.clips), views or self.policy):
             parts.append(part)
             held += part.logits.numel()
             if held > MAX_VALUES:
@@ -270,6 +301,7 @@ class TTA(nn.Module):
             raise ValueError("calibrate, fit and view_logits are for classification.")
         self._adopt(self.policy)
         schedule = self._schedule_of(Policy.of(views).changed("probs", adaptive=False))
+        self._runner.early_exit = False
         for job, (rest, last) in run_jobs(batches, [schedule], self._task, self._runner, predict=False):
             extras = rest[:1] if rest and last else ()
             yield ViewLogits(job.logits(), job.costs(), schedule.order, schedule.weights.sum(0), extras)
@@ -284,7 +316,7 @@ class TTA(nn.Module):
         It holds for the policy as it is, so calibrate last.
         """
         early_exit.images_needed(disagreement, confidence)
-        parts = self._logits_in_parts(images_or_batches(images), self.policy)
+        parts = self._logits_in_parts(images_or_batches(images, clips=self._task.clips), self.policy)
         criticals = torch.cat([torch.empty(0), *(part.critical_thresholds(self.policy) for part in parts)])
         threshold = early_exit.safe_threshold(criticals, disagreement, confidence)
         self.policy = replace(self.policy, threshold=threshold)
@@ -313,16 +345,10 @@ class TTA(nn.Module):
         if self.policy.threshold == early_exit.AUTO and (seen := fingerprint(self.model)) != self._weights_seen:
             self._weights_seen = seen
             self._schedule = replace(self._schedule, spread=early_exit.Spread())
+        self._runner.early_exit = self.policy.threshold is not None
         runs = run_batches([(images, None)], [self._schedule], self._task, self._runner, predict, is_single(images))
         ((comparison, _),) = runs
         return comparison.results[0]
-
-    def _check_export(self, images: Any) -> None:
-        random = self._schedule.noisy or any(view.draw >= 0 for view in self._schedule.views[0])
-        if random or self.policy.threshold is not None or not self._task.exportable or self._task.coordinates:
-            raise ValueError("Early exit, noise, random views, boxes and coordinates cannot be exported.")
-        if not (isinstance(images, Tensor) and images.ndim == 4 and all(type(side) is int for side in images.shape)):
-            raise ValueError("Export takes a (B,C,H,W) tensor of a fixed shape.")
 
     def extra_repr(self) -> str:
         return f"{self._title}, {self.preprocessing}"
