@@ -202,7 +202,14 @@ def _rotation(t: Settings, c: Conversion) -> nn.Module:
     return _filling_masks(t, c, ops.Affine(tuple(t.degrees), resample=_filter(t), fill=_fill(t, c), p=1))
 
 
+def _note_antialiasing(t: Settings, c: Conversion) -> None:
+    if c.overrides.get("antialias", True) and _filter(t) != "nearest":
+        c.note(t, "antialiases where it shrinks the picture, unless the pipeline has antialias=False")
+
+
 def _affine(t: Settings, c: Conversion) -> nn.Module:
+    if t.shear or (t.scale and min(t.scale) < 1):
+        _note_antialiasing(t, c)
     if t.translate:
         c.note(t, "shifts by fractions of a pixel too")
     shear: Any = t.shear and (*t.shear, 0.0, 0.0)[:4]
@@ -220,6 +227,7 @@ def _affine(t: Settings, c: Conversion) -> nn.Module:
 
 
 def _perspective(t: Settings, c: Conversion) -> nn.Module:
+    _note_antialiasing(t, c)
     c.note(t, "moves the corners by fractions of a pixel too")
     if np.any(fill := _fill(t, c)):
         return _filling_masks(t, c, FilledPerspective(t.distortion_scale, _filter(t), fill, p=t.p))
