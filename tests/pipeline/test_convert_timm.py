@@ -7,6 +7,7 @@ import random
 
 import numpy as np
 import pytest
+import timm
 import torch
 from PIL import Image
 from scipy import stats
@@ -25,6 +26,11 @@ from tests.pipeline.test_lowering import draw_for, same_distribution
 
 BILINEAR, BICUBIC = Image.Resampling.BILINEAR, Image.Resampling.BICUBIC
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def skip_before_timm_1_1(differs, how):
+    if differs and timm.__version__.startswith("1.0."):
+        pytest.skip(f"timm 1.0 {how}")
 
 
 def picture(height, width, grain=50):
@@ -56,6 +62,7 @@ def test_every_op_of_timms_policies_has_an_edit():
 
 @pytest.mark.parametrize("name", sorted(EDITS.keys() - {"GaussianBlurRand"}))
 def test_an_edit_gives_timms_pixels(name):
+    skip_before_timm_1_1(name in ("Posterize", "PosterizeIncreasing"), "fails to posterize to 0 bits")
     for magnitude in (1, 4.3, 9, 14):
         hparams = {"img_mean": (124, 116, 104), "translate_const": 21, "interpolation": BILINEAR, "magnitude_max": 15}
         op = auto_augment.AugmentOp(name, 1, magnitude, hparams)
@@ -109,7 +116,7 @@ def recorded(policy, count, size):
             return image
 
         op.aug_fn = record
-    dot = Image.new("L", (1, 1))
+    dot = Image.new("RGB", (1, 1))
     for _ in range(count):
         calls.append([])
         policy(dot)
@@ -203,6 +210,7 @@ RECIPES = {
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_training_transform_gives_timms_distribution_of_images(recipe):
+    skip_before_timm_1_1(recipe == "auto", "fails to posterize to 0 bits")
     source = create_transform(32, is_training=True, **RECIPES[recipe])
     assert alike(fused(source)([PICTURE] * 400), torch.stack([source(PICTURE) for _ in range(400)]))
 
@@ -299,7 +307,7 @@ def test_a_crop_or_a_pad_gives_timms_set_of_images(source):
 
 @pytest.mark.parametrize("mode", ["const", "rand", "pixel"])
 def test_erasing_draws_timms_boxes_and_colours(mode):
-    source = RandomErasing(0.8, 0.05, 0.6, 0.5, 4, mode, 1, 3)
+    source = RandomErasing(0.8, 0.05, 0.6, 0.5, 4, mode, 1, 3, device="cpu")
     images = torch.full((1500, 3, 20, 26), -1.75)  # it is made for normalised images
 
     def summary(out):
@@ -322,6 +330,7 @@ MIXUPS = [
 
 @pytest.mark.parametrize("settings", MIXUPS, ids=str)
 def test_mixup_has_timms_distribution(settings):
+    skip_before_timm_1_1("cutmix_alpha" in settings, "rounds the sides of a box down to even numbers")
     source = Mixup(num_classes=3, **settings)
     pipeline = fused(source)
     count, calls = (4, 400) if settings["mode"] == "batch" else (3000, 1)
