@@ -29,7 +29,7 @@ from augtta.pipeline.convert.fallback_callables import fall_back
 from augtta.pipeline.convert.filters import PADDING, resize_filter, warp_filter
 from augtta.pipeline.convert.helpers import converts_to_rgb
 from augtta.pipeline.convert.kornia import unpack
-from augtta.pipeline.convert.scaling import to_tensor, to_unit_floats
+from augtta.pipeline.convert.scaling import take_any_floats, to_tensor, to_unit_floats
 from augtta.pipeline.convert.settings import Settings
 from augtta.pipeline.foreign import WHITE, Form, own_name
 
@@ -202,7 +202,14 @@ def _rotation(t: Settings, c: Conversion) -> nn.Module:
     return _filling_masks(t, c, ops.Affine(tuple(t.degrees), resample=_filter(t), fill=_fill(t, c), p=1))
 
 
+def _note_antialiasing(t: Settings, c: Conversion) -> None:
+    if c.overrides.get("antialias", True) and _filter(t) != "nearest":
+        c.note(t, "antialiases where it shrinks the picture, unless the pipeline has antialias=False")
+
+
 def _affine(t: Settings, c: Conversion) -> nn.Module:
+    if t.shear or (t.scale and min(t.scale) < 1):
+        _note_antialiasing(t, c)
     if t.translate:
         c.note(t, "shifts by fractions of a pixel too")
     shear: Any = t.shear and (*t.shear, 0.0, 0.0)[:4]
@@ -220,6 +227,7 @@ def _affine(t: Settings, c: Conversion) -> nn.Module:
 
 
 def _perspective(t: Settings, c: Conversion) -> nn.Module:
+    _note_antialiasing(t, c)
     c.note(t, "moves the corners by fractions of a pixel too")
     if np.any(fill := _fill(t, c)):
         return _filling_masks(t, c, FilledPerspective(t.distortion_scale, _filter(t), fill, p=t.p))
@@ -262,7 +270,7 @@ def _solarize(t: Settings, c: Conversion) -> nn.Module:
 
 def _erasing(t: Settings, c: Conversion) -> nn.Module:
     if t.value in (None, "random"):
-        c.depends_on_form(t.name)
+        take_any_floats(t.name, c)
         require(c.form == "float", "value")  # in whole numbers, its noise wraps around
         return ops.Erasing(tuple(t.scale), tuple(t.ratio), "normal", p=t.p)
     return ops.Erasing(tuple(t.scale), tuple(t.ratio), c.colour(t.name, "value", t.value), p=t.p)
