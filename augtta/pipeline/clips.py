@@ -91,7 +91,7 @@ class Clips:
             return as_given(result.unflatten(0, (len(self.lengths), -1)), like)
         clips = in_pieces(result, self.lengths)
         if listed:
-            likes = [given] if self.single else given
+            likes = [given] * len(clips) if self.single or isinstance(given, Tensor) else given
             clips = [_stacked(frames, like) for frames, like in zip(clips, likes, strict=True)]
         return clips[0] if self.single else clips
 

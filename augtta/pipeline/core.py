@@ -238,7 +238,7 @@ class Pipeline(nn.Module):
         """
         if items and batch is not None:
             raise TypeError(f"Give all items by name, as in aug(image=x, {next(iter(items))}=...), or all in one dict.")
-        if more and (isinstance(batch, Mapping) or more[0] is None):
+        if more and (isinstance(batch, Mapping) or (more[0] is None and (more[1:] or not self._options.convention))):
             keys, return_plan = more if len(more) > 1 else (more[0], return_plan)
         elif more:
             batch = Positional((batch, *more))

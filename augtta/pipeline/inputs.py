@@ -240,7 +240,8 @@ class Inputs:
             ]
         results = {key: self._as_called(key, items[key]) for key in given}
         if unpadded is not None:
-            results["pixel_mask"] = self._as_images(_real_pixels(unpadded, sizes, images[0].device), None)
+            real = _real_pixels(unpadded, sizes, images[0].device)
+            results["pixel_mask"] = self._as_images(real, real)
         return self._arguments.pack(results)
 
     def _drop_rows(self) -> None:

@@ -141,6 +141,11 @@ def test_volumes_are_refused(items):
         Pipeline.convert(A.Compose([A.HorizontalFlip()]))(**items)
 
 
+def test_clips_of_different_sizes_are_padded():
+    clips, real = Pipeline(batching="pad")([CLIPS[0], CLIPS[1, ..., :12]])
+    assert (clips.shape, real.sum((2, 3)).tolist()) == ((2, 4, 3, 16, 20), [[320] * 4, [192] * 4])
+
+
 def test_torchvisions_video_has_one_set_of_boxes():
     source = v2.Compose(
         [v2.RandomHorizontalFlip(1), v2.ToDtype({tv_tensors.Video: torch.float32, "others": None}, True)]

@@ -145,7 +145,13 @@ def test_torchvisions_other_calls():
     pipeline = Pipeline.convert(source)
     image, target = tv_tensors.Image(TENSOR), detection_target()
     mask = tv_tensors.Mask(TENSOR[0])
-    for arguments in [(image, mask), (image, 3), (image, image), ({"photo": image, "truth": mask, "id": 4},)]:
+    for arguments in [
+        (image, mask),
+        (image, 3),
+        (image, None),
+        (image, image),
+        ({"photo": image, "truth": mask, "id": 4},),
+    ]:
         torch.testing.assert_close(pipeline(*arguments), source(*arguments))
     for untyped in (TENSOR[0], Image.fromarray(IMAGE[..., 0])):
         assert torch.equal(pipeline(Image.fromarray(IMAGE), untyped)[1], source(mask))
