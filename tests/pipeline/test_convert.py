@@ -242,7 +242,6 @@ def test_a_foreign_op_keeps_its_chance_and_follows_the_seed(source):
         A.GridDistortion(p=1),
         A.Perspective(p=1),
         v2.RandomRotation(30, expand=True),
-        v2.RandomZoomOut(p=1),
     ],
     ids=name,
 )

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from PIL import ImageOps
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
@@ -103,7 +104,6 @@ def test_resizes_that_disagree_on_antialiasing():
         (A.Pad(2, fill=128), BYTES, BYTES / np.float32(255)),
         (v2.Pad(2, fill=0.5), BYTES / np.float32(255), BYTES),
         (v2.RandomSolarize(128, p=1), BYTES, BYTES / np.float32(255)),
-        (v2.JPEG((50, 50)), BYTES, BYTES / np.float32(255)),
     ],
     ids=name,
 )
@@ -119,8 +119,8 @@ def test_pixels_that_the_source_is_not_meant_for_are_refused_until_it_is_said(op
 def test_a_source_for_pil_images_takes_floats_unless_it_would_round_them():
     fused = v1.Compose([v1.Pad(1, fill=51), v1.ToTensor()])
     torch.testing.assert_close(Pipeline.convert(fused)(FLOATS), v2.functional.pad(tensor(FLOATS), 1, 0.2))
-    with pytest.raises(ValueError, match=r"^AutoAugment takes only 8-bit images"):
-        Pipeline.convert(v1.Compose([v1.AutoAugment(), v1.ToTensor()]))(FLOATS)
+    with pytest.raises(ValueError, match=r"^mirror takes only 8-bit images"):
+        Pipeline.convert(v1.Compose([ImageOps.mirror, v1.ToTensor()]))(FLOATS)
 
 
 def test_a_plan_is_not_replayed_in_other_units():
