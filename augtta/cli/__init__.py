@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from augtta.cli.demo import demo
 from augtta.cli.doctor import doctor
 from augtta.cli.eval import evaluate
 from augtta.cli.export import export
@@ -21,6 +22,7 @@ app.command("tune", cls=OnceOnly)(tune)
 app.command("export", cls=OnceOnly)(export)
 app.command("preview", cls=OnceOnly)(preview)
 app.command("doctor", cls=OnceOnly)(doctor)
+app.command("demo", cls=OnceOnly)(demo)
 
 
 @app.callback()

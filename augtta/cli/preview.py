@@ -9,6 +9,8 @@ from typer import Argument, Option
 from augtta.cli.options import extent, one_of
 from augtta.files import replacing
 
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".svg", ".pdf")
+
 
 def preview(
     arguments: Annotated[
@@ -34,7 +36,7 @@ def preview(
     seed: Annotated[int, Option()] = 0,
 ) -> None:
     """Draw a grid of what a pipeline, or test-time augmentation, makes of your images."""
-    one_of("--out", out.suffix.lower(), (".png", ".jpg", ".jpeg", ".webp", ".svg", ".pdf"))
+    one_of("--out", out.suffix.lower(), PICTURE_SUFFIXES)
     side = extent("--size", size)
 
     from augtta.cli.settings import view_set

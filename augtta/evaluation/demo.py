@@ -14,11 +14,16 @@ _LABELS = {
 }
 
 
-def demo_source() -> Source:
-    """The photos with their labels."""
+def demo_paths() -> list[Path]:
+    """The photos' files."""
     spec = importlib.util.find_spec("skimage")
     if spec is None or spec.origin is None:
         raise ValueError(
-            "Give a folder of class folders as DATA, or install augtta's extra `demo` for a few sample photos."
+            "The sample photos need augtta's extra `demo`. Install it, or give `augtta eval` a folder of class folders."
         )
-    return open_source([Path(spec.origin).parent / "data" / name for name in _LABELS], list(_LABELS.values()))
+    return [Path(spec.origin).parent / "data" / name for name in _LABELS]
+
+
+def demo_source() -> Source:
+    """The photos with their labels."""
+    return open_source(demo_paths(), list(_LABELS.values()))
