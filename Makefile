@@ -1,10 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: .venv/.demo
-	$(BIN)/augtta eval --tta 10crop
+	$(BIN)/augtta demo --out demo.png
 
 test: .venv/.dev
 	$(BIN)/python -m pytest -n 2 -q
@@ -14,6 +14,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.dev
+	$(BIN)/sphinx-build --fresh-env --fail-on-warning --quiet docs build/site
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

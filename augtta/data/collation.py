@@ -20,9 +20,9 @@ _PER_OBJECT = ("boxes", "box_labels", "keypoints", "instance_masks")
 def collate(samples: Sequence[Any]) -> Any:
     """A DataLoader's ``collate_fn`` for images of any sizes, as tensors, PIL images, arrays or encoded bytes.
 
-    A sample's image is the sample itself, its first item, or its item ``image``; these become one `ImageBatch`.
-    Other items are stacked where their shapes agree and listed where they do not. Other PIL images are listed too,
-    since only their role says whether a palette holds colours or labels.
+    In each of the ``samples``, the image is the sample itself, its first item, or its item ``image``; these become one
+    `ImageBatch`. Other items are stacked where their shapes agree and listed where they do not. Other PIL images are
+    listed too, since only their role says whether a palette holds colours or labels.
     """
     first = samples[0]
     if isinstance(first, Mapping):

@@ -59,7 +59,7 @@ class Opened:
 
 
 def read_image(source: Encoded | BinaryIO, channels: int | None = None, units: Units = "unit") -> Tensor:
-    """An upright (C,H,W) image from a path, a file's bytes or an open binary file.
+    """An upright (C,H,W) image from ``source``: a path, a file's bytes or an open binary file.
 
     The tensor keeps the file's order in memory, so a photo that EXIF turns by a quarter is a transposed view.
 

@@ -66,6 +66,8 @@ class ImageLoader:
             Parquet shards; a torchvision data set's name, such as ``cifar10`` or ``mnist:test``; or images in memory,
             alone or as ``(images, labels)``.
         pipeline: a `Pipeline`; a list of them, for a list of views; or None, for the decoded `ImageBatch`.
+        batch_size: how many samples a batch has, on each rank.
+        shuffle: whether each epoch has a new random order.
         seed: of the order; None takes one from ``torch.manual_seed``. A pipeline has its own.
         device: None is CUDA if there is one.
         cache: ``ram`` or ``gpu`` keeps decoded pixels and targets for this loader, and ``disk`` for later runs too.
@@ -75,13 +77,23 @@ class ImageLoader:
         max_side: images with a longer side are shrunk to it, with their targets, before they are cached.
         labels: a label file for a folder; one label for each listed file or image; or a dict of such lists, for named
             targets. False yields images alone.
-        label_column, label_type, where, image_column, masks, mask_values, boxes, segmentation, unannotated, drawn_on:
-            see `augtta.data.sources.read_source`.
+        label_column: the label's column; a list of columns of numbers; or a dict of either, for named targets.
+        label_type: ``class``, ``float`` or ``multilabel``, or a dict of these. By default text and whole numbers are
+            classes.
+        where: the rows that are wanted, as in ``fold=0``, ``fold!=0`` or ``fold=1,2``, or a list of such conditions.
+        image_column: for shards with several images to a sample, the column or the extension of the one to read.
+        masks: a folder whose files match the images by stem; one for each image; or their column in shards.
+        mask_values: the value or RGB colour that stands for each class in the masks, as in ``[0, 255]``.
+        boxes: a COCO file, or a folder of YOLO or VOC files.
+        segmentation: what the objects' outlines become: ``masks``, ``polygons``, or None if only boxes are needed.
+        unannotated: ``skip`` leaves out images that have no file of targets, and ``empty`` gives them no boxes.
+        drawn_on: ``upright`` or ``stored``, for a photo that EXIF turns and whose targets' size does not tell.
         classes: the class names in index order, a ``class_to_idx`` mapping, or the training folder.
         sampler: any PyTorch sampler, a list of indices, or ``balanced`` for as many samples of each class.
         repeats: how often each sample comes in a row, each time with a draw of its own. An epoch keeps its length.
         paths: whether each batch ends with the list of its files, or for images in memory their indices as text.
         on_error: ``raise`` stops at a broken file, and ``skip`` leaves it out and lists it in `skipped`.
+        drop_last: whether an epoch's last batch is left out if it is short.
         even: whether all ranks take as many steps, for which a rank may repeat one image. That is the default for a
             random order; otherwise each image comes exactly once.
         shard: with several ranks, True gives each its part of data that all of them hold and run, and False gives
@@ -235,6 +247,7 @@ class ImageLoader:
 
     @property
     def class_to_idx(self) -> dict[str, int]:
+        """Each class's index, by its name."""
         return {name: index for index, name in enumerate(self.dataset.classes)}
 
     @property
@@ -256,7 +269,7 @@ class ImageLoader:
         return vars(self) | {"_resident": {}}
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's epoch. After `load_state_dict`, the saved epoch goes on where it was."""
+        """Choose the next pass's ``epoch``. After `load_state_dict`, the saved epoch goes on where it was."""
         if not (self._position.resuming and epoch == self._position.epoch):
             self._position = _Position(operator.index(epoch))
 
@@ -293,7 +306,7 @@ class ImageLoader:
         return shape
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass go on from there, with the batches that the saved loop would have got."""
+        """Make the next pass go on from ``state``, with the batches that the saved loop would have got."""
         if state.get("version") != 1 or "step" not in state or len(state["pipeline_seeds"]) != len(self._views):
             raise ValueError(
                 f"The state is not that of an ImageLoader with {len(self._views)} pipelines, in format version 1."

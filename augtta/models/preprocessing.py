@@ -135,9 +135,10 @@ def within_limits(resized: np.ndarray, longest: int | None, zoom: float, multipl
 
 
 def set_preprocessing(model: nn.Module, **values: Any) -> nn.Module:
-    """Have the model carry ``size``, ``resize``, ``interpolation``, ``mean`` and ``std``, and return it.
+    """Have ``model`` carry its test transform, and return it.
 
-    `TTA` and `Pipeline.load` then take them from there, also for each member of an `Ensemble`.
+    The ``values`` are any of ``size``, ``resize``, ``interpolation``, ``mean`` and ``std``. `TTA` and `Pipeline.load`
+    then take them from there, also for each member of an `Ensemble`.
     """
     for member, _ in members_of(model):
         given = {name for name, value in values.items() if value is not None}

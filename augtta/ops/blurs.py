@@ -46,7 +46,10 @@ class _Windowed(ColourOp):
 
 
 class BoxBlur(_Windowed):
-    """The mean of a square."""
+    """The mean of a square.
+
+    ``kernel_size`` is the window's side: an odd number, or a range from which odd ones are drawn.
+    """
 
     def __init__(self, kernel_size: Sizes = (3, 7), same_on_batch: bool = False, p: float = 0.5) -> None:
         super().__init__(kernel_size, same_on_batch, p)
@@ -57,7 +60,10 @@ class BoxBlur(_Windowed):
 
 
 class GaussianBlur(ColourOp):
-    """A Gaussian whose window is drawn too. An even size is made odd, and 0 reaches 3.5 sigma to each side."""
+    """A Gaussian of ``sigma`` pixels, whose window is drawn too.
+
+    An even ``kernel_size`` is made odd, and 0 reaches 3.5 sigma to each side.
+    """
 
     def __init__(
         self, sigma: Range = (0.5, 3.0), kernel_size: Sizes = 0, same_on_batch: bool = False, p: float = 0.5
@@ -76,7 +82,10 @@ class GaussianBlur(ColourOp):
 
 
 class MedianBlur(_Windowed):
-    """The median of a square, for which the image's edge repeats."""
+    """The median of a square, for which the image's edge repeats.
+
+    ``kernel_size`` is the window's side: an odd number, or a range from which odd ones are drawn.
+    """
 
     def __init__(self, kernel_size: Sizes = (3, 7), same_on_batch: bool = False, p: float = 0.5) -> None:
         super().__init__(kernel_size, same_on_batch, p)
@@ -90,6 +99,7 @@ class MotionBlur(_Windowed):
     """The mean along a line through the window.
 
     Args:
+        kernel_size: the window's side: an odd number, or a range from which odd ones are drawn.
         degrees: the line's angle, clockwise from the right.
         direction: 1 keeps only the half of the line ahead of the pixel, and -1 the half behind it.
         shifted: whether the line is also moved, by up to a quarter of the window along each axis.
@@ -141,7 +151,9 @@ class Defocus(ColourOp):
 class AnisotropicBlur(_Windowed):
     """A turned Gaussian with a sigma for each axis, as in Real-ESRGAN (Wang et al. 2021).
 
-    ``exponent`` shapes its top. It is drawn below 1 as often as above.
+    ``sigma_x`` and ``sigma_y`` are in pixels, and ``degrees`` turns their axes. ``kernel_size`` is the window's side:
+    an odd number, or a range from which odd ones are drawn. ``exponent`` shapes the top, and is drawn below 1 as often
+    as above.
     """
 
     def __init__(
@@ -186,7 +198,10 @@ class Sharpen(ColourOp):
 
 
 class Emboss(ColourOp):
-    """Add, times ``alpha``, the difference between the neighbours at the bottom right and at the top left."""
+    """Add, times ``alpha``, the difference between the neighbours at the bottom right and at the top left.
+
+    ``strength`` is the weight of the neighbours at the sides, and the two in the corners have 1 more.
+    """
 
     def __init__(
         self, alpha: Range = (0.2, 0.5), strength: Range = (0.2, 0.7), same_on_batch: bool = False, p: float = 0.5
@@ -206,7 +221,8 @@ class Emboss(ColourOp):
 class UnsharpMask(_Windowed):
     """Add ``alpha`` times the difference from a Gaussian blur, which sets in gradually around ``threshold``.
 
-    A ``sigma`` of 0 suits the window.
+    ``kernel_size`` is the window's side: an odd number, or a range from which odd ones are drawn. A ``sigma`` of 0
+    suits the window.
     """
 
     def __init__(

@@ -12,7 +12,7 @@ from augtta.plan.symbolic import ranks
 
 
 class SomeOf(Sampled, AugmentationBase2D):
-    """Apply ``n`` of the ops to each sample, chosen without replacement.
+    """Apply ``n`` of the ``ops`` to each sample, chosen without replacement.
 
     A chosen op still applies with its own ``p``, which is 0.5 for many Kornia ops.
 
@@ -78,7 +78,7 @@ class SomeOf(Sampled, AugmentationBase2D):
 
 
 class OneOf(SomeOf):
-    """Apply one of the ops to each sample. See `SomeOf`."""
+    """Apply one of the ``ops`` to each sample, with ``weights`` as their relative chances. See `SomeOf`."""
 
     def __init__(
         self, *ops: nn.Module, weights: Sequence[float] | None = None, same_on_batch: bool = False, p: float = 1.0
@@ -87,7 +87,7 @@ class OneOf(SomeOf):
 
 
 class Chain(SomeOf):
-    """Apply all of the ops, in order, with probability ``p``.
+    """Apply all of the ``ops``, in order, with probability ``p``.
 
     ``mask_fill`` is the label with which these ops fill masks, in place of the pipeline's.
     """

@@ -20,7 +20,8 @@ _EIGENVECTORS = ((-0.5675, 0.7192, 0.4009), (-0.5808, -0.0045, -0.8140), (-0.583
 class PCALighting(Sampled, IntensityAugmentationBase2D):
     """AlexNet's colour noise: add Σ αᵢ·λᵢ·pᵢ to every pixel, with each αᵢ drawn from N(0, std²) once an image.
 
-    The components pᵢ (columns of ``eigenvectors``) and λᵢ default to ImageNet's. The result is not clamped.
+    The components pᵢ (columns of ``eigenvectors``) and λᵢ (the ``eigenvalues``) default to ImageNet's. ``std`` sets the
+    strength. The result is not clamped.
     """
 
     def __init__(
@@ -49,7 +50,7 @@ class PCALighting(Sampled, IntensityAugmentationBase2D):
 
 
 class HSVShift(Sampled, IntensityAugmentationBase2D):
-    """Add to the hue (in turns), the saturation and the value, as Albumentations' HueSaturationValue does.
+    """Add to ``hue`` (in turns), ``saturation`` and ``value``, as Albumentations' HueSaturationValue does.
 
     Grey stays grey. One number v means (-v, v).
     """
@@ -78,7 +79,7 @@ class HSVShift(Sampled, IntensityAugmentationBase2D):
 
 
 class GaussianNoise(Sampled, IntensityAugmentationBase2D):
-    """Gaussian noise whose mean and standard deviation are drawn for each image. The result is clamped to [0, 1].
+    """Gaussian noise whose ``mean`` and ``std`` are drawn for each image. The result is clamped to [0, 1].
 
     Without ``per_channel``, a pixel's channels get the same noise.
     """

@@ -14,7 +14,10 @@ from augtta.plan.symbolic import require
 
 
 class Crop(WarpOp):
-    """Keep a fixed box, whose right and bottom are not part of it. It must lie within the image."""
+    """Keep a fixed box, which must lie within the image.
+
+    It starts at the pixel (``left``, ``top``), and ``right`` and ``bottom`` are the first that are not part of it.
+    """
 
     def __init__(self, left: int, top: int, right: int, bottom: int, p: float = 1.0) -> None:
         super().__init__(p, True)

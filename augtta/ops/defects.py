@@ -56,7 +56,10 @@ class JPEG(ColourOp):
 
 
 class Downscale(ColourOp):
-    """Shrink by ``scale`` and enlarge again, with OpenCV's filters and no antialiasing. Targets stay as they are."""
+    """Shrink by ``scale`` and enlarge again, with OpenCV's filters and no antialiasing. Targets stay as they are.
+
+    ``down`` and ``up`` are the two filters: ``nearest``, ``bilinear`` or ``bicubic``, and for ``down`` also ``area``.
+    """
 
     def __init__(
         self,
@@ -108,7 +111,10 @@ class MultiplicativeNoise(ColourOp):
 
 
 class ISONoise(ColourOp):
-    """Lighten single pixels, as a sensor does at a high gain. An image with more contrast gets more of them."""
+    """Lighten single pixels, as a sensor does at a high gain. An image with more contrast gets more of them.
+
+    ``intensity`` scales the noise.
+    """
 
     def __init__(self, intensity: Range = (0.1, 0.5), same_on_batch: bool = False, p: float = 0.5) -> None:
         super().__init__(p=p, same_on_batch=same_on_batch)

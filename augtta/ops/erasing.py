@@ -118,8 +118,8 @@ def _place(draw: Draw, sizes: np.ndarray) -> Params:
 class Erasing(HoleOp):
     """Random erasing with torchvision's distribution of boxes, which differs from Kornia's.
 
-    ``scale`` is the box's share of the area and ``ratio`` its height / width. With a ``count`` of boxes, each
-    has that part of the share. `HoleOp` explains the other arguments.
+    ``scale`` is the box's share of the area and ``ratio`` its height / width. With a ``count`` of boxes, each has that
+    part of the share.
     """
 
     count = (1, 1)
@@ -153,10 +153,9 @@ class Erasing(HoleOp):
 
 
 class Cutout(HoleOp):
-    """Several holes that lie wholly inside the image, as in Albumentations' CoarseDropout.
+    """A number of ``holes`` that lie wholly inside the image, as in Albumentations' CoarseDropout.
 
     ``height`` and ``width`` are pixels if their upper end is 1 or more, and else shares of the image's side.
-    `HoleOp` explains the other arguments.
     """
 
     def __init__(

@@ -175,7 +175,7 @@ class RandomResize(MatrixOp):
 class CenterCropRounded(MatrixOp):
     """torchvision's centre crop, which published test transforms use. Kornia's own floors an odd margin.
 
-    A smaller image is padded with zeros.
+    ``size`` is a side, or (height, width). A smaller image is padded with zeros.
     """
 
     whole_pixels_only = True
@@ -242,6 +242,7 @@ class Affine(MatrixOp):
 
     Args:
         scale_y: the vertical scale; None takes the same draw as ``scale``.
+        shear_x, shear_y: the angles of the shear, in degrees.
         translate_x, translate_y: shares of the width and the height, or pixels if ``in_pixels``.
         whole_pixels: whether the shift is rounded to whole pixels.
         truncate: whether that rounding is towards 0.

@@ -185,6 +185,7 @@ class MixUp(PairMix):
     """Blend each image and its label with the previous one's, by a weight from Beta(alpha, alpha).
 
     Args:
+        alpha: near 0 most images are hardly mixed, and at 1 all weights are equally likely.
         num_classes: needed where labels are class indices, which come back as (B,num_classes) soft labels.
         label_type: ``classes`` for (B,) indices or (B,K) soft labels; ``binary`` or ``multilabel`` for (B,) or (B,K)
             flags; ``regression`` for numbers of any shape. ``auto`` takes (B,) whole numbers for class indices, and
@@ -200,8 +201,8 @@ class MixUp(PairMix):
 class CutMix(PairMix):
     """Paste a box of the previous image, whose share of the area is from Beta(alpha, alpha).
 
-    The box has a uniform centre and is cut at the image's edge; the labels mix by the area that remains. The
-    arguments are those of `MixUp`.
+    The box has a uniform centre and is cut at the image's edge; the labels mix by the area that remains. ``alpha``,
+    ``num_classes``, ``label_type`` and ``label_smoothing`` are as in `MixUp`.
     """
 
     def sample(self, draw: Draw) -> Params:

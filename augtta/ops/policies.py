@@ -276,7 +276,10 @@ class RandAugment(Policy):
 
 
 class TrivialAugment(Policy):
-    """One edit for each sample, at a uniform magnitude of the wide space (Müller and Hutter 2021)."""
+    """One edit for each sample, at a uniform magnitude of the wide space (Müller and Hutter 2021).
+
+    ``bins`` is the number of magnitudes.
+    """
 
     def __init__(
         self, bins: int = 31, resample: str = "bilinear", fill: Fill = 0.0, same_on_batch: bool = False, p: float = 1.0

@@ -16,7 +16,10 @@ _MAX_CHANNELS = 24
 
 
 class BrightnessContrast(ColourOp):
-    """``value · gain + shift``, clamped once. With ``by_mean``, the shift is a share of the image's mean."""
+    """Multiply by ``gain``, add ``shift``, and clamp once.
+
+    With ``by_mean``, the shift is a share of the image's mean.
+    """
 
     def __init__(
         self,
@@ -46,7 +49,10 @@ class BrightnessContrast(ColourOp):
 
 
 class ToneCurve(ColourOp):
-    """A cubic Bézier curve from black to white, whose two control values are normal about 1/4 and 3/4."""
+    """A cubic Bézier curve from black to white, whose two control values are normal about 1/4 and 3/4.
+
+    ``std`` is their deviation. With ``per_channel``, each channel has a curve of its own.
+    """
 
     def __init__(
         self, std: float = 0.1, per_channel: bool = False, same_on_batch: bool = False, p: float = 0.5
@@ -176,7 +182,7 @@ class NormalizePerImage(ColourOp):
 
 
 class Clip(ColourOp):
-    """Limit the values to a range. NaN stays."""
+    """Limit the values to the range from ``low`` to ``high``. NaN stays."""
 
     def __init__(self, low: float, high: float, p: float = 1.0) -> None:
         super().__init__(p=p)

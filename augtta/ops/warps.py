@@ -226,7 +226,7 @@ def _scaled(matrices: np.ndarray, factors: np.ndarray) -> np.ndarray:
 
 
 class SafeRotate(WarpOp):
-    """Turn anticlockwise, and shrink each axis so that the whole image stays in view.
+    """Turn anticlockwise by ``degrees``, and shrink each axis so that the whole image stays in view.
 
     ``offset`` then shifts it right and down, in pixels. Albumentations' is 0.5.
     """

@@ -170,7 +170,7 @@ class Pipeline(nn.Module):
         model: nn.Module | None = None,
         **options: Any,
     ) -> "Pipeline":
-        """A preset by name, or a YAML file.
+        """The pipeline of ``source``, which is a preset's name or a YAML file.
 
         ``size`` sets the output's size and scales the other lengths in proportion; ``mean`` and ``std`` replace
         the normalisation; ``model`` gives all three. ``options`` are the constructor's.
@@ -181,15 +181,17 @@ class Pipeline(nn.Module):
         return pipeline
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the ops and the options that decide the result as YAML. The seed is not saved."""
+        """Write the ops and the options that decide the result to ``path``, as YAML. The seed is not saved."""
         config.save(path, self.ops, self._settings(), self.roles)
 
     @classmethod
     def convert(cls, source: Any, *, source_dtype: torch.dtype | None = None, **options: Any) -> "Pipeline":
-        """A Kornia container, a torchvision or Albumentations ``Compose``, or a file that ``A.save`` wrote.
+        """The pipeline that does what another library's does.
 
-        The result does to a batch what the source does to pixels of that type. With ``source_dtype``, it treats
-        every batch as the source treats that one. ``options`` are the constructor's, and win over the source's.
+        ``source`` is a Kornia container, a torchvision or Albumentations ``Compose``, a file that ``A.save`` wrote,
+        timm's transforms or its ``Mixup``, a Hugging Face image processor, or a list of these, which run in turn. The
+        result does to a batch what the source does to pixels of that type. With ``source_dtype``, it treats every batch
+        as the source treats that one. ``options`` are the constructor's, and win over the source's.
         """
         usual, others = convert.convert(source, source_dtype, options)
         defaults: dict[str, Any] = {"batching": "auto", "convention": usual_convention(source)}
@@ -211,9 +213,9 @@ class Pipeline(nn.Module):
         return fixed
 
     def explain(self, batch: Any = None, channels: int = 3) -> str:
-        """Which ops are fused and which run in their own library, for images with this many channels.
+        """Which ops are fused and which run in their own library, for images with this many ``channels``.
 
-        Given a batch, it also times each part on that. The pipeline's position stays.
+        Given a ``batch``, it also times each part on that. The pipeline's position stays.
         """
         if isinstance(batch, int):
             batch, channels = None, batch
@@ -282,9 +284,9 @@ class Pipeline(nn.Module):
         return self.forward(batch, keys=keys, return_plan=return_plan)
 
     def draw(self, batch: Any, key: Sequence[int]) -> Any:
-        """As a call, but the draws depend on the integers ``key`` alone, and the pipeline's position stays.
+        """As a call on ``batch``, but the draws depend on the integers ``key`` alone.
 
-        Its results are stacked.
+        The pipeline's position stays, and the results are stacked.
         """
         refuse_recording()
         words = tuple(np.random.SeedSequence(key).generate_state(5).tolist())
@@ -434,13 +436,13 @@ class Pipeline(nn.Module):
         return variant
 
     def set_epoch(self, epoch: int, step: int = 0) -> None:
-        """Go to a draw of ``epoch``, by default its first."""
+        """Go to the draw number ``step`` of ``epoch``, by default its first."""
         if min(epoch, step) < 0:
             raise ValueError(f"The epoch and the step count from 0, got {epoch} and {step}.")
         self._position.epoch, self._position.step = operator.index(epoch), operator.index(step)
 
     def set_samples(self, indices: ArrayLike, view: int = 0) -> None:
-        """Name the next batch's samples, as `ImageLoader` does.
+        """Name the next batch's samples by their ``indices`` in the data set, as `ImageLoader` does.
 
         A sample's draws then depend on the seed, the epoch, its index and ``view`` alone, and not on its batch.
         """

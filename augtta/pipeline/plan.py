@@ -258,7 +258,10 @@ class Plan:
     """A converted op whose meaning depends on the form of the pixels, and the form for which it was planned."""
 
     def __call__(self, batch: Any, keys: Keys | None = None) -> Any:
-        """Do the same to other images or targets of the same sizes. A dict need not have an ``image``."""
+        """Do the same to another ``batch`` of images or targets of the same sizes.
+
+        A dict need not have an ``image``. ``keys`` gives the roles of its items, where their names do not say.
+        """
         refuse_recording()
         arguments = read_arguments(batch, keys, self.roles, self.options)
         inputs = Inputs(arguments, self.options, self.source_sizes, self.single, self.clips)
@@ -292,11 +295,11 @@ class Plan:
         return [] if bundle.images is None else [self.output.of(bundle.images, self.options.batching == "list")]
 
     def invert(self, predictions: Any, keys: Keys | None = None) -> Any:
-        """Map predictions on the augmented batch back onto the source images.
+        """Map ``predictions`` on the augmented batch back onto the source images.
 
-        Takes (B,C,h,w) maps, at any resolution, or a dict as the pipeline does. Colours are not undone, and no box
-        is dropped. What the augmented image did not show is 0 in maps and ``mask_fill`` in masks. Maps come back as
-        a list if the sources differ in size.
+        Takes (B,C,h,w) maps, at any resolution, or a dict and its ``keys`` as the pipeline does. Colours are not
+        undone, and no box is dropped. What the augmented image did not show is 0 in maps and ``mask_fill`` in masks.
+        Maps come back as a list if the sources differ in size.
         """
         refuse_recording()
         items = predictions if isinstance(predictions, Mapping) else {"image": predictions}

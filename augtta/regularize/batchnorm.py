@@ -70,8 +70,8 @@ def _measure(model: nn.Module, x: Any, momentum: float) -> None:
 def recalibrate_batchnorm(model: nn.Module, loader: Iterable[Any], batches: int | None = None) -> None:
     """Replace BatchNorm's running statistics by the mean of those of shuffled batches, weighted by their sizes.
 
-    Unlike ``torch.optim.swa_utils.update_bn``, it leaves dropout off, and changes nothing if it fails.
-    ``batches`` limits how many are read.
+    Unlike ``torch.optim.swa_utils.update_bn``, it leaves dropout off, and changes nothing if it fails. ``model`` is
+    changed in place. ``loader`` yields its training batches, and ``batches`` limits how many are read.
     """
     model = unwrap(model)
     buffers = [buffer for layer in batchnorms(model) for buffer in layer.buffers()]
@@ -92,10 +92,10 @@ def recalibrate_batchnorm(model: nn.Module, loader: Iterable[Any], batches: int 
 
 
 class SampledBatchNorm(Wrapper):
-    """A model for which `TTA` can sample BatchNorm's noise (Teye et al., 2018).
+    """A ``model`` for which `TTA` can sample BatchNorm's noise (Teye et al., 2018).
 
-    It records the statistics of ``batches`` training batches. Each sample uses those of one batch, in all layers.
-    Otherwise it is the model itself, whose own statistics never change.
+    It records the statistics of ``batches`` training batches from ``loader``. Each sample uses those of one batch, in
+    all layers. Otherwise it is the model itself, whose own statistics never change.
     """
 
     means: Tensor

@@ -11,6 +11,8 @@ def set_stochastic_depth(model: nn.Module, final_survival: float = 0.5) -> list[
 
     A block is a module with a skip connection that holds torchvision's ``StochasticDepth``, or a ``drop_path`` of
     timm's or transformers', even one that was built with a rate of 0. Blocks count in the order of ``modules()``.
+
+    ``model`` is changed in place. ``final_survival`` is the last block's probability, and 1 turns the noise off.
     """
     if not 0 < final_survival <= 1:
         raise ValueError(f"final_survival must be above 0 and at most 1, got {final_survival}.")

@@ -13,7 +13,7 @@ from augtta.regularize.sources import register_noise
 
 
 class DropConnect(nn.Module):
-    """A linear or convolutional layer that drops each weight with probability ``p`` in training.
+    """A linear or convolutional ``layer`` that drops each weight with probability ``p`` in training.
 
     The kept weights are scaled by 1 / (1 − p), so in ``eval()`` mode the plain layer is the mean over all masks. The
     bias is never dropped. It takes the layer's place and its parameters, so a state dict keeps its keys.

@@ -17,6 +17,7 @@ class EMA(Wrapper):
     The copy stays in ``eval()`` mode. ``model`` may be wrapped by DDP or ``torch.compile``.
 
     Args:
+        decay: the share of the average that each update keeps.
         warmup: whether update t uses a decay of at most t / (t + 9), so that the initial weights are soon forgotten.
         device: where to keep the copy; by default with the model.
     """
@@ -86,7 +87,10 @@ class EMA(Wrapper):
         self.updates += 1
 
     def forward(self, x: Any, *others: Any, **named: Any) -> Any:
-        """The averaged model's output. Half-precision input is widened, as the weights were."""
+        """The averaged model's output for ``x``, with any ``others`` and ``named`` arguments.
+
+        Half-precision input is widened, as the weights were.
+        """
         half = isinstance(x, Tensor) and x.is_floating_point() and x.itemsize < 4
         return self.module(x.float() if half else x, *others, **named)
 

@@ -26,7 +26,7 @@ def _check_class_order(members: Iterable[nn.Module]) -> None:
 
 
 class Ensemble(Combination):
-    """Models with the same outputs, whose predictions are averaged with ``weights``.
+    """The ``members`` are models with the same outputs, whose predictions are averaged with ``weights``.
 
     Give it to `TTA`, which cuts each member's views at that member's size and normalisation, for any task. Called by
     itself, it takes a batch that is ready for all members, and gives their mean class probabilities.
@@ -54,16 +54,17 @@ class Ensemble(Combination):
 
     @staticmethod
     def top_k(members: Sequence[nn.Module], scores: Sequence[float], k: int) -> "Ensemble":
-        """The ``k`` members with the highest scores, such as their accuracies in cross-validation."""
+        """The ``k`` of the ``members`` with the highest ``scores``, such as their accuracies in cross-validation."""
         if len(scores) != len(members) or not 1 <= k <= len(members) or any(map(math.isnan, scores)):
             raise ValueError(f"Expected a score for each of the {len(members)} members, and a k from 1 to that number.")
         return Ensemble(members[index] for index in sorted(range(len(members)), key=lambda index: -scores[index])[:k])
 
     @staticmethod
     def greedy(members: Sequence[nn.Module], predictions: Sequence[Tensor], labels: Tensor) -> "Ensemble":
-        """Start from the best member, and add the one that lowers the log loss most, until none does.
+        """Start from the best of the ``members``, and add the one that lowers the log loss most, until none does.
 
-        ``predictions`` are each member's (N,K) probabilities or logits for images that none of them was trained on.
+        ``predictions`` are each member's (N,K) probabilities or logits for images that none of them was trained on, and
+        ``labels`` are the classes of those images.
         """
         labels = torch.as_tensor(labels).cpu()
         predictions = [torch.as_tensor(own) for own in predictions]

@@ -90,7 +90,10 @@ class CheckpointKeeper:
         return {path: notes for path, notes in found.items() if _MARK in notes}
 
     def save(self, model: nn.Module, step: int, score: float | None = None) -> None:
-        """Add the model's weights, then delete the worst checkpoints beyond ``keep``."""
+        """Add the weights of ``model`` under the number ``step``, then delete the worst checkpoints beyond ``keep``.
+
+        ``score`` rates them, as an accuracy on validation data does.
+        """
         if world()[0]:
             return
         step = operator.index(step)

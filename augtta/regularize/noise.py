@@ -121,7 +121,7 @@ def _run(model: nn.Module, x: Tensor, changes: list[Change], dropping: _Dropping
 
 
 def noise_sources(model: nn.Module, example: Tensor) -> dict[str, str]:
-    """The names and classes of the modules that sampling makes random. ``example`` is a batch for the model."""
+    """The names and classes of the modules that sampling makes random. ``example`` is a batch for ``model``."""
     return Noise.of(model, example).sources
 
 

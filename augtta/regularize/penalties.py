@@ -45,7 +45,8 @@ def _check(**values: float) -> None:
 def penalty(weights: Penalised, l1: float = 0.0, l2: float = 0.0) -> Tensor:
     """The loss term l1·Σ|w| + l2/2·Σw², in float32 or better. With both it is the elastic net.
 
-    Under plain SGD, ``l2`` equals ``weight_decay``.
+    ``weights`` is a model, for its weights without biases and norm layers, or just some parameters. ``l1`` and ``l2``
+    are the strengths. Under plain SGD, ``l2`` equals ``weight_decay``.
     """
     _check(l1=l1, l2=l2)
     chosen = [weight.to(torch.promote_types(weight.dtype, torch.float32)) for _, _, weight in _chosen(weights)]
@@ -63,10 +64,12 @@ def _trained(optimizer: Optimizer, weights: Penalised) -> list[tuple[nn.Module |
 
 
 def proximal_l1(optimizer: Optimizer, weights: Penalised, strength: float) -> RemovableHandle:
-    """After each step, shrink the weights towards zero and stop there: an L1 penalty that gives exact zeros.
+    """After each step of ``optimizer``, shrink the weights towards zero and stop there.
 
     The shrinkage follows momentum and each weight's own step size, so the minimum is that of ``loss + strength·Σ|w|``.
     Those are known for SGD, Adam, AdamW, NAdam, Adamax, RMSprop and Adagrad.
+
+    This L1 penalty gives exact zeros. ``strength`` is its factor, and ``weights`` is as in `penalty`.
     """
     _check(strength=strength)
     if not isinstance(optimizer, _KNOWN_STEP_SIZES):
@@ -110,7 +113,10 @@ def _step_size(optimizer: Optimizer, group: dict[str, Any], state: dict[str, Any
 
 
 def max_norm(optimizer: Optimizer, weights: Penalised, limit: float) -> RemovableHandle:
-    """Now and after each step, scale each unit's incoming weights down to a Euclidean norm of at most ``limit``."""
+    """Now and after each step, scale each unit's incoming weights down to a Euclidean norm of at most ``limit``.
+
+    The steps are those of ``optimizer``, and ``weights`` is as in `penalty`.
+    """
     if not limit > 0:
         raise ValueError(f"limit must be above 0, got {limit}.")
     trained = _trained(optimizer, weights)

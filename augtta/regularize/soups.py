@@ -120,7 +120,8 @@ def greedy_soup(
 ) -> nn.Module:
     """As `uniform_soup`, but from the best checkpoint down, keeping only those that do not lower ``score``.
 
-    ``score`` rates a model on validation data; higher is better.
+    ``score`` rates a model on validation data; higher is better. ``model``, ``checkpoints``, ``loader`` and ``batches``
+    are as there.
     """
     model = _check(model, checkpoints, loader)
     scores = torch.tensor([float(score(with_weights(model, own))) for own in checkpoints], dtype=torch.float64)

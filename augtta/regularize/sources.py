@@ -33,7 +33,7 @@ _FUNCTIONAL_RATES += ["attn_drop", "attn_drop_p"]
 
 
 def register_noise(cls: type[M], rate: str | None = None, sampling: Mapping[str, Any] | None = None) -> type[M]:
-    """Tell `TTA` that modules of this class own noise. It also serves as a class decorator.
+    """Tell `TTA` that modules of the class ``cls`` own noise. It also serves as a class decorator.
 
     Args:
         rate: the attribute that holds a rate for `set_dropout` to change.
@@ -76,7 +76,7 @@ def _rates(model: nn.Module) -> Iterator[tuple[str, nn.Module, str]]:
 
 
 def set_dropout(model: nn.Module, rates: float | Mapping[str, float]) -> dict[str, float]:
-    """Change dropout rates, and return the earlier ones in a form that this function takes.
+    """Change the dropout ``rates`` of ``model``, and return the earlier ones in a form that this function takes.
 
     A number is for all of the model's dropout, attention's and DropConnect's included. A mapping goes from modules'
     names, which may hold ``*``, to their rates. Stochastic depth has `set_stochastic_depth`.

@@ -75,21 +75,25 @@ class _PolicyFile(_PolicyFields):
 
 @dataclass(frozen=True)
 class Policy:
-    """Everything that `TTA.calibrate`, `TTA.fit` and ``augtta tune`` choose."""
+    """Everything that `TTA.calibrate`, `TTA.fit` and ``augtta tune`` choose.
+
+    Args:
+        views: names and `Views`, run in this order.
+        weights: one for each view; None is equal weights.
+        merge: how the views' outputs are merged, as in `TTA`.
+        temperature: what each view's logits are divided by.
+        threshold: for early exit, ``auto`` to judge by the model's measured spread, or a number. None runs all views.
+        input: the ``size``, ``resize``, ``interpolation``, ``mean`` and ``std`` that tuning was given, if any.
+        window: the size of sliding windows, in place of `TTA`'s own ``window``.
+    """
 
     views: tuple[str | Views, ...]
-    """Names and products, run in this order."""
     weights: tuple[float, ...] | None = None
-    """One for each view; None is equal weights."""
     merge: str = "probs"
     temperature: float = 1.0
-    """What each view's logits are divided by."""
     threshold: float | str | None = None
-    """For early exit: ``auto`` to judge by the model's measured spread, or a number. None runs all views."""
     input: Mapping[str, Any] | None = None
-    """The ``size``, ``resize``, ``interpolation``, ``mean`` and ``std`` that tuning was given, if any."""
     window: tuple[int, int] | None = None
-    """The size of sliding windows, in place of `TTA`'s own ``window``."""
 
     def __post_init__(self) -> None:
         vars(self).update(validate(_PolicyFields, vars(self), "a policy", "a key"))
@@ -100,13 +104,13 @@ class Policy:
 
     @staticmethod
     def of(views: Any) -> "Policy":
-        """From whatever `TTA` takes as its views."""
+        """From whatever `TTA` takes as its ``views``."""
         if isinstance(views, Policy):
             return views
         return Policy.load(views) if is_policy_file(views) else Policy(views)
 
     def changed(self, merge: str | None, adaptive: bool | float | None) -> "Policy":
-        """With these options of `TTA`, where they are not None."""
+        """With `TTA`'s options ``merge`` and ``adaptive``, where they are not None."""
         adaptive = bool(adaptive) if isinstance(adaptive, int | np.bool_) and adaptive in (0, 1) else adaptive
         threshold = self.threshold
         if adaptive is True:
@@ -117,7 +121,7 @@ class Policy:
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Policy":
-        """Read a policy file. Nothing in it is imported or evaluated."""
+        """Read the policy file at ``path``. Nothing in it is imported or evaluated."""
         root = documents.read(Path(path).expanduser())
         if "ops" in root.keys:
             raise root.error("this is a pipeline's config. To sample it, use random:N with pipeline= (--pipeline).")
@@ -131,7 +135,7 @@ class Policy:
             raise root.children.get("weights", views).error(str(error)) from None
 
     def save(self, path: str | os.PathLike[str], comment: str = "") -> None:
-        """Write a policy file, whole or not at all."""
+        """Write a policy file to ``path``, whole or not at all, with ``comment`` at its top."""
         document = {"version": 1, **vars(self), "views": [_written(part) for part in self.views]}
         text = yaml.safe_dump(
             {key: value for key, value in document.items() if value is not None},

@@ -37,14 +37,14 @@ class ViewLogits:
     """What came next to each batch's images, such as its labels."""
 
     def select(self, views: Sequence[int]) -> "ViewLogits":
-        """Those of a policy that has only these views, in this order."""
+        """Those of a policy that has only these ``views``, in this order."""
         rounds = np.stack([np.flatnonzero(self.views == view) for view in views], 1).ravel()
         renumbered = np.arange(len(rounds)) % len(views)
         logits = take_rows(self.logits, rounds, axis=1)
         return replace(self, logits=logits, costs=self.costs[:, rounds], views=renumbered)
 
     def fit(self, policy: Policy, labels: Tensor) -> Policy:
-        """The policy with the weights and the temperature of the lowest log loss."""
+        """The ``policy`` with the weights and the temperature of the lowest log loss on these ``labels``."""
         count, _, _, classes = self._finite().shape
         if policy.merge == "vote":
             raise ValueError('A vote has no log loss to lower. Fit with merge="learned".')
@@ -83,11 +83,14 @@ class ViewLogits:
         return values.detach()
 
     def critical_thresholds(self, policy: Policy) -> Tensor:
-        """(B,) on the CPU: for each image, the least exit threshold from which on it keeps the class of all views."""
+        """For each image, the least exit threshold from which on it keeps the class of all views of ``policy``.
+
+        The result is (B,), on the CPU.
+        """
         return early_exit.critical_thresholds(self._finite(), *self._merging(policy)).cpu()
 
     def mean_cost(self, policy: Policy) -> float:
-        """What an image costs under the policy, with its early exit if it has one."""
+        """What an image costs under ``policy``, with its early exit if it has one."""
         spent = self.costs.mean(0).cumsum(0)
         if policy.threshold is None:
             return float(spent[-1])

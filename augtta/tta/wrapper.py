@@ -74,6 +74,7 @@ class TTA(nn.Module):
         compile: whether to run the model through ``torch.compile``, with one graph for all batch sizes.
         optimize: whether to run a copy of the model in the fastest form that gives the same result, once there is
             enough work to repay making it. See `expect` and `forms`.
+        backend: ``triton``, ``numba`` or ``torch`` force the executor that cuts the views.
     """
 
     _schedule: Schedule
@@ -221,7 +222,7 @@ class TTA(nn.Module):
         return [str(member.chooser or usual) for member in self._runner.members]
 
     def expect(self, images: int) -> None:
-        """Say how many images are to come, so that ``optimize`` can act at the start of a long run."""
+        """Say how many ``images`` are to come, so that ``optimize`` can act at the start of a long run."""
         require(("images", images, images == 0 or is_count(images, 2**63), "a whole number"))
         self._adopt(self.policy)
         for member in self._runner.members:
@@ -230,7 +231,7 @@ class TTA(nn.Module):
                 member.chooser.workload = Workload(images)
 
     def forward(self, images: Any) -> Any:
-        """The merged output in float32, on the model's device: for a classifier, (B,K) probabilities.
+        """The merged output for ``images``, in float32, on the model's device: for a classifier, (B,K) probabilities.
 
         One image gives a result without the batch axis. Maps have each image's own size, in a list if those differ.
         If the model returns a tuple or a dict, so does this, with the other outputs averaged.
@@ -244,14 +245,18 @@ class TTA(nn.Module):
         return self._call(images, predict=False)
 
     def predict(self, images: Any) -> Any:
-        """A `Prediction` with the probabilities and their uncertainty, for numbers an `Estimate`, or an `Outcome`."""
+        """As a call on ``images``, but with the uncertainty and the cost.
+
+        Probabilities come as a `Prediction`, other numbers as an `Estimate`, and masks and boxes as an `Outcome`.
+        """
         return self._call(images, predict=True)
 
     @torch.no_grad()
     def stream(self, batches: Iterable[Any], predict: bool = False) -> Iterator[Any]:
-        """The result for each batch in turn, with the model's batches kept full across them.
+        """The result for each of the ``batches`` in turn, with the model's batches kept full across them.
 
-        A batch that comes with more, as ``(images, labels)`` does, gives ``(result, labels)``.
+        A batch that comes with more, as ``(images, labels)`` does, gives ``(result, labels)``. With ``predict``, the
+        results are those of `predict`.
         """
         for comparison, rest in self._run(batches_of(batches, clips=self._task.clips), [self.policy], predict):
             yield comparison.results[0] if rest is None else (comparison.results[0], *rest)
@@ -260,10 +265,11 @@ class TTA(nn.Module):
     def compare(
         self, batches: Iterable[Any], policies: Sequence[Any], predict: bool = False, copy: bool = True
     ) -> Iterator[Any]:
-        """As `stream`, but each batch gives a `Comparison` with a result for each of the policies.
+        """As `stream`, but each of the ``batches`` gives a `Comparison` with a result for each of the ``policies``.
 
         A policy is whatever ``views`` can be, and has its own merge and early exit. A view that several have runs once.
-        ``copy=False`` promises that the source never writes to a batch again.
+        With ``predict``, the results are those of `predict`. ``copy=False`` promises that the source never writes to a
+        batch again.
         """
         require(("policies", policies, isinstance(policies, list | tuple) and policies, "a list of one or more"))
         for comparison, rest in self._run(batches_of(batches, copy, self._task.clips), policies, predict):
@@ -277,7 +283,10 @@ class TTA(nn.Module):
         return run_batches(batches, schedules, self._task, self._runner, predict)
 
     def view_logits(self, images: Any, views: Any = None, copy: bool = True) -> ViewLogits:
-        """A classifier's logits under every one of its views, or of ``views``, for images or a loader of them."""
+        """A classifier's logits under every one of its views, or of ``views``, for ``images`` or a loader of them.
+
+        The result is a `ViewLogits`. ``copy`` is as in `compare`.
+        """
         parts = []
         held = 0
         for part in self._logits_in_parts(images_or_batches(images, copy, self._task.clips), views or self.policy):
@@ -309,7 +318,7 @@ class TTA(nn.Module):
     def calibrate(
         self, images: Any, disagreement: float = early_exit.DISAGREEMENT, confidence: float = early_exit.CONFIDENCE
     ) -> float:
-        """Turn early exit on, with a threshold set from unlabelled images or a loader of them. Returns the threshold.
+        """Turn early exit on, with a threshold from unlabelled ``images`` or a loader of them, and return it.
 
         With probability ``confidence`` over the choice of these images, at most a share ``disagreement`` of new images
         from the same source get another class than all views would give them. The defaults take 598 images or more.
@@ -323,7 +332,7 @@ class TTA(nn.Module):
         return threshold
 
     def fit(self, images: Any, labels: Any = None) -> Self:
-        """Learn the views' weights and a temperature, from images and their labels or from a loader of both."""
+        """Learn the views' weights and a temperature, from ``images`` and their ``labels`` or from a loader of both."""
         found = self.view_logits(images)
         if (labels is None) != bool(found.extras):
             raise ValueError("fit takes images and their labels, or else a loader that yields (images, labels).")

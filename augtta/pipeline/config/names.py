@@ -25,7 +25,7 @@ OPS[ResizeRule.__name__] = ResizeRule
 
 
 def register_op(kind: T) -> T:
-    """A class decorator that lets config files name an op.
+    """A class decorator that lets config files name the op ``kind``.
 
     To be saved, the op must keep each constructor argument in an attribute or a flag of the same name.
     """
