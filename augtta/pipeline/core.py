@@ -271,9 +271,14 @@ class Pipeline(nn.Module):
         return out
 
     def _exported(self, images: Any) -> Tensor:
+        if self.batching in ("list", "pad"):
+            raise ValueError(f'An exported Pipeline gives one tensor, so it cannot have batching="{self.batching}".')
+
         def program_for(channels: tuple[int, ...]) -> Program:
-            inputs = Inputs(torch.zeros(1, channels[0], 1, 1, dtype=images.dtype), None, self._options)
-            return copy.copy(self)._program(inputs, images.dtype, channels)  # an export must leave self as it is
+            pixel = torch.zeros(1, channels[0], 1, 1, dtype=images.dtype)
+            variant = self._variant_for(Inputs(read_arguments(pixel, None, {}, self._options), self._options))
+            spare = copy.copy(self)  # an export must leave self as it is
+            return spare._program(variant, self._range(variant, images.dtype), False, channels)
 
         return self._output.finish(in_graph(images, program_for, self._rgb))
 

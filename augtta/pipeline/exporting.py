@@ -48,8 +48,10 @@ def in_graph(images: Any, program_for: Callable[[tuple[int, ...]], Program], rgb
 
 def _slots(program: Program) -> Iterator[Slot]:
     """Those that decide the pixels."""
+    if program.search:
+        raise ValueError(_RANDOM)
     for _, template in program.templates:
-        if isinstance(template, RunTemplate):
+        if isinstance(template, RunTemplate) and not template.map.layers:
             yield from (template.map.moves, template.map.sizes, template.steps)
         elif isinstance(template, CallTemplate):
             yield template.on

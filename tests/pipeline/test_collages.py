@@ -137,3 +137,9 @@ def test_collages_are_saved(tmp_path):
     pipeline.save(tmp_path / "saved.yaml")
     batch = plain(4) | {"instance_masks": np.ones((4, 1, 32, 32), bool)}
     torch.testing.assert_close(Pipeline.load(tmp_path / "saved.yaml", seed=0)(batch), pipeline(batch))
+
+
+@pytest.mark.parametrize("op", [augtta.Mosaic(8), augtta.CropAtBox(4)], ids=["Mosaic", "CropAtBox"])
+def test_they_are_not_exported(op):
+    with pytest.raises(ValueError, match="cannot be exported while it is random"):
+        torch.export.export(Pipeline(op), (torch.rand(4, 3, 8, 8),))

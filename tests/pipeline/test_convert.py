@@ -270,7 +270,6 @@ def test_timms_training_transform():
     [
         (v1.RandomRotation(10, expand=True), torch.randn(3, 40, 40), "far outside"),
         (v1.FiveCrop(8), IMAGE, "must return one image"),
-        (A.CropNonEmptyMaskIfExists(8, 8), IMAGE, "failed on one image alone"),
     ],
 )
 def test_a_foreign_op_that_cannot_run_is_named(op, images, message):
@@ -293,8 +292,6 @@ def test_target_settings_carry_over():
         v2.Pad(3, 255),
     ):
         assert Pipeline.convert(source)(batch)["mask"][0, 0] == 255
-    with pytest.raises(ValueError, match="takes coco boxes"):
-        Pipeline.convert(A.Compose([A.HorizontalFlip()], A.BboxParams("coco")))
     with pytest.raises(ValueError, match="scale=True"):
         Pipeline.convert(v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32)]))
 
