@@ -132,8 +132,10 @@ class PixelDropout(ColourOp):
         self.each = _one_of("each", each, ("pixel", "value"))
 
     def effects(self, draw: Draw) -> list[Tint]:
-        terms = draw.uniform(self.share), self.fill, 0, 0, *draw.seeds(), _EACH[self.each]
-        row = steps.step(speckles.speckle.number, draw.count, *terms, clamp=False)
+        share = draw.uniform(self.share)
+        row = steps.step(
+            speckles.speckle.number, draw.count, share, self.fill, 0, 0, *draw.seeds(), _EACH[self.each], clamp=False
+        )
         return [Tint([row], needs_unit=False, keeps_unit=self.fill >= 0, largest=self.fill)]
 
 

@@ -127,7 +127,8 @@ class Elastic(WarpOp):
             rows.append(
                 steps.step(kind, count, sigma, self.kernel_size or 2 * np.ceil(4 * sigma) + 1, edge, clamp=False)
             )
-        stage = stages.displace(self.edge, draw.sizes, block, self.alpha, self.alpha, *density.T, margin)
+        density_x, density_y = density.T
+        stage = stages.displace(self.edge, draw.sizes, block, self.alpha, self.alpha, density_x, density_y, margin)
         return [self.move(draw, stage, None, Rendering(block, 2, np.stack(rows)))]
 
 

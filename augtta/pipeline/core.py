@@ -265,15 +265,16 @@ class Pipeline(nn.Module):
         out = self._augment(images, None, False, self._position.advance)
         plain = self.backend == "auto" and self.batching in ("stack", "auto") and images.ndim in (3, 4)
         if plain and (snapshot is None or not snapshot.holds()) and not (self._rgb and images.shape[-3] == 1):
-            variant = self._variants.get("uint8") or Variant(self.ops, self.antialias, self.units)
+            variant = self._variant_for("uint8")
             program = self._program(variant, self._range(variant, torch.uint8), False, (images.shape[-3],))
             self._shortcuts[case] = Shortcut.of(program, images.shape[-3]), Snapshot(variant.ops)
         return out
 
     def _exported(self, images: Any) -> Tensor:
         def program_for(channels: tuple[int, ...]) -> Program:
-            inputs = Inputs(torch.zeros(1, channels[0], 1, 1, dtype=images.dtype), None, self._options)
-            return copy.copy(self)._program(inputs, images.dtype, channels)  # an export must leave self as it is
+            variant = self._variant_for(form_of(images.dtype))
+            range = self._range(variant, images.dtype)
+            return copy.copy(self)._program(variant, range, False, channels)  # an export must leave self as it is
 
         return self._output.finish(in_graph(images, program_for, self._rgb))
 
@@ -308,7 +309,7 @@ class Pipeline(nn.Module):
         if self._rgb and images.channels == 1:
             bundle.images = images = images.expand(3)
         backend = "auto" if self.backend == "kornia" else self.backend
-        variant = self._variant_for(inputs)
+        variant = self._variant_for(inputs.form)
         if variant.units == "raw" and images.mixed:
             raise ValueError('With units="raw", values are not scaled, so all images of a batch need one dtype.')
         key = inputs.clips.shared(next_key()) if inputs.clips else next_key()
@@ -424,9 +425,9 @@ class Pipeline(nn.Module):
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_programs": {}, "_shortcuts": {}}
 
-    def _variant_for(self, inputs: Inputs) -> Variant:
-        """What runs on this batch."""
-        variant = self._variants.get(inputs.form) if self._variants else None
+    def _variant_for(self, form: str) -> Variant:
+        """What runs on pixels of this form."""
+        variant = self._variants.get(form)
         if variant is None:
             return Variant(self.ops, self.antialias, self.units)
         if variant.refusal:

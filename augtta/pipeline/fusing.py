@@ -188,7 +188,7 @@ class Fuser:
         own_fill = fill
         if run.rescale:  # it commutes with a map whose fill is scaled back, unless it is clipped
             clashes |= 0 in run.rescale.gain or move.filter == geometry.CUBIC
-            own_fill = fill and not clashes and _unscaled(fill, run.rescale)
+            own_fill = _unscaled(fill, run.rescale) if fill and not clashes else None
         if run.coloured or clashes or _clash(run.fill, own_fill):
             self.flush()
             run = self._run

@@ -21,6 +21,7 @@ from augtta.pipeline.looking import BoxCheck, CentreTest, Search, SizeTest
 from augtta.pipeline.plan import Blended, Fused, Mixed, Output, Part
 from augtta.plan import geometry, stages, steps
 from augtta.plan.run import Run
+from augtta.plan.steps import Colour
 from augtta.plan.tape import Key, Slot, Tape, Values
 
 
@@ -149,7 +150,7 @@ class RunTemplate:
         moves = [moved] if self.moves_targets else []
         return Fused(self.run(moved, colour), moves, self.mask_fill, holes, self.ops)
 
-    def run(self, moved: geometry.Geometry, colour: steps.Colour | None) -> Run:
+    def run(self, moved: geometry.Geometry, colour: Colour | None) -> Run:
         """The run for one batch's maps and steps."""
         form = self.output.dtype, self.output.channels_last
         return Run(moved, colour, self.gain, self.bias, self.clip, *form, self.possible_steps, self.raw)

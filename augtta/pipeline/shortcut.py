@@ -41,8 +41,8 @@ class Shortcut:
     @staticmethod
     def of(program: Program, channels: int) -> "Shortcut | None":
         """None unless the program is one run, which reads nothing but its stages and steps."""
-        (_, run), *others = program.templates or [("", None)]
-        if others or not program.last or not isinstance(run, RunTemplate) or channels > 16:
+        run = program.templates[0][1] if len(program.templates) == 1 else None
+        if not program.last or not isinstance(run, RunTemplate) or channels > 16:
             return None
         return None if run.raw or run.map.curved or run.map.layers else Shortcut(program, run, channels)
 

@@ -45,7 +45,7 @@ class Cutter:
         if (channels := self.channels_for(images.channels)) > images.channels:
             images = images.expand(channels)
         if table.rows[0, DRAW] >= 0:
-            return form.of(ImageBatch.stack(self._drawn(images, table)))
+            return form.finish(self._drawn(images, table))
         to_clip = self.clip and images.dtype.is_floating_point
         if self.backend == "auto" and form.dtype == torch.float32 and not to_clip:
             pictures = copied(images, table, _tones(channels, self.gain, self.bias), form.channels_last)

@@ -24,7 +24,7 @@ def _padded(planes: Tensor, before: int, sizes: tuple[int, int], edge: float) ->
         centres = torch.arange(size, device=planes.device) + (0.5 - before)
         high = centres.new_full((), planes.shape[axis])
         inputs = {"point": centres, "cover": torch.ones_like(centres), "low": 0 * high, "high": high}
-        places, shown = EDGES[edge](inputs | {"scale": 1.0, "hard": True})
+        places, shown = EDGES[int(edge)](inputs | {"scale": 1.0, "hard": True})
         planes = torch.where((shown if axis == 2 else shown[:, None]) > 0, planes.index_select(axis, places.long()), 0)
     return planes
 

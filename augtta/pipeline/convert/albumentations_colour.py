@@ -137,8 +137,8 @@ def _defocus(t: Settings, c: Conversion) -> nn.Module:
 def _advanced_blur(t: Settings, c: Conversion) -> nn.Module:
     require(0.75 <= min(t.noise_limit) <= max(t.noise_limit) <= 1.25, "noise_limit")
     c.note(t, "leaves out the slight noise on its kernel")
-    ranges = (tuple(own) for own in (t.sigma_x_limit, t.sigma_y_limit, t.rotate_limit, t.beta_limit))
-    return ops.AnisotropicBlur(_odd_sizes(t), *ranges, p=1)
+    sigmas = tuple(t.sigma_x_limit), tuple(t.sigma_y_limit)
+    return ops.AnisotropicBlur(_odd_sizes(t), *sigmas, tuple(t.rotate_limit), tuple(t.beta_limit), p=1)
 
 
 def _sharpen(t: Settings, c: Conversion) -> nn.Module:

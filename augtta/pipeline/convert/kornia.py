@@ -35,7 +35,8 @@ def _with_counterparts(op: Any, c: Conversion) -> nn.Module:
         and np.prod(op.flags["grid_size"]) <= MAX_TILES
     ):
         c.notes.append("RandomClahe pads its tiles and spreads what it clips as OpenCV does.")
-        return CLAHE(tuple(op.clip_limit), tuple(op.flags["grid_size"]), True, op.same_on_batch, op.p)
+        low, high = op.clip_limit
+        return CLAHE((low, high), tuple(op.flags["grid_size"]), True, op.same_on_batch, op.p)
     if type(op) is K.RandomJPEG:
         c.notes.append("RandomJPEG rounds as libjpeg does, at whole qualities, and so has no gradient.")
         low, high = bounds(op, "jpeg_quality") or (50, 50)

@@ -203,5 +203,5 @@ def _channel_dropout(op: K.RandomChannelDropout, draw: Draw) -> Lowered | None:
         return None
     places = draw.order(draw.channels)
     dropped = [((places == turn) * np.arange(draw.channels)).sum(1) for turn in range(op.num_drop_channels)]
-    tint = dropping_channels(draw, places, op.num_drop_channels, float(op.fill_value))
+    tint = dropping_channels(draw, places, op.num_drop_channels, float(op.get_buffer("fill_value")))
     return Lowered(tint, channel_idx=np.stack(dropped, 1))
