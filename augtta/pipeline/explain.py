@@ -52,7 +52,8 @@ def explain(
             except ValueError:
                 continue
             if lowered and fuse and op not in learning:
-                return "fused: " + " and ".join(dict.fromkeys(_KINDS[type(effect)] for effect in lowered.effects))
+                kinds = dict.fromkeys(_KINDS[type(effect)] for effect in lowered.effects)
+                return f"fused: {' and '.join(kinds) or 'nothing to do'}"
             break
         kornia = any(kind.__module__.startswith("kornia") for kind in type(op).__mro__)
         return ("runs in Kornia" if kornia else "runs as a module") + _CARRIES[carries(op)]
