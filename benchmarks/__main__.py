@@ -13,17 +13,21 @@ from benchmarks import chart, harness
 SECTIONS = (
     "recipes",
     "real",
+    "fallbacks",
+    "mosaic",
     "avx2",
     "host",
     "inputs",
     "layouts",
     "loading",
+    "sources",
     "tta",
     "early_exit",
     "regularizers",
     "presets",
     "ops",
     "processes",
+    "commands",
 )
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 

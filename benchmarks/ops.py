@@ -89,6 +89,38 @@ def single_ops(side: int) -> list[Row]:
         (augtta.RandAugment(), v2.RandAugment(interpolation=BILINEAR), None),
         (augtta.TrivialAugment(), v2.TrivialAugmentWide(interpolation=BILINEAR), None),
         (augtta.AugMix(), v2.AugMix(), None),
+        (augtta.AutoAugment(), v2.AutoAugment(interpolation=BILINEAR), None),
+        *((augtta.Pipeline.convert(A.Compose([op])).ops[0], None, op) for op in _convertible()),
+    ]
+
+
+def _convertible() -> list[A.BasicTransform]:
+    """Those whose counterpart is one op of augtta's."""
+    return [
+        A.Perspective(p=1),
+        A.SafeRotate(p=1),
+        A.GridDistortion(p=1),
+        A.OpticalDistortion((-0.3, 0.3), p=1),
+        A.ElasticTransform(120, 6, p=1),
+        A.ThinPlateSpline(p=1),
+        A.Blur(p=1),
+        A.MedianBlur(p=1),
+        A.MotionBlur(p=1),
+        A.Defocus(p=1),
+        A.AdvancedBlur(p=1),
+        A.Sharpen(p=1),
+        A.Emboss(p=1),
+        A.UnsharpMask(p=1),
+        A.CLAHE(p=1),
+        A.ImageCompression(quality_range=(20, 90), p=1),
+        A.Downscale(p=1),
+        A.RandomToneCurve(0.3, p=1),
+        A.ISONoise(p=1),
+        A.MultiplicativeNoise(elementwise=True, p=1),
+        A.SaltAndPepper(p=1),
+        A.PixelDropout(p=1),
+        A.ChannelDropout(p=1),
+        A.GridDropout(p=1),
     ]
 
 
