@@ -31,5 +31,12 @@ def _unlink_folders(app: Any, page: str, source: list[str]) -> None:
     source[0] = _FOLDER_LINK.sub(r"\1", source[0])
 
 
+def _keep_colons(app: Any, kind: str, name: str, value: Any, options: Any, lines: list[str]) -> None:
+    """Napoleon takes what precedes the first colon in an attribute's docstring for its type, so give it none."""
+    if kind in ("attribute", "property") and lines and lines[0]:
+        lines[0] = f": {lines[0]}"
+
+
 def setup(app: Any) -> None:
     app.connect("source-read", _unlink_folders)
+    app.connect("autodoc-process-docstring", _keep_colons, priority=0)

@@ -66,10 +66,10 @@ def _trained(optimizer: Optimizer, weights: Penalised) -> list[tuple[nn.Module |
 def proximal_l1(optimizer: Optimizer, weights: Penalised, strength: float) -> RemovableHandle:
     """After each step of ``optimizer``, shrink the weights towards zero and stop there.
 
+    This L1 penalty gives exact zeros. ``strength`` is its factor, and ``weights`` is as in `penalty`.
+
     The shrinkage follows momentum and each weight's own step size, so the minimum is that of ``loss + strength·Σ|w|``.
     Those are known for SGD, Adam, AdamW, NAdam, Adamax, RMSprop and Adagrad.
-
-    This L1 penalty gives exact zeros. ``strength`` is its factor, and ``weights`` is as in `penalty`.
     """
     _check(strength=strength)
     if not isinstance(optimizer, _KNOWN_STEP_SIZES):
