@@ -14,6 +14,7 @@ from augtta.graphs.sizes import Sizes
 from augtta.pipeline.foreign import Foreign
 from augtta.pipeline.program import BoxCheckTemplate, CallTemplate, Program, RunTemplate
 from augtta.pixels import to_unit
+from augtta.plan import geometry, stages
 from augtta.plan.tape import Key, Slot
 
 _RANDOM = "A Pipeline cannot be exported while it is random. Export pipeline.for_testing()."
@@ -75,13 +76,19 @@ def _run(images: Tensor, sizes: Sizes, read: Callable[[Slot], np.ndarray], run: 
         if not all(map(is_aligned, moves)):
             raise ValueError("Of the ops that move pixels, only resizes, crops, pads and flips can be exported.")
         source, to = (read(slot) for slot in (run.map.source_sizes, run.map.sizes))
-        sampling = Sampling(run.map.filter, run.map.antialias, run.map.colour)
+        sampling = Sampling(_filter(run, moves), run.map.antialias, run.map.colour)
         images = resample(images, sizes, source, moves, [sizes.whole(side) for side in to[0]], sampling)
     if run.clip:
         images = images.clamp(0, 1)
     if run.steps.size:
         images = _recoloured(images, np.asarray(read(run.steps)).astype(np.float32).transpose(1, 0, 2))
     return images * per_channel(run.gain, images) + per_channel(run.bias, images)
+
+
+def _filter(run: RunTemplate, moves: list[np.ndarray]) -> int:
+    if run.map.filter != geometry.OWN_FILTER:
+        return run.map.filter
+    return max(geometry.LINEAR, *(int(move[0, stages.FILTER]) for move in moves))
 
 
 def _recoloured(images: Tensor, steps: np.ndarray) -> Tensor:
