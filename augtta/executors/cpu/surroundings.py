@@ -1,6 +1,8 @@
 """What the rarer colour steps need of a whole plane."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -67,14 +69,14 @@ def _sorting_median(side: int) -> Callable[..., Vector]:
     """A function of a window's corner and its pitch. It leaves out the exchanges that do not reach the middle."""
     count = side * side
     needed = {count // 2}
-    exchanges = []
+    exchanges: list[tuple[int, int]] = []
     for pair in reversed(_exchanges(count)):
         if needed.intersection(pair):
             needed.update(pair)
             exchanges.insert(0, pair)
     source = Source(f"median_of_{count}", "corner, pitch", SPELLINGS)
     values = [source.assign(f"load(corner, {tap // side} * pitch + {tap % side})") for tap in range(count)]
-    unknown = sum(values[1:], values[0]) * 0
+    unknown = functools.reduce(operator.add, values) * 0
     for low, high in exchanges:
         pair = values[low], values[high]
         values[low], values[high] = (
@@ -124,7 +126,7 @@ def _find_moments(values: Pointer, area: int, out: Pointer) -> None:
             sums += total(firsts)
             squares += total(seconds)
         variance = (squares - sums * sums / count) / count
-        mean = np.float32(mean + sums / count)
+        mean = np.float32(mean + sums / count)  # type: ignore[assignment]
     out[0] = mean
     out[1] = math.sqrt(max(variance, 0.0))
 

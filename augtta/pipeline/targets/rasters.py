@@ -14,7 +14,7 @@ from augtta.batch import BUFFER, COLUMNS, HEIGHT, OFFSET, PIXEL_STRIDE, ROW_STRI
 from augtta.executors import execute
 from augtta.pipeline.targets.bundle import Paste, as_given, in_pieces
 from augtta.pipeline.targets.rows import Hidden, Rows
-from augtta.pixels import from_array
+from augtta.pixels import from_array, view_of
 from augtta.plan.geometry import NEAREST, Geometry
 from augtta.plan.inverse import invert
 from augtta.plan.run import Run
@@ -25,7 +25,7 @@ def as_mask(mask: Any) -> Tensor:
     if isinstance(mask, Tensor):
         return mask
     array = np.array(mask) if isinstance(mask, Image.Image) else np.asarray(mask)
-    return from_array(array)[0] if array.ndim == 2 else from_array(array)
+    return view_of(np.require(array, requirements=["C", "W"])) if array.ndim == 2 else from_array(array)
 
 
 def as_planes(masks: Any, size: Sequence[int]) -> Tensor:
@@ -110,7 +110,8 @@ class Masks:
         self._fill = fill
         self._given = masks if isinstance(masks, Tensor) else [as_mask(mask) for mask in masks]
         stacked = isinstance(masks, Tensor)
-        parts = [part.as_subclass(Tensor) for part in ([masks] if stacked else self._given)]
+        parts = [masks] if stacked else self._given
+        parts = [part if type(part) is Tensor else part.as_subclass(Tensor) for part in parts]
         shapes = [parts[0].shape[1:]] * len(masks) if stacked else [part.shape for part in parts]
         if any(len(shape) not in (2, 3) for shape in shapes):
             raise ValueError("masks must be (B,H,W), (B,C,H,W), or a list of (H,W) or (C,H,W)")
