@@ -20,6 +20,7 @@ autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 autodoc_inherit_docstrings = False
 autodoc_preserve_defaults = True
+napoleon_numpy_docstring = False
 napoleon_use_param = False  # keeps arguments that share a description together
 napoleon_custom_sections = ["Convention"]
 
