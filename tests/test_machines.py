@@ -82,6 +82,7 @@ def imports_of(path):
 def test_the_kernel_cache_watches_every_constant_that_is_compiled_in():
     kernel_files = [path for path in jit.SOURCES if re.search(r"^@(kernel|inline)", path.read_text("utf-8"), re.M)]
     constants = {module for path in kernel_files for module, name in imports_of(path) if name and name.isupper()}
+    constants.remove("augtta.devices")  # a torch.device cannot be compiled in
     files = {ROOT / f"{module.replace('.', '/')}.py" for module in constants if module.startswith("augtta")}
     assert ROOT / "augtta/batch.py" in files
     assert files <= set(jit.SOURCES)

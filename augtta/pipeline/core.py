@@ -44,6 +44,7 @@ from augtta.pipeline.variants import Variant
 from augtta.plan.tape import Key
 
 BACKENDS = (*executors.BACKENDS, "kornia")
+_NORMALISING = ("Normalize", "NormalizePerImage")
 
 
 class Pipeline(nn.Module):
@@ -145,7 +146,7 @@ class Pipeline(nn.Module):
         """The name of the first op that mixes samples, if there is one."""
         self._mixes_clips = all(isinstance(op, PairMix) for op in leaves if mixes_samples(op))
         normalize = next((op for op in leaves if isinstance(op, K.Normalize)), None)
-        self.normalizes = normalize is not None or any(name_of(op) == "Normalize" for op in leaves)
+        self.normalizes = normalize is not None or any(name_of(op) in _NORMALISING for op in leaves)
         makes_rgb = any(name_of(op) in ("ToChannels", "ToRGB", "RGB") for op in leaves)
         self._rgb = normalize is not None and len(numbers(normalize.flags["mean"])) == 3 and not makes_rgb
 
@@ -258,7 +259,7 @@ class Pipeline(nn.Module):
         """By a `Shortcut`, once the general way has taken such images and unless something was edited since."""
         case = images.shape[-3:-2], images.ndim, self.ops, self.antialias, self.backend, self.units, self.normalized
         shortcut, snapshot = self._shortcuts.get(case, (None, None))
-        if shortcut is not None and snapshot.holds():
+        if shortcut is not None and snapshot.holds() and images.numel():
             key = self._position.advance()
             out = shortcut(images, key)
             return self._augment(images, None, False, lambda: key) if out is None else out

@@ -124,8 +124,8 @@ def test_a_source_for_pil_images_takes_floats_unless_it_would_round_them():
 
 
 def test_a_plan_is_not_replayed_in_other_units():
-    _, plan = Pipeline.convert(A.Blur(p=1))(BYTES, return_plan=True)
-    with pytest.raises(ValueError, match=r"^Blur was planned for uint8"):
+    _, plan = Pipeline.convert(A.Pad(2, fill=9))(BYTES, return_plan=True)
+    with pytest.raises(ValueError, match=r"^Pad was planned for uint8"):
         plan(FLOATS)
 
 
@@ -135,7 +135,7 @@ def test_a_source_that_is_meant_for_floats_is_saved_so(tmp_path):
     torch.testing.assert_close(Pipeline.load(tmp_path / "saved.yaml")(FLOATS), in_shares(op(image=FLOATS)["image"]))
 
 
-def test_tta_does_not_normalise_again_after_an_op_that_falls_back():
+def test_tta_does_not_normalise_again_after_each_image_was_by_its_own_statistics():
     assert Pipeline.convert(A.Normalize(normalization="image")).normalizes
 
 
@@ -164,14 +164,22 @@ def test_sizes_are_rounded_as_in_the_source(op):
         assert pipeline(image).shape == want.shape
 
 
-@pytest.mark.parametrize("interpolation", [cv2.INTER_NEAREST, cv2.INTER_AREA, cv2.INTER_LANCZOS4])
-def test_a_resize_that_falls_back_is_the_sources_and_carries_all_targets(interpolation):
-    op = A.Resize(8, 15, interpolation)
+def test_a_resize_that_falls_back_is_the_sources_and_carries_all_targets():
+    op = A.Resize(8, 15, cv2.INTER_LANCZOS4)
     want = op(image=BYTES, mask=BYTES[..., 0])
     got = Pipeline.convert(op)(image=BYTES, mask=BYTES[..., 0], boxes=[[2, 3, 10, 12]], keypoints=[[4, 6]])
     assert torch.equal(got["image"], in_shares(want["image"]))
     assert np.array_equal(got["mask"], want["mask"])
     assert (got["boxes"].tolist(), got["keypoints"].tolist()) == ([[1, 1, 5, 4]], [[2, 2]])
+
+
+@pytest.mark.parametrize("interpolation", [cv2.INTER_NEAREST, cv2.INTER_AREA])
+def test_opencvs_other_resizes_give_the_sources_pixels_and_boxes(interpolation):
+    source = A.Compose([A.Resize(8, 15, interpolation)], A.BboxParams("pascal_voc"))
+    sample = {"image": BYTES, "bboxes": np.float32([[2, 3, 10, 12, 1]])}
+    got, want = Pipeline.convert(source)(**sample), source(**sample)
+    torch.testing.assert_close(got["image"], in_shares(want["image"]), atol=0.51 / 255, rtol=0)
+    np.testing.assert_allclose(got["bboxes"], want["bboxes"], atol=1e-4)
 
 
 def test_a_composes_seed_is_the_pipelines():

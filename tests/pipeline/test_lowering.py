@@ -59,12 +59,9 @@ def test_the_kornia_backend_runs_kornia(monkeypatch):
 
 def test_the_table_has_every_lowering():
     ours = {kind for kind, spec in SPECS.items() if spec.lower and spec.lower.__module__.startswith("augtta.")}
-    assert ours - {type(op) for op in CASES + OWN} == {
-        ResizeRule,
-        augtta.MixUp,
-        augtta.CutMix,
-        TimmMixup,
-    }  # see test_mixing
+    mixing = {augtta.MixUp, augtta.CutMix, TimmMixup, augtta.Mosaic, augtta.CopyPaste}
+    looking = {augtta.BoxSafeCrop, augtta.CropAtBox, augtta.CropAtMask, augtta.IoUCrop}
+    assert ours - {type(op) for op in CASES + OWN} == {ResizeRule} | mixing | looking  # which need targets
 
 
 @pytest.mark.parametrize("channels", [1, 5])

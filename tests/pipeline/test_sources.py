@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
-from skimage import data
+from skimage import color, data
 
 import augtta
 
@@ -62,7 +62,6 @@ FIXED = [  # each with the mean error that it may have, in levels. Rounding to 8
     (A.RandomToneCurve(0, p=1), 0.3),
     (A.MultiplicativeNoise((1.2, 1.2), p=1), 0.6),
     (A.ToSepia(p=1), 0.3),
-    (A.Equalize("pil", p=1), 0.6),
     (A.AutoContrast(method="pil", p=1), 0.6),
     (A.GridDropout(0.4, False, holes_number_xy=(1, 4), shift_xy=(2, 3), fill=9, p=1), 1e-3),
     (A.Resize(41, 47, cv2.INTER_AREA), 0.3),
@@ -107,9 +106,9 @@ def test_what_is_approximate_says_so_and_makes_most_of_the_change(op):
 
 
 def test_clahe_on_colour_is_opencvs_on_unrounded_colours():
-    lab = cv2.cvtColor(PHOTO.astype(np.float32) / 255, cv2.COLOR_RGB2LAB)
+    lab = color.rgb2lab(PHOTO)  # OpenCV's own conversion interpolates a table
     lab[..., 0] = cv2.createCLAHE(3, (2, 3)).apply(np.rint(lab[..., 0] * 2.55).astype(np.uint8)) / 2.55
-    assert np.abs(ours(A.CLAHE((3, 3), (2, 3), p=1), 1) - cv2.cvtColor(lab, cv2.COLOR_LAB2RGB) * 255).mean() < 0.6
+    assert np.abs(ours(A.CLAHE((3, 3), (2, 3), p=1), 1) - color.lab2rgb(lab) * 255).mean() < 0.6
 
 
 def test_clahe_on_grey_is_opencvs():

@@ -96,12 +96,6 @@ def _to_rgb(t: Settings, c: Conversion) -> nn.Module:
     return ops.ToChannels(3)
 
 
-def _equalize(t: Settings, c: Conversion) -> nn.Module:
-    t.consume("mask_params")
-    require(t.mode == "pil", "mode")
-    return K.RandomEqualize(p=1)
-
-
 def _auto_contrast(t: Settings, c: Conversion) -> nn.Module:
     require(t.method == "pil", "method")
     return AutoContrast(p=1)
@@ -233,7 +227,6 @@ CONVERTERS: dict[str, Converter] = {
     "InvertImg": lambda t, c: K.RandomInvert(p=1),
     "Solarize": lambda t, c: K.RandomSolarize(tuple(t.threshold_range), (0.0, 0.0), p=1),
     "Posterize": _posterize,
-    "Equalize": _equalize,
     "AutoContrast": _auto_contrast,
     "CLAHE": _clahe,
     "ChannelShuffle": lambda t, c: K.RandomChannelShuffle(p=1),

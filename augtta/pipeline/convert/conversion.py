@@ -57,6 +57,8 @@ class Conversion:
     """Why the source seems to be meant for another form."""
     raw: bool = False
     """Whether the values are in the source's own units at this point."""
+    in_branch: bool = False
+    """Whether this point is inside a choice, so that only some samples pass it."""
 
     @property
     def unit(self) -> float:
@@ -104,7 +106,7 @@ class Conversion:
         values = np.ravel(value).astype(float)
         if values.any():
             self.depends_on_form(name)
-        if self.as_given and self.form == "float" and values.max() > 1:
+        if self.as_given and self.form == "float" and values.max() > 1 and not self.raw:
             self.doubt(name, f"has {setting}={value}, which is whiter than white", "uint8")
         if self.as_given and self.form != "float" and ((values > 0) & (values < 1)).any():
             self.doubt(name, f"has {setting}={value}, which is meant for floats", "float32")
@@ -143,7 +145,7 @@ class Conversion:
         normalising = [op for op in made if isinstance(op, K.Normalize | NormalizePerImage)]
         if not self.raw and any(map(raw.has_raw_statistics, normalising)):
             self.typed_op = self.typed_op or t.name
-            if self.given == "float" and "units" not in self.overrides:
+            if self.given == "float" and "units" not in {*self.overrides, *self.options}:
                 raise raw.RawValuesError
             require(not type(t.op).__module__.startswith("albumentations."), "its statistics")
         if not self.raw:
@@ -151,12 +153,13 @@ class Conversion:
         require(raw.keep_meaning(made), "")
         if any(isinstance(op, K.IntensityAugmentationBase2D) for op in made):
             self.typed_op = self.typed_op or t.name
-        self.raw = not (normalising and getattr(t.op, "p", 1) == 1)
+        self.raw = not (normalising and getattr(t.op, "p", 1) == 1 and not self.in_branch)
         return made if self.raw else [*made, ToUnit(clip=False)]
 
     def branches(self, children: Iterable[Any], convert: Callable[[Any], list[nn.Module]]) -> list[nn.Module]:
         """One op for each of a choice's children, which all start from the present form."""
         start = end = self.form, self.as_given
+        was_in_branch, self.in_branch = self.in_branch, True
         converted = []
         for child in children:
             self.form, self.as_given = start
@@ -164,6 +167,7 @@ class Conversion:
             if (self.form, self.as_given) != start:
                 end = self.form, self.as_given
         self.form, self.as_given = end
+        self.in_branch = was_in_branch
         return converted
 
     def fall_back(self, op: Foreign, forms: Sequence[Form]) -> None:
