@@ -93,7 +93,7 @@ class Tint:
     steps: Sequence[np.ndarray]
     """Rows from `augtta.plan.steps`, in order."""
     needs_unit: bool = True
-    """Whether the op clamps its input to [0, 1]."""
+    """Whether the op is made for values in [0, 1], and so clamps its input."""
     keeps_unit: bool = True
     """Whether values in [0, 1] stay there."""
     largest: float = 0.0
@@ -101,6 +101,8 @@ class Tint:
     holes: Holes | None = None
     needs_white: bool = False
     """Whether it takes white to be 1 although its kinds of step do not."""
+    clamps_input: bool = True
+    """False for an op that is made for values in [0, 1], but clamps only its result."""
 
 
 @dataclass(frozen=True)

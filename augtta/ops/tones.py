@@ -41,8 +41,9 @@ class BrightnessContrast(ColourOp):
         gain = draw.uniform(self.gain)
         shift = draw.uniform(self.shift)
         if self.by_mean:
-            return [Tint([steps.step(tones.lift.number, draw.count, gain, shift)])]
-        return [Tint([steps.linear(draw.count, gain[:, None], shift[:, None])], largest=max(map(abs, self.shift)))]
+            return [Tint([steps.step(tones.lift.number, draw.count, gain, shift)], clamps_input=False)]
+        row = steps.linear(draw.count, gain[:, None], shift[:, None])
+        return [Tint([row], largest=max(map(abs, self.shift)), clamps_input=False)]
 
 
 class ToneCurve(ColourOp):

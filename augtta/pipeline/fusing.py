@@ -237,7 +237,7 @@ class Fuser:
         rows = [_only_for(on, row) for row in effect.steps]
         if self.range == Range.RAW:
             _unclamp(name, effect, rows)
-        elif rows and effect.needs_unit and (self.range != Range.UNIT or self._overshoots()):
+        elif rows and effect.needs_unit and effect.clamps_input and (self.range != Range.UNIT or self._overshoots()):
             rows.insert(0, _only_for(_any_of(rows), steps.linear(1)))
         self._run.ops.append(name)
         self._run.steps += [row for row in rows if outcomes(row[:, steps.KIND]) != {steps.SKIP}]

@@ -98,6 +98,10 @@ def test_a_converted_pipeline_means_what_its_source_means(dtype, ending):
     source = A.Compose([*start, *ending])
     pipeline = augtta.Pipeline.convert(source)
     image = scans(dtype, 3)
+    if dtype == np.uint16 and len(ending) > 1:  # uint16 has a white, so this is a colour op on normalised values
+        with pytest.raises(ValueError, match="already normalised"):
+            pipeline(image)
+        pipeline = augtta.Pipeline.convert(source, units="raw")
     np.testing.assert_allclose(as_array(pipeline(image)), source(image=image)["image"], atol=3e-3)
 
 

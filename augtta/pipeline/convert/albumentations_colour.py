@@ -146,7 +146,8 @@ def _sharpen(t: Settings, c: Conversion) -> nn.Module:
 def _unsharp_mask(t: Settings, c: Conversion) -> nn.Module:
     require(not c.raw, "")
     c.note(t, "sets in by each pixel's own contrast, and not by the share of its neighbours above the threshold")
-    return ops.UnsharpMask(_odd_sizes(t), tuple(t.sigma_limit), tuple(t.alpha), t.threshold / 255, p=1)
+    threshold = min(2 * t.threshold / 255, 1)  # at the source's threshold, about a quarter of the neighbours pass it
+    return ops.UnsharpMask(_odd_sizes(t), tuple(t.sigma_limit), tuple(t.alpha), threshold, p=1)
 
 
 def _compression(t: Settings, c: Conversion) -> nn.Module:
