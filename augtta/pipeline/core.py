@@ -33,7 +33,7 @@ from augtta.pipeline.options import BATCHINGS, BOX_FORMATS, UNITS, Convention, T
 from augtta.pipeline.plan import NOT_RECORDABLE, Fused, Output, Part, Plan, apply, naming, refuse_recording
 from augtta.pipeline.program import Program
 from augtta.pipeline.roles import Keys
-from augtta.pipeline.shortcut import Shortcut
+from augtta.pipeline.shortcut import Shortcut, plain_bytes
 from augtta.pipeline.snapshot import Snapshot
 from augtta.pipeline.stream import Position, as_seed
 from augtta.pipeline.targets import Bundle
@@ -253,25 +253,29 @@ class Pipeline(nn.Module):
         if torch.compiler.is_exporting() and not return_plan:
             return self._exported(batch)
         refuse_recording()
-        if type(batch) is Tensor and batch.dtype is torch.uint8 and keys is None and not return_plan:
-            return self._augment_bytes(batch)
+        if keys is None and not return_plan and (images := plain_bytes(batch)) is not None:
+            return self._augment_bytes(images, batch)
         return self._augment(batch, keys, return_plan, self._position.advance)
 
-    def _augment_bytes(self, images: Tensor) -> Any:
-        """By a `Shortcut`, once the general way has taken such images and unless something was edited since."""
-        case = images.shape[-3:-2], images.ndim, self.ops, self.antialias, self.backend, self.units, self.normalized
+    def _augment_bytes(self, images: Tensor, batch: Any) -> Any:
+        """By a `Shortcut`, once the general way has taken such a batch and unless something was edited since."""
+        named = batch is not images
+        settings = self.ops, self.antialias, self.backend, self.units, self.normalized
+        case = images.shape[-3:-2], images.ndim, named, settings
         shortcut, snapshot = self._shortcuts.get(case, (None, None))
-        if shortcut is not None and snapshot.holds() and images.numel():
+        if shortcut is not None and snapshot.holds():
             key = self._position.advance()
-            out = shortcut(images, key)
-            return self._augment(images, None, False, lambda: key) if out is None else out
-        out = self._augment(images, None, False, self._position.advance)
+            if (out := shortcut(images, key)) is None:
+                return self._augment(batch, None, False, lambda: key)
+            return {"image": out} if named else out
+        result = self._augment(batch, None, False, self._position.advance)
         plain = self.backend == "auto" and self.batching in ("stack", "auto") and images.ndim in (3, 4)
-        if plain and (snapshot is None or not snapshot.holds()) and not (self._rgb and images.shape[-3] == 1):
+        plain = plain and not (named and len(result) > 1) and not (self._rgb and images.shape[-3] == 1)
+        if plain and (snapshot is None or not snapshot.holds()):
             variant = self._variant_for("uint8")
             program = self._program(variant, self._range(variant, torch.uint8), False, (images.shape[-3],))
             self._shortcuts[case] = Shortcut.of(program, images.shape[-3]), Snapshot(variant.ops)
-        return out
+        return result
 
     def _exported(self, images: Any) -> Tensor:
         if self.batching in ("list", "pad"):

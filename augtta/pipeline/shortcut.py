@@ -1,7 +1,9 @@
-"""The usual call in few steps: a uint8 tensor without targets, through a program that is one run.
+"""The usual call in few steps: uint8 pixels without targets, through a program that is one run.
 
 It gives what the general way gives. That way's Python takes longer than a small image's pixels, or than a GPU's kernel.
 """
+
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from augtta.executors.cpu.memory import workspace
 from augtta.executors.cpu.rows import has_gaps
 from augtta.jit import inline, kernel
 from augtta.pipeline.program import Program, RunTemplate
+from augtta.pixels import as_tensor
 from augtta.plan import stages, steps
 from augtta.plan.geometry import NEAREST, Geometry, compose_rows
 from augtta.plan.run import tones
@@ -22,6 +25,16 @@ from augtta.plan.tape import Key, run_tape
 _SMALL = 2**18
 """Up to this many output values, the CPU's kernels are called at once, on this thread."""
 _BYTES = chain.ELEMENTS[torch.uint8]
+
+
+def plain_bytes(batch: Any) -> Tensor | None:
+    """The pixels, if the batch is a uint8 tensor, or one uint8 array by name, as Albumentations takes it."""
+    if type(batch) is Tensor:
+        return batch if batch.dtype is torch.uint8 and batch.numel() else None
+    image = batch.get("image") if type(batch) is dict and len(batch) == 1 else None
+    if type(image) is np.ndarray and image.dtype == np.uint8 and image.ndim in (2, 3) and image.size:
+        return as_tensor(image)
+    return None
 
 
 class Shortcut:

@@ -3,6 +3,7 @@
 import copy
 import pickle
 
+import albumentations as A
 import kornia.augmentation as K
 import numpy as np
 import pytest
@@ -216,6 +217,17 @@ def test_a_tensor_of_bytes_gets_by_its_shortcut_what_a_dict_gets(preset, options
         got, want = quick(images), general({"image": images})["image"]
         assert got.stride() == want.stride()
         assert torch.equal(got, want)
+
+
+def test_the_shortcut_takes_an_array_by_name():
+    source = A.Compose([A.RandomResizedCrop((9, 11)), A.Rotate(), A.RandomBrightnessContrast(), A.Normalize()])
+    quick, general = (augtta.Pipeline.convert(source, seed=0) for _ in range(2))
+    pixels = np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8)
+    for image in [pixels, pixels[::-1], pixels[5:, ::2], pixels[..., 0], pixels[..., ::-1], pixels] * 2:
+        got, (want, _) = quick(image=image), general(image=image, return_plan=True)
+        assert got.keys() == want.keys()
+        assert torch.equal(got["image"], want["image"])
+    assert any(shortcut for shortcut, _ in quick._shortcuts.values())
 
 
 def test_the_shortcut_refuses_and_follows_edits_as_the_general_way_does():
