@@ -46,6 +46,8 @@ def _normalise(t: Settings, c: Conversion) -> list[nn.Module]:
     meant = {1: "float32", 255: "uint8", 65535: "uint16"}.get(t.max_pixel_value)
     if c.as_given and meant and in_shares and t.max_pixel_value != WHITE[c.form]:
         c.doubt(t.name, f"has max_pixel_value={t.max_pixel_value:g}", meant)
+    elif c.as_given and WHITE[c.form] == 255 and (t.max_pixel_value > 255 or np.max(t.mean) > 255):
+        c.doubt(t.name, "has numbers above 255", "uint16")
     elif c.as_given and c.form == "float" and 1 < mean.min() <= mean.max() <= 255:
         c.doubt(t.name, f"has a mean of up to {mean.max():g}", "uint8")
     require(std.min() > 0, "std")
