@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from augtta.cli.groups import ModelOptions, RowOptions, ViewOptions, grouped
+from augtta.cli.options import one_of
 from augtta.cli.process import finishing, process_group
 
 
@@ -33,6 +34,10 @@ def predict(
         Path | None,
         Option(metavar="FILE", help="Write --out in the layout of this sample submission: its ids, rows and header."),
     ] = None,
+    submit: Annotated[
+        str | None,
+        Option(help="What the one column of --like gets: probability or class. [default: what the sample shows]"),
+    ] = None,
     top_k: Annotated[int, Option(min=1, help="How many classes to list for each image.")] = 5,
     tta: Annotated[
         list[str] | None,
@@ -47,7 +52,7 @@ def predict(
     from augtta.cli.data import task_of, unlabelled
     from augtta.evaluation.evaluating import Evaluation
     from augtta.evaluation.mask_folder import MaskFolder
-    from augtta.evaluation.submission import Submission
+    from augtta.evaluation.submission import CONTENTS, Submission
     from augtta.evaluation.tasks.base import Scoring
 
     policies = settings.policies(tta or [], views)
@@ -59,6 +64,9 @@ def predict(
         raise typer.BadParameter(f"give one folder, or only files; {folder} is a folder.", param_hint="DATA")
     if like and not out:
         raise typer.BadParameter("name the file to write with --out.", param_hint="--like")
+    one_of("--submit", submit, CONTENTS)
+    if submit and not like:
+        raise typer.BadParameter("it goes with --like.", param_hint="--submit")
     if masks and out:
         raise typer.BadParameter("each names the folder to write, so give one.", param_hint="--masks, --out")
     out = out or masks
@@ -84,7 +92,7 @@ def predict(
         printing.print_model(notes, loaded)
         if not (loaded.head.aliases or source.objects or loaded.task in ("regression", "segmentation")):
             notes.print("The model's classes have no names, so they are numbered. Name them with --classes.")
-        submission = like and Submission(like, root or Path(), source, loaded.head, loaded.task)
+        submission = like and Submission(like, root or Path(), source, loaded.head, loaded.task, submit)
         if submission:
             notes.print(f"Output   the rows of {like}, with {submission.content}")
         keep_outputs = bool(probs or (submission and submission.needs_outputs))

@@ -58,7 +58,10 @@ class Sampling:
         if repeats > 1 and not order.shuffle and (sampler is None or in_fixed_order(sampler)):
             raise ValueError("repeats= leaves out other images in each epoch, so it needs shuffle=True or a sampler.")
         if self._balanced and not (isinstance(labels, Tensor) and labels.ndim == 1 and not labels.is_floating_point()):
-            raise ValueError('sampler="balanced" needs one class for each image. Pass a WeightedRandomSampler.')
+            raise ValueError(
+                'sampler="balanced" needs one class for each image. Pass label_type="class" if floats such as 1.0 are '
+                "classes, or else a WeightedRandomSampler."
+            )
         self.order = order
         self.sampler = sampler
         self.repeats = repeats

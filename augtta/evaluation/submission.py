@@ -14,13 +14,18 @@ from augtta.evaluation.tables import NUMBER, as_text, text_file
 from augtta.evaluation.tasks.multilabel import THRESHOLD
 from augtta.models.classes import Head, by_name
 
+CONTENTS = ("probability", "class")
+
 _WHOLE_NUMBER = re.compile(r"[-+]?\d+")
 
 
 class Submission:
     """A sample's ids, rows and header, checked against the images and the model before anything runs."""
 
-    def __init__(self, sample: Path, root: Path, source: Source, head: Head, task: str) -> None:
+    def __init__(
+        self, sample: Path, root: Path, source: Source, head: Head, task: str, wanted: str | None = None
+    ) -> None:
+        """``wanted`` is one of `CONTENTS`, for a sample with one column whose values do not tell."""
         files = [os.path.relpath(source.name(index), root) for index in range(len(source))]
         self._delimiter, self._header, ids, self._rows = read_table(sample, root, files)
         headings = {column: name for column, name in enumerate(self._header) if column != ids}
@@ -32,6 +37,8 @@ class Submission:
         """For each column to fill, the class whose probability goes there, or None for the predicted class."""
         named_classes, unmatched = by_name(headings, head if head.aliases else Head.named(head.names))
         fractions = [value for value in values if NUMBER.fullmatch(value) and not _WHOLE_NUMBER.fullmatch(value)]
+        if wanted and (len(headings) > 1 or task not in ("binary", "classification")):
+            raise ValueError("--submit is for a classifier, and a sample with one column beside the ids.")
         if len(headings) > 1:
             if unmatched:
                 raise ValueError(
@@ -50,13 +57,20 @@ class Submission:
             self._separator = next((mark for mark in "|;," if any(mark in value for value in values)), " ")
             labels = {label.strip() for value in values for label in value.split(self._separator)}
             self.content = "each label's " + self._choose_names(sample, labels - {""} or {""}, head)
-        elif fractions and not values <= set(head.names):
+        elif task == "binary" and not wanted and values in ({"0"}, {"1"}, {""}):
+            raise ValueError(
+                f"All rows of {sample} are alike, which does not tell whether it takes probabilities or classes. "
+                "Pass --submit probability, as for an AUC or a log loss, or --submit class."
+            )
+        elif wanted == "probability" or (not wanted and fractions and not values <= set(head.names)):
             _check_probabilities(sample, fractions, head)
             output = next(iter(named_classes.values()), _positive_class(head))
             self._columns = dict.fromkeys(headings, output)
             self.content = f"the probability of {head.names[output]}"
         else:
             self._columns = dict.fromkeys(headings)
+            if fractions and not values <= set(head.names):  # they are placeholders, and no way to spell a class
+                values = {"0"}
             self.content = "the class's " + self._choose_names(sample, values, head)
 
     def _choose_names(self, sample: Path, values: set[str], head: Head) -> str:

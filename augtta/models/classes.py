@@ -13,6 +13,7 @@ from torchvision.models import ResNet50_Weights
 
 from augtta.data.folders import class_folders
 from augtta.data.label_files import read_text
+from augtta.data.objects.coco import read_coco
 from augtta.documents import suggest
 
 PROBLEM_TYPES = {"multi_label_classification": "multilabel", "regression": "regression"}
@@ -70,7 +71,10 @@ def published_head(names: Sequence[str]) -> Head:
 
 
 def read_classes(source: str, outputs: int | None) -> Head:
-    """``--classes``: the training folder, a file with one name a line or a JSON list, or names with commas between."""
+    """``--classes``: the training folder, a file with one name a line, JSON, or names with commas between.
+
+    A COCO file gives its categories as `ImageLoader` numbers them.
+    """
     path = Path(source)
     if "," in source and (len(source) > 255 or not path.exists()):
         names = [name.strip() for name in source.split(",")]
@@ -104,6 +108,8 @@ def _check_line_order(lines: list[str], path: Path) -> None:
 def _from_json(path: Path) -> list[str]:
     try:
         saved = json.loads(read_text(path))
+        if isinstance(saved, dict) and isinstance(saved.get("categories"), list):
+            return list(read_coco(path, None)[1].classes)
         if isinstance(saved, dict):
             id2label = all(key.isdecimal() for key in saved) and not all(type(own) is int for own in saved.values())
             pairs = saved.items() if id2label else ((index, name) for name, index in saved.items())

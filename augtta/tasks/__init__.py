@@ -15,7 +15,7 @@ from augtta.tasks import (
 
 TASKS: dict[str, type[base.Task]] = {
     "classification": classification.Classification,
-    "binary": multilabel.Multilabel,
+    "binary": multilabel.Binary,
     "multilabel": multilabel.Multilabel,
     "regression": regression.Regression,
     "embedding": embedding.Embedding,

@@ -17,6 +17,16 @@ class Multilabel(VectorTask):
         return scores.logit().clamp(-87, 17) if self.activation == "none" else scores
 
 
+class Binary(Multilabel):
+    def read(self, scores: torch.Tensor, member: Member) -> torch.Tensor:
+        if (count := scores.shape[1:].numel()) != 1:
+            raise ValueError(
+                f"A binary model has one output, but this one has {count}. "
+                'Pass task="classification" if they are classes, or task="multilabel" if they are independent.'
+            )
+        return super().read(scores, member)
+
+
 def check_range(scores: torch.Tensor, activation: str, member: Member) -> None:
     """Raise unless it is clear whether the member's independent scores are logits or probabilities."""
     if activation == "sigmoid" or member.range_known or torch.compiler.is_exporting():

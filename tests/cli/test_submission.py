@@ -70,6 +70,21 @@ def test_any_fraction_asks_for_a_probability(submit, value, classes, heading, wa
     assert not written.isdecimal()
 
 
+def test_a_binary_sample_of_zeros_does_not_say_what_it_takes(augtta_command, tmp_path):
+    write_image(tmp_path / "test" / "a.jpg", channel=1)
+    files = ["--like", tmp_path / "sample.csv", "--out", tmp_path / "out.csv"]
+    command = ["predict", tmp_path / "test", "--model", "tests.cli.models:red_or_green", *OWN[2:], "--task", "binary"]
+
+    def written(value, *options):
+        (tmp_path / "sample.csv").write_text(f"id,target\na,{value}\n")
+        augtta_command(*command, *files, *options)
+        return (tmp_path / "out.csv").read_text().split()[1].removeprefix("a,")
+
+    assert written("0", "--submit", "probability") == written("0.5") != "1"
+    assert written("0.5", "--submit", "class") == written("0", "--submit", "class") == "1"
+    assert "--submit probability" in augtta_command(*command, *files, status=1)
+
+
 def test_a_fraction_that_is_no_probability(submit):
     assert "neither a class nor a probability" in submit("a", "2.5", "r,g", status=1)
 

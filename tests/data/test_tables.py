@@ -138,3 +138,10 @@ def test_a_table_may_only_choose_the_masked_images(table, tmp_path):
     masks = write_image(tmp_path / "masks" / "b.png").parent
     source = table("id,fold,note\na,0,x\nb,1,y", "fold=1", masks=masks).dataset
     assert (source.labels, source.masks) == (None, [str(masks / "b.png")])
+
+
+def test_a_fold_keeps_the_categories_of_its_table():
+    breeds = pandas.Series(["akita", "pug", "collie"], dtype="category")
+    loader = ImageLoader(torch.zeros(2, 3, 4, 4), labels=breeds[1:])
+    assert loader.classes == ["akita", "collie", "pug"]
+    assert loader.dataset.labels.tolist() == breeds[1:].cat.codes.tolist()

@@ -100,3 +100,10 @@ def test_numbers_in_a_list_of_names_must_follow_its_lines(tmp_path, text):
     (tmp_path / "classes.txt").write_text(text)
     with pytest.raises(ValueError, match="another order"):
         read_classes(str(tmp_path / "classes.txt"), 2)
+
+
+def test_a_coco_file_names_the_outputs_by_category_id(tmp_path):
+    (tmp_path / "coco.json").write_text(
+        '{"images": [], "categories": [{"id": 3, "name": "car"}, {"id": 1, "name": "person"}]}'
+    )
+    assert read_classes(str(tmp_path / "coco.json"), 4).names == ["0", "person", "2", "car"]

@@ -139,3 +139,9 @@ def test_a_stream_reads_few_large_frames_ahead():
     frames = (read.append(number) or frame for number in range(100))
     next(TTA(Calling(), "center", **PLAIN).stream(frames))
     assert len(read) * frame.nbytes < 200e6
+
+
+def test_a_binary_model_has_one_output():
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(48, 2))
+    with pytest.raises(ValueError, match="one output, but this one has 2"):
+        TTA(model, "center", task="binary", size=4, mean=0, std=1)(torch.rand(1, 3, 4, 4))

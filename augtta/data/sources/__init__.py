@@ -159,7 +159,8 @@ def _read_images(data: Any, labels: Any, columns: Columns, split: str, masks: An
         raise ValueError("image_column= is for tar and Parquet shards.")
     if (columns.label_column is not None or columns.conditions) and not isinstance(labels, _PATH):
         wanted = "--where (where=)" if columns.conditions else "A label column"
-        raise ValueError(f"{wanted} needs a label file (--labels, labels=).")
+        advice = " Of a table in memory, choose the rows and pass the columns of paths and labels." * is_listing(labels)
+        raise ValueError(f"{wanted} needs a label file (--labels, labels=).{advice}")
     if isinstance(data, tuple) and len(data) == 2 and not isinstance(data[0], _FILE):
         data, labels = data
     if isinstance(data, str) and not Path(data).exists() and data.lower().partition(":")[0] in NAMED:

@@ -104,7 +104,9 @@ def _annotated(source: Source, found: np.ndarray, what: str, unannotated: Unanno
     """The source and each of its images' match, once those that have none have been dealt with."""
     missing = np.flatnonzero(found < 0)
     if len(missing) == len(source):
-        raise ValueError(f"No image has a {what}. They match by stem, and the first image is {source.name(0)}.")
+        raise ValueError(
+            f"None of the images has its {what}. They match by stem, and the first image is {source.name(0)}."
+        )
     if not len(missing) or unannotated == "empty":
         return source, found
     if unannotated == "raise":

@@ -76,6 +76,8 @@ def from_folder(root: Path, labels: Any, columns: Columns, annotated: bool = Fal
         raise TypeError(
             "The labels of a folder are a file. To give them as a list, give the images as a list of paths too."
         )
+    if Path(labels).suffix.lower() == ".json":
+        raise ValueError(f"{labels} is JSON, but a label file is a table. Give a COCO file as --boxes (boxes=).")
     return _from_label_file(root, files, Path(labels).expanduser(), columns, annotated)
 
 

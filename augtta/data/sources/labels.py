@@ -74,6 +74,8 @@ def with_labels(source: Source, labels: Any, types: LabelTypes = None, others: C
     if hasattr(labels, "columns"):
         return _from_frame(source, labels, kind)
     if not (isinstance(labels, Tensor) or (isinstance(labels, np.ndarray) and labels.dtype.kind in "biuf")):
+        if (categories := getattr(getattr(labels, "dtype", None), "categories", None)) is not None:
+            others = [*others, *categories]  # a fold keeps the categories of its whole table
         labels = as_sequence(labels)
         if kind == "multilabel" or isinstance(labels[0], _ROWS):
             return _from_rows(source, labels, kind, others)
