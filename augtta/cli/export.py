@@ -40,6 +40,8 @@ def export(
     if out.suffix.lower() not in (".onnx", ".pt2"):
         raise typer.BadParameter("the name ends in .onnx or .pt2.", param_hint="--out")
 
+    import torch
+
     from augtta import exporting, onnx_runtime
     from augtta.cli import outputs, printing, settings
     from augtta.evaluation.loaded_model import LoadedModel
@@ -56,7 +58,7 @@ def export(
     policies = policies or settings.policies(["hflip" if loaded.spatial else "10crop"], ViewOptions(merge=merge))
     ((name, policy),) = policies.items()
     module = loaded.for_export(policy.changed(None, adaptive=False))
-    photos = _photos(check, loaded.channels) if check else []
+    photos = _photos(check, loaded.decoding) if check else []
 
     console = printing.console()
     printing.print_model(console, loaded)
@@ -69,8 +71,12 @@ def export(
     metadata = {"task": loaded.task, "views": Path(name).name} | (
         {"classes": loaded.head.names} if loaded.head.aliases else {}
     )
-    written = exporting.export(module, out, photos, channels=loaded.channels, metadata=metadata)
-    console.print(f"Takes    images, as uint8 of (batch, {loaded.channels}, height, width)")
+    dtype = "float32" if loaded.decoding.units == "raw" else "uint8"
+    photos = [photo.to(getattr(torch, dtype)) for photo in photos]
+    written = exporting.export(
+        module, out, photos, channels=loaded.channels, dtype=getattr(torch, dtype), metadata=metadata
+    )
+    console.print(f"Takes    images, as {dtype} of (batch, {loaded.channels}, height, width)")
     console.print("Gives    " + "; ".join(f"{key}, as ({', '.join(axes)})" for key, axes in written.outputs.items()))
     runtime = "ONNX Runtime" if out.suffix.lower() == ".onnx" else "PyTorch"
     console.print(
@@ -81,11 +87,11 @@ def export(
     console.print(f"Wrote {out}.")
 
 
-def _photos(path: Path, channels: int) -> list[Any]:
+def _photos(path: Path, decoding: Any) -> list[Any]:
     from augtta.data.decoding import read_image
     from augtta.data.folders import walk
 
     paths = [path / name for name in itertools.islice(walk(path), _MOST_CHECKED)] if path.is_dir() else [path]
     if not paths:
         raise ValueError(f"There are no images in {path}.")
-    return [read_image(own, channels=channels) for own in paths]
+    return [read_image(own, decoding.channels, decoding.units) for own in paths]

@@ -48,9 +48,13 @@ class ModelOptions:
     resize: Annotated[
         list[str] | None, Option(metavar="N", help="The short side before the centre crop, or an exact HEIGHTxWIDTH.")
     ] = None
-    mean: Annotated[list[str] | None, Option(metavar="R,G,B", help="For pixels in [0, 1].")] = None
-    std: Annotated[list[str] | None, Option(metavar="R,G,B", help="For pixels in [0, 1].")] = None
+    mean: Annotated[list[str] | None, Option(metavar="R,G,B", help="For pixels in [0, 1], or in raw --units.")] = None
+    std: Annotated[list[str] | None, Option(metavar="R,G,B", help="For pixels in [0, 1], or in raw --units.")] = None
     interpolation: Annotated[list[str] | None, Option(metavar="FILTER", help="bilinear, bicubic or nearest.")] = None
+    units: Annotated[
+        str | None,
+        Option(help="raw keeps the files' own bands and values; unit reads 8-bit pictures. [default: the model's]"),
+    ] = None
     activation: Annotated[
         str, Option(help="softmax or sigmoid if the model gives logits, or none to take its outputs as they are.")
     ] = "auto"

@@ -13,7 +13,7 @@ from augtta.documents import suggest
 
 _ARGUMENTS = (
     "activation box_format classes coordinates drawn_on flip_pairs mask_values merge min_score output pad_to resize "
-    "task unannotated window"
+    "task unannotated units window"
 )
 _VALUE = r"""["'](\w+)["'](?: or "(\w+)")?|\[(0, 255)\]|(\d+)(?=\.$)|(?=[.,:;]| [^(])"""
 _ADVICE = re.compile(rf"(?<= )({'|'.join(_ARGUMENTS.split())})=(?:{_VALUE})")

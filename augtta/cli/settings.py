@@ -11,7 +11,7 @@ import typer
 from augtta.cli.groups import DEFAULT_MODEL, TASKS, ModelOptions, ViewOptions
 from augtta.cli.options import extent, floats, groups_of_numbers, one_of
 from augtta.evaluation.loaded_model import ModelRequest, ModelSpec
-from augtta.models.preprocessing import INTERPOLATIONS
+from augtta.models.preprocessing import INTERPOLATIONS, UNITS
 from augtta.tta.batching import PRECISIONS
 from augtta.tta.policy import MERGES, Policy, is_policy_file
 from augtta.tta.views import check_name
@@ -79,6 +79,7 @@ def model_request(
         problem = "a checkpoint holds only weights; name their architecture with --model."
         raise typer.BadParameter(problem, param_hint="--checkpoint")
     one_of("--precision", options.precision, PRECISIONS)
+    one_of("--units", options.units, UNITS)
     for word in options.interpolation or ():
         one_of("--interpolation", word, INTERPOLATIONS)
     count = len(options.checkpoint or options.model or [DEFAULT_MODEL])
@@ -94,6 +95,7 @@ def model_request(
         return [read(f"--{name}", text) for text in given] * (count // len(given))
 
     inputs = {name: each(name) for name in ("size", "resize", "interpolation", "mean", "std")}
+    inputs["units"] = [options.units] * count
     saved = [dict(policy.input) for policy in policies if policy.input] or [{}]
     if any(other != saved[0] for other in saved):
         raise ValueError("The policies are for different inputs, so they cannot share one run.")

@@ -212,6 +212,11 @@ class ImageLoader:
         self._views = views
 
     @property
+    def scales_files(self) -> bool:
+        """Whether the images are files that it decodes to 8 bits, and not in raw units."""
+        return self._decoding.units != "raw" and self.dataset.tensor is None
+
+    @property
     def batch_size(self) -> int:
         return self._sampling.batch_size
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
+from torch import Tensor
 from torchvision.transforms.v2.functional import to_pil_image
 
-from augtta.data.samples import read_sample
+from augtta.data.samples import Decoding, read_sample
 from augtta.data.sources import Source
 from augtta.pixels import to_unit
 
@@ -22,18 +23,27 @@ _NAMED_WIDTH = 24
 """A narrower box would vanish under its name."""
 
 
-def sample(source: Source, index: int, side: int) -> tuple[Image.Image, dict[str, Any]]:
+def sample(source: Source, index: int, side: int, decoding: Decoding) -> tuple[Image.Image, dict[str, Any]]:
     """A picture of an image, and the sample. One that has gone since it was scored is blank, and has no sample."""
+    raw = decoding.units == "raw"
     try:
-        found = read_sample(source, int(index))
+        found = read_sample(source, int(index), decoding if raw else None)
     except (OSError, ValueError):
         return Image.new("RGB", (side, side), "white"), {}
     pixels = found["image"]
     step = max(max(pixels.shape[1:]) // (4 * side), 1)
-    picture = to_pil_image(to_unit(pixels[: 3 if len(pixels) >= 3 else 1, ::step, ::step].cpu())).convert("RGB")
+    shown = pixels[: 3 if len(pixels) >= 3 else 1, ::step, ::step].cpu()
+    picture = to_pil_image(_stretched(shown) if raw else to_unit(shown)).convert("RGB")
     scale = side / max(picture.size)
     size = [max(round(length * scale), 1) for length in picture.size]
     return picture.resize((size[0], size[1]), Image.Resampling.BICUBIC), found
+
+
+def _stretched(values: Tensor) -> Tensor:
+    """Raw values have no black and white, so each band's 2nd and 98th percentile stand for those."""
+    values = values.float().nan_to_num(0, 0, 0)
+    low, high = values.flatten(1).quantile(values.new_tensor([0.02, 0.98]), 1)[..., None, None]
+    return ((values - low) / (high - low)).nan_to_num().clamp(0, 1)
 
 
 def shrunk(mask: np.ndarray, picture: Image.Image) -> np.ndarray:

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from augtta.data.loader import ImageLoader
+from augtta.data.samples import Decoding
 from augtta.data.sources import Source
 from augtta.models.classes import Head, read_classes
 from augtta.models.loading import assumed_input, assumption, build_model, head_of, stated_task
@@ -23,6 +24,7 @@ from augtta.tta.views import Views
 from augtta.tta.wrapper import TTA
 
 _TRIAL_SIZE = 256, 256
+_FOR_BANDS = "To read all bands of the files, pass --units raw, and give --mean and --std for their own values."
 
 
 @dataclass(frozen=True)
@@ -94,10 +96,8 @@ class LoadedModel:
         self.preprocessing = self.members[0].preprocessing
         self._options: dict[str, Any] = {"optimize": True} | request.options
         self._options |= {"precision": self.precision, "task": "masks" if self.task == "segmentation" else self.task}
-        wanted = {input_channels(member.model) or len(member.preprocessing.mean or ()) for member in self.members}
-        if 1 in wanted and len(wanted) > 1:
-            raise ValueError("Some of the members take grey images and others colour ones.")
-        self.channels = 1 if wanted == {1} else 3
+        self.channels = self._channels()
+        self.decoding = Decoding(self.channels, "raw" if self.preprocessing.units == "raw" else "unit")
         if self.task == "binary" and self.try_out("center") != 1:
             self._options["task"] = "classification"
         self.tta = self.new_tta()
@@ -105,6 +105,18 @@ class LoadedModel:
         # One score for a pixel or a binary image stands for two classes.
         classes = 2 if self.outputs == 1 and self.task in ("binary", "segmentation") else self.outputs
         self.head = read_classes(request.classes, classes) if request.classes else self._head(classes or 0)
+
+    def _channels(self) -> int:
+        """How many the files are decoded to."""
+        means = [len(member.preprocessing.mean or ()) for member in self.members]
+        wanted = {input_channels(member.model) or count for member, count in zip(self.members, means, strict=True)}
+        if 1 in wanted and len(wanted) > 1:
+            raise ValueError("Some of the members take grey images and others colour ones.")
+        if self.preprocessing.units == "raw":  # the first convolution may come after a layer that makes more channels
+            return max(means) if max(means) > 1 else max(*wanted, 1)
+        if max(means) > 3:
+            raise ValueError(f"There are {max(means)} means, but pictures have 3 channels. {_FOR_BANDS}")
+        return 1 if wanted == {1} else 3
 
     def _prepare(self, model: nn.Module, spec: ModelSpec) -> None:
         if self.spatial and "resize" in spec.input:
@@ -159,10 +171,12 @@ class LoadedModel:
         try:
             yield torch.zeros(1, self.channels, *self.preprocessing.size or _TRIAL_SIZE, dtype=torch.uint8)
         except (RuntimeError, AssertionError, TypeError) as error:
-            cause = str(error).partition("\n")[0]
+            cause = str(error).partition("\n")[0].rstrip(".")
             notes = " ".join(getattr(error, "__notes__", ()))
+            if self.decoding.units != "raw" and input_channels(self.members[0].model) not in (None, self.channels):
+                notes = _FOR_BANDS
             raise ValueError(
-                f"The model fails on an image of {self.channels} channels and {self.preprocessing}: {cause} {notes}"
+                f"The model fails on an image of {self.channels} channels and {self.preprocessing}: {cause}. {notes}"
             ) from error
 
     def expect(self, images: int) -> None:
@@ -188,6 +202,7 @@ class LoadedModel:
             device=self.device,
             on_error="skip" if self.request.skip_bad else "raise",
             channels=self.channels,
+            units=self.decoding.units,
         )
 
     def about(self) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from augtta.models.wrappers import members_of, unwrap
 
 Size = tuple[int, int]
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest")
+UNITS = ("unit", "raw")
 _CROP_MODES = ("center", "squash", "border")  # timm's
 
 
@@ -35,6 +36,8 @@ class Preprocessing:
     multiple: int = 1
     """For a model of whole images, what the resized sides are rounded to a multiple of: up, or else `round_down`."""
     round_down: bool = False
+    units: str = "unit"
+    """``raw`` if `mean` and `std` are for the data's own values, and not for pixels with white at 1."""
 
     @staticmethod
     def of(model: nn.Module) -> "Preprocessing":
@@ -71,12 +74,18 @@ class Preprocessing:
         interpolation: str | None = None,
         mean: float | Sequence[float] | None = None,
         std: float | Sequence[float] | None = None,
+        units: str | None = None,
     ) -> "Preprocessing":
         """With the given values in place of its own. A new size scales the resize in proportion.
 
-        One number for ``resize`` is the short side; (height, width) is the exact size.
+        One number for ``resize`` is the short side; (height, width) is the exact size. A change to raw units
+        drops statistics that are for pixels in [0, 1].
         """
-        new = self
+        if units not in (None, *UNITS):
+            raise ValueError(f'units must be "unit" or "raw", got {units!r}.')
+        new = replace(self, units=units or self.units)
+        if (self.units, new.units) == ("unit", "raw") and _fit_unit_pixels(self.mean or (), self.std or ()):
+            new = replace(new, mean=None, std=None)
         if size is not None:
             height, width = as_size(size)
             scaled = (
@@ -122,6 +131,7 @@ class Preprocessing:
             f"in multiples of {self.multiple}" if self.multiple > 1 else "",
             self.interpolation,
             *(self.describe(name) for name in ("mean", "std") if getattr(self, name)),
+            "in raw units" if self.units == "raw" else "",
         ]
         return ", ".join(filter(None, parts))
 
@@ -135,7 +145,7 @@ def within_limits(resized: np.ndarray, longest: int | None, zoom: float, multipl
 
 
 def set_preprocessing(model: nn.Module, **values: Any) -> nn.Module:
-    """Have the model carry ``size``, ``resize``, ``interpolation``, ``mean`` and ``std``, and return it.
+    """Have the model carry ``size``, ``resize``, ``interpolation``, ``mean``, ``std`` and ``units``, and return it.
 
     `TTA` and `Pipeline.load` then take them from there, also for each member of an `Ensemble`.
     """
@@ -176,13 +186,19 @@ def normalising(
         raise ValueError(
             f"There are {len(mean)} means and {len(std)} standard deviations; give one of each for every channel."
         )
-    if not (min(std) > 0 and (raw or (max(mean) <= 1 and max(std) <= 2))):
+    if not min(std) > 0:
+        raise ValueError(f"std must be above 0, got {std}.")
+    if not (raw or _fit_unit_pixels(mean, std)):
         raise ValueError(
             f"mean {mean} and std {std} do not fit pixels in [0, 1], to which uint8 is scaled first. "
-            "std must be above 0; divide 8-bit values by 255."
+            'Either divide 8-bit values by 255, or for data in its own units pass units="raw".'
         )
     mean, std = mean * (count // len(mean)), std * (count // len(std))
     return tuple(1 / s for s in std), tuple(-m / s for m, s in zip(mean, std, strict=True))
+
+
+def _fit_unit_pixels(mean: Sequence[float], std: Sequence[float]) -> bool:
+    return max(mean, default=0) <= 1 and max(std, default=0) <= 2
 
 
 def _floats(values: float | Sequence[float] | None) -> tuple[float, ...] | None:

@@ -92,7 +92,10 @@ class Runner:
         floats = images.dtype.is_floating_point
         if self.normalized and not floats:
             raise ValueError(f"normalized=True needs floats, but the images are {images.dtype}.")
-        if floats and not (self.normalized or images.device in self._checked or torch.compiler.is_exporting()):
+        raw = self.members[0].cutter.raw
+        if raw and images.mixed:
+            raise ValueError('With units="raw", values are not scaled, so all images of a batch need one dtype.')
+        if floats and not (self.normalized or raw or images.device in self._checked or torch.compiler.is_exporting()):
             check_unit(images, "TTA")
             if images.device.type != "cpu":
                 self._checked.add(images.device)  # looking again would wait for the GPU in every step

@@ -36,8 +36,11 @@ class Cutter:
 
     def __post_init__(self) -> None:
         p = self.preprocessing
-        self.gain, self.bias = ((1.0,), (0.0,)) if self.normalized else normalising(p.mean or (), p.std or ())
-        self.clip = p.interpolation == "bicubic" and not self.normalized
+        self.raw = p.units == "raw" and not self.normalized
+        if self.raw and p.border:
+            raise ValueError("The model pads its input with an 8-bit colour, which raw units lack. Pass resize=.")
+        self.gain, self.bias = ((1.0,), (0.0,)) if self.normalized else normalising(p.mean or (), p.std or (), self.raw)
+        self.clip = p.interpolation == "bicubic" and not (self.normalized or self.raw)
         self.filter = _FILTERS[p.interpolation]
 
     def __call__(self, images: ImageBatch, table: ViewTable, form: Output) -> Tensor:
@@ -47,7 +50,7 @@ class Cutter:
         if table.rows[0, DRAW] >= 0:
             return form.finish(self._drawn(images, table))
         to_clip = self.clip and images.dtype.is_floating_point
-        if self.backend == "auto" and form.dtype == torch.float32 and not to_clip:
+        if self.backend == "auto" and form.dtype == torch.float32 and not (to_clip or self.raw):
             pictures = copied(images, table, _tones(channels, self.gain, self.bias), form.channels_last)
             if pictures is not None:
                 return pictures
@@ -60,6 +63,7 @@ class Cutter:
             clip=self.clip,
             dtype=form.dtype,
             channels_last=form.channels_last,
+            raw=self.raw,
         )
         return execute(images.take(table.images), run, self.backend).tensor()
 
@@ -81,10 +85,10 @@ class Cutter:
         maps = geometry.compose(sources.sizes, [resize], sizes, self.filter, antialias=True)
         rows = table.rows.copy()
         rows[:, IMAGE] = places
-        return execute(sources, Run(maps), self.backend), ViewTable(rows, sizes)
+        return execute(sources, Run(maps, raw=self.raw), self.backend), ViewTable(rows, sizes)
 
     def normalised(self, pictures: Tensor) -> Tensor:
-        """From values in [0, 1] to the model's."""
+        """From values in [0, 1], or raw ones, to the model's."""
         gain = from_host(self.gain, pictures.device, torch.float32)
         bias = from_host(self.bias, pictures.device, torch.float32)
         return torch.addcmul(bias[:, None, None], pictures, gain[:, None, None])
@@ -100,7 +104,10 @@ class Cutter:
                 normalized=self.normalized,
                 backend=self.backend,
                 seed=0,
+                **({"units": "raw"} if self.raw else {}),
             )
+        if self.raw and self.pipeline.units != "raw":
+            raise ValueError('With units="raw", the pipeline for random:N needs that option too.')
         blocks, places = np.divmod(table.rows[:, DRAW], _DRAWS)
         calls, call_of = distinct(np.column_stack([table.images, blocks]))
         pieces = []

@@ -103,7 +103,7 @@ class GraphCutter:
 
     def __init__(self, images: Tensor, sizes: Sizes, cutter: Cutter) -> None:
         channels = cutter.channels_for(int(images.shape[1]))
-        self._images = to_unit(images).expand(-1, channels, -1, -1)
+        self._images = (images.float() if cutter.raw else to_unit(images)).expand(-1, channels, -1, -1)
         self._sizes = sizes
         self._cutter = cutter
         self._frames: dict[tuple, Tensor] = {}

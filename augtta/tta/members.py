@@ -62,6 +62,7 @@ class Member:
                 p = replace(p, size=None, resize=None, squash=False)
             if overrides["resize"]:
                 p = replace(p, size=None)
+        p = p.override(units=overrides["units"])
         if (inner := torchvision_detectors.own_transform(model)) and p.mean is None:
             p = replace(p, mean=(0.0,) * len(inner.image_mean), std=(1.0,) * len(inner.image_mean))
         p = p.override(**overrides)

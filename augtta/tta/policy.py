@@ -30,7 +30,7 @@ _Weights = Annotated[
 _InputValue = Annotated[
     Number | StrictStr | tuple[Number, ...] | None, BeforeValidator(lambda value: np.asarray(value).tolist())
 ]
-_InputKey = Literal["size", "resize", "interpolation", "mean", "std"]
+_InputKey = Literal["size", "resize", "interpolation", "mean", "std", "units"]
 
 
 class _PolicyFields(Schema):
@@ -48,7 +48,7 @@ class _PolicyFields(Schema):
         default=None, description="auto or a number from 1e-12 to 1e12"
     )
     input: dict[_InputKey, _InputValue] | None = Field(
-        default=None, description="a mapping with some of size, resize, interpolation, mean and std"
+        default=None, description="a mapping with some of size, resize, interpolation, mean, std and units"
     )
     window: Annotated[tuple[int, int], BeforeValidator(lambda window: as_size(window, "window"))] | None = Field(
         default=None, description="a side, or a height and a width"
@@ -87,7 +87,7 @@ class Policy:
     threshold: float | str | None = None
     """For early exit: ``auto`` to judge by the model's measured spread, or a number. None runs all views."""
     input: Mapping[str, Any] | None = None
-    """The ``size``, ``resize``, ``interpolation``, ``mean`` and ``std`` that tuning was given, if any."""
+    """The ``size``, ``resize``, ``interpolation``, ``mean``, ``std`` and ``units`` that tuning was given, if any."""
     window: tuple[int, int] | None = None
     """The size of sliding windows, in place of `TTA`'s own ``window``."""
 

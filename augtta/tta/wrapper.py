@@ -46,6 +46,8 @@ class TTA(nn.Module):
             `Policy` or its file. The default is ``10crop``, and in spatial tasks ``hflip``.
         size, resize, interpolation, mean, std: the model's test transform. They default to what the model carries,
             and those that are needed and unknown are asked for. Spatial tasks default to the image's own size.
+        units: ``raw`` takes the values unscaled, as a `Pipeline` does, with ``mean`` and ``std`` in the data's own
+            units. The default is what the model carries, or else ``unit``.
         normalized: whether the images are already normalised. ``center``, flips and turns then take an image of the
             model's size as it is, and need no size.
         task: ``classification``, ``multilabel``, ``regression``, ``embedding``, or a spatial one: ``segmentation``
@@ -88,6 +90,7 @@ class TTA(nn.Module):
         interpolation: str | None = None,
         mean: float | Sequence[float] | None = None,
         std: float | Sequence[float] | None = None,
+        units: str | None = None,
         normalized: bool = False,
         task: str = "classification",
         activation: str = "auto",
@@ -150,6 +153,7 @@ class TTA(nn.Module):
         self._title = f"{views if isinstance(views, str) or is_policy_file(views) else 'custom'}, {task}"
         policy = self._task.policy_of(views, adaptive)
         given = {"size": size, "resize": resize, "interpolation": interpolation, "mean": mean, "std": std}
+        given["units"] = units
         saved = policy.input or {}
         self._make_member = functools.partial(
             Member.of,
@@ -181,6 +185,8 @@ class TTA(nn.Module):
         members = [self._make_member(model, share) for model, share in models]
         for member in members:
             self._task.check_model(unwrap(member.model))
+        if len({member.cutter.raw for member in members}) > 1:
+            raise ValueError("The members share their images, so they must have the same units.")
         inputs = {(member.preprocessing.size, member.cutter.gain, member.cutter.bias) for member in members}
         if len(inputs) > 1 and isinstance(members[0].cutter.pipeline, Pipeline):
             raise ValueError(
@@ -253,6 +259,7 @@ class TTA(nn.Module):
 
         A batch that comes with more, as ``(images, labels)`` does, gives ``(result, labels)``.
         """
+        self._check_units(batches)
         for comparison, rest in self._run(batches_of(batches, clips=self._task.clips), [self.policy], predict):
             yield comparison.results[0] if rest is None else (comparison.results[0], *rest)
 
@@ -266,8 +273,14 @@ class TTA(nn.Module):
         ``copy=False`` promises that the source never writes to a batch again.
         """
         require(("policies", policies, isinstance(policies, list | tuple) and policies, "a list of one or more"))
+        self._check_units(batches)
         for comparison, rest in self._run(batches_of(batches, copy, self._task.clips), policies, predict):
             yield comparison if rest is None else (comparison, *rest)
+
+    def _check_units(self, source: Any) -> None:
+        """Raise for a loader that would scale the values that the model takes as they are."""
+        if isinstance(source, ImageLoader) and source.scales_files and self._runner.members[0].cutter.raw:
+            raise ValueError('The model takes raw values, but the loader scales files to 8 bits. Give it units="raw".')
 
     def _run(self, batches: Iterable[Batch], policies: Sequence[Any], predict: bool) -> Iterator[Any]:
         """Each run has schedules of its own, so early exit measures anew."""
@@ -278,6 +291,7 @@ class TTA(nn.Module):
 
     def view_logits(self, images: Any, views: Any = None, copy: bool = True) -> ViewLogits:
         """A classifier's logits under every one of its views, or of ``views``, for images or a loader of them."""
+        self._check_units(images)
         parts = []
         held = 0
         for part in self._logits_in_parts(images_or_batches(images, copy, self._task.clips), views or self.policy):
@@ -316,6 +330,7 @@ class TTA(nn.Module):
         It holds for the policy as it is, so calibrate last.
         """
         early_exit.images_needed(disagreement, confidence)
+        self._check_units(images)
         parts = self._logits_in_parts(images_or_batches(images, clips=self._task.clips), self.policy)
         criticals = torch.cat([torch.empty(0), *(part.critical_thresholds(self.policy) for part in parts)])
         threshold = early_exit.safe_threshold(criticals, disagreement, confidence)

@@ -137,3 +137,10 @@ class BlindToBright(nn.Module):
 
     def forward(self, x):
         return x.masked_fill(x.amax((1, 2, 3), keepdim=True) > 250.5 / 255, torch.nan)
+
+
+def last_bands():
+    """Of five bands, the last three are the classes' scores."""
+    model = nn.Conv2d(5, 3, 1, bias=False)
+    model.weight.data = torch.eye(5)[2:, :, None, None]
+    return model

@@ -184,7 +184,7 @@ class VectorScorer(Scorer):
 
     def cards(self, after: Columns, before: Columns, rows: Sequence[int]) -> Iterator[Card]:
         for row in rows:
-            picture, _ = drawing.sample(self.source, after["index"][row], drawing.THUMBNAIL)
+            picture, _ = drawing.sample(self.source, after["index"][row], drawing.THUMBNAIL, self.model.decoding)
             yield Card([(self.truth(after, row), picture)], self.said(before, row), self.said(after, row))
 
     def probabilities(self, columns: Columns) -> Iterator[list[str]]:

@@ -90,7 +90,10 @@ class BoxScorer(Scorer):
         if not head.count and objects.relative and not from_torchvision:  # YOLO's files, whose numbers are the outputs
             return {label: label for label in used}, "by number"
         if not head.count:
-            raise ValueError("The detector does not say what its classes are. Name them in its order with --classes.")
+            raise ValueError(
+                "The detector does not say what its classes are. Name them in its order with --classes, or give that "
+                "option the COCO file whose category ids it was trained on."
+            )
         found, way = match_classes(objects.classes, used, head, objects.numbered, self.source.doubt)
         return found, "in the data's order" if way.startswith("in ") else way
 
@@ -129,7 +132,7 @@ class BoxScorer(Scorer):
     def cards(self, after: Columns, before: Columns, rows: Sequence[int]) -> Iterator[Card]:
         settings = [(own, _threshold(own)) for own in (before, after)]
         for row in rows:
-            picture, sample = drawing.sample(self.source, after["index"][row], drawing.WIDE_PANEL)
+            picture, sample = drawing.sample(self.source, after["index"][row], drawing.WIDE_PANEL, self.model.decoding)
             errors = [_errors([own["matches"][row]], least)[0] for own, least in settings]
             captions = [f"{missed} missed, {false} false" for missed, false in errors]
             if not sample:

@@ -160,7 +160,7 @@ class MaskScorer(Scorer):
         shares = [_right_shares(own) for own in (before, after)]
         for row in rows:
             index = after["index"][row]
-            picture, sample = drawing.sample(self.source, index, drawing.PANEL)
+            picture, sample = drawing.sample(self.source, index, drawing.PANEL, self.model.decoding)
             captions = [f"{100 * own[row]:.1f}% of pixels right" for own in shares]
             if not sample:
                 yield Card([], captions[0], captions[1])

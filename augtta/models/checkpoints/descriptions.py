@@ -55,6 +55,8 @@ class KeeperDescription:
         saved = self.preprocessing
         if saved is None:
             return published
+        if saved.units == "raw":
+            published = published.override(units="raw")
         if saved.resize is None and published.resize is not None:
             return published.override(saved.size, mean=saved.mean, std=saved.std)
         return replace(
