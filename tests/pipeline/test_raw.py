@@ -129,3 +129,18 @@ def test_a_conversion_in_raw_units_gives_the_sources_values(dtype, op):
 def test_statistics_tell_that_floats_are_raw(source):
     images = torch.rand(2, 3, 20, 20) * 255
     torch.testing.assert_close(augtta.Pipeline.convert(source)(images), source(images), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("numbers", [(0.5, 0.3, 10_000), (5000, 3000, 1)])
+def test_statistics_of_deep_pixels_are_not_used_on_8_bits(numbers):
+    aug = augtta.Pipeline.convert(A.Compose([A.Normalize(*numbers)]))
+    deep = scans(np.uint16, 3)
+    assert as_array(aug(deep)) == pytest.approx((deep - 5000.0) / 3000, abs=1e-5)
+    with pytest.raises(ValueError, match='units="raw"'):
+        aug((deep >> 8).astype(np.uint8))
+
+
+def test_a_config_takes_the_units_of_its_model():
+    model = augtta.set_preprocessing(torch.nn.Identity(), size=8, mean=500, std=250, units="raw")
+    out = augtta.Pipeline.load("standard", model=model)(torch.full((3, 20, 20), 1000).to(torch.uint16))
+    assert out.numpy() == pytest.approx(2, abs=1e-4)

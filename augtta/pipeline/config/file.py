@@ -73,6 +73,8 @@ def load(
     entries = _read_ops(root.children["ops"])
 
     wanted = Preprocessing() if model is None else Preprocessing.of(model)
+    if wanted.units == "raw":
+        options["units"] = "raw"
     wanted = Preprocessing(wanted.size, mean=wanted.mean, std=wanted.std).override(size=size, mean=mean, std=std)
     if model is not None and None in (wanted.size, wanted.mean, wanted.std):
         raise ValueError(f"{type(model).__name__} does not say what input it expects. Pass size=, mean= and std=.")
