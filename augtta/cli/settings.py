@@ -74,6 +74,7 @@ def model_request(
 
     ``task`` stands in for ``--task``.
     """
+    policies = list(policies)
     one_of("--task", options.task, TASKS)
     if options.checkpoint and not options.model:
         problem = "a checkpoint holds only weights; name their architecture with --model."
@@ -121,4 +122,5 @@ def model_request(
         device=options.device,
         precision=options.precision,
         skip_bad=options.skip_bad,
+        windowed=bool(options.window or (policies and all(policy.window for policy in policies))),
     )

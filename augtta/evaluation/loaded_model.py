@@ -14,12 +14,13 @@ from augtta.data.samples import Decoding
 from augtta.data.sources import Source
 from augtta.models.classes import Head, read_classes
 from augtta.models.loading import assumed_input, assumption, build_model, head_of, stated_task
-from augtta.models.preprocessing import Preprocessing, input_channels, set_preprocessing
+from augtta.models.preprocessing import Preprocessing, input_channels, set_preprocessing, stated_input
 from augtta.models.wrappers import members_of, unwrap
 from augtta.ranks import Device, resolve_device, world
 from augtta.regularize.ensemble import Ensemble
 from augtta.tasks import TASKS
 from augtta.tta.policy import Policy
+from augtta.tta.torchvision_detectors import own_transform
 from augtta.tta.views import Views
 from augtta.tta.wrapper import TTA
 
@@ -50,6 +51,8 @@ class ModelRequest:
     device: Device = None
     precision: str | None = None
     skip_bad: bool = False
+    windowed: bool = False
+    """Whether all settings slide windows."""
 
 
 class LoadedMember:
@@ -119,14 +122,28 @@ class LoadedModel:
         return 1 if wanted == {1} else 3
 
     def _prepare(self, model: nn.Module, spec: ModelSpec) -> None:
-        if self.spatial and "resize" in spec.input:
-            if "size" in spec.input:
-                raise ValueError("In this task nothing is cropped away: give --size or --resize, not both.")
+        if self.spatial and {"size", "resize"} <= spec.input.keys():
+            raise ValueError("In this task nothing is cropped away: give --size or --resize, not both.")
+        if self.spatial and ("resize" in spec.input or self._size_is_a_crops(model, spec)):
             for member, _ in members_of(model):
                 vars(unwrap(member))["preprocessing"] = replace(Preprocessing.of(member), size=None)
         set_preprocessing(model, **spec.input).to(self.device)
         if "head_classes" in vars(model) and ":" not in spec.model.removeprefix("torchvision:"):
             model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def _size_is_a_crops(self, model: nn.Module, spec: ModelSpec) -> bool:
+        """Whether the size of the training batches, which a checkpoint records, is none to resize whole images to."""
+        if not vars(model).get("size_is_recorded") or "size" in {*spec.input, *stated_input(model)}:
+            return False
+        if self.task == "detection":
+            return own_transform(model) is not None
+        if not self.request.windowed:
+            size = "x".join(map(str, Preprocessing.of(model).size or ()))
+            raise ValueError(
+                f"{spec.checkpoint} was trained on pictures of {size}. If those were crops, pass --window {size}, or "
+                f"the images' short side as --resize. If they were whole images, pass --size {size}."
+            )
+        return True
 
     def _head(self, outputs: int) -> Head:
         named = [head for member in self.members if (head := head_of(member.model, outputs)).aliases]
@@ -173,8 +190,8 @@ class LoadedModel:
         except (RuntimeError, AssertionError, TypeError) as error:
             cause = str(error).partition("\n")[0].rstrip(".")
             notes = " ".join(getattr(error, "__notes__", ()))
-            if self.decoding.units != "raw" and input_channels(self.members[0].model) not in (None, self.channels):
-                notes = _FOR_BANDS
+            if input_channels(self.members[0].model) not in (None, self.channels):
+                notes = "Give a mean and a std for each band." if self.decoding.units == "raw" else _FOR_BANDS
             raise ValueError(
                 f"The model fails on an image of {self.channels} channels and {self.preprocessing}: {cause}. {notes}"
             ) from error

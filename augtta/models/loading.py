@@ -70,6 +70,7 @@ def build_model(name: str, checkpoint: str | os.PathLike[str] | None) -> nn.Modu
     classes = description.classes
     vars(model).update(
         head_classes=Head.named(classes, exact=True) if classes else _unnamed_head(model),
+        size_is_recorded=description.applied_to(Preprocessing.of(model)).size != Preprocessing.of(model).size,
         weights_entry=".".join(part for part in (file.entry, prefix) if part),
         assumed_input=[own for own in description.assumed if not (own == "size" and "img_size" in changes)],
     )

@@ -204,4 +204,8 @@ def _fit_unit_pixels(mean: Sequence[float], std: Sequence[float]) -> bool:
 def _floats(values: float | Sequence[float] | None) -> tuple[float, ...] | None:
     if values is None:
         return None
-    return (float(values),) if isinstance(values, int | float) else tuple(map(float, values))
+    is_number = isinstance(values, int | float) or getattr(values, "ndim", None) == 0
+    floats = (float(values),) if is_number else tuple(map(float, values))  # type: ignore[arg-type]
+    if not all(map(math.isfinite, floats)):
+        raise ValueError(f"mean and std must be finite, got {floats}.")
+    return floats

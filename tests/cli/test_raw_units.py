@@ -5,11 +5,13 @@ import json
 import numpy as np
 import pytest
 import tifffile
+import torch
 from PIL import Image
 
 from augtta.data.samples import Decoding
 from augtta.data.sources import read_source
 from augtta.evaluation import drawing
+from tests.cli.models import last_bands
 
 
 @pytest.fixture
@@ -42,3 +44,13 @@ def test_miou(augtta_command, tiles, tmp_path):
 def test_a_report_shows_the_first_bands(tiles, tmp_path):
     picture, _ = drawing.sample(read_source(tmp_path / "tiles", False), 1, 20, Decoding(5, "raw"))
     assert np.corrcoef(np.ravel(picture), tiles[0][1, ..., :3].ravel())[0, 1] > 0.99
+
+
+def test_tiles_are_not_shrunk_to_the_size_of_the_training_crops(augtta_command, tiles, tmp_path):
+    torch.save({"state_dict": last_bands().state_dict(), "img_size": 4}, tmp_path / "best.pt")
+    model = ["--model", "tests.cli.models:last_bands", "--checkpoint", tmp_path / "best.pt"]
+    raw = ["--units", "raw", "--mean", "0,0,0,0.25,0.5", "--std", "100"]
+    command = ["predict", tmp_path / "tiles", *model, *raw, "--masks", tmp_path / "out"]
+    assert "If those were crops, pass --window 4x4" in augtta_command(*command, status=1)
+    augtta_command(*command, "--window", "4")
+    assert np.array_equal(Image.open(tmp_path / "out" / "1.png"), tiles[1][1])
