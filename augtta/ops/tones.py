@@ -16,7 +16,10 @@ _MAX_CHANNELS = 24
 
 
 class BrightnessContrast(ColourOp):
-    """``value · gain + shift``, clamped once. With ``by_mean``, the shift is a share of the image's mean."""
+    """Multiply by ``gain``, add ``shift``, and clamp once.
+
+    With ``by_mean``, the shift is a share of the image's mean.
+    """
 
     def __init__(
         self,
@@ -41,12 +44,16 @@ class BrightnessContrast(ColourOp):
         gain = draw.uniform(self.gain)
         shift = draw.uniform(self.shift)
         if self.by_mean:
-            return [Tint([steps.step(tones.lift.number, draw.count, gain, shift)])]
-        return [Tint([steps.linear(draw.count, gain[:, None], shift[:, None])], largest=max(map(abs, self.shift)))]
+            return [Tint([steps.step(tones.lift.number, draw.count, gain, shift)], clamps_input=False)]
+        row = steps.linear(draw.count, gain[:, None], shift[:, None])
+        return [Tint([row], largest=max(map(abs, self.shift)), clamps_input=False)]
 
 
 class ToneCurve(ColourOp):
-    """A cubic Bézier curve from black to white, whose two control values are normal about 1/4 and 3/4."""
+    """A cubic Bézier curve from black to white, whose two control values are normal about 1/4 and 3/4.
+
+    ``std`` is their deviation. With ``per_channel``, each channel has a curve of its own.
+    """
 
     def __init__(
         self, std: float = 0.1, per_channel: bool = False, same_on_batch: bool = False, p: float = 0.5
@@ -176,7 +183,7 @@ class NormalizePerImage(ColourOp):
 
 
 class Clip(ColourOp):
-    """Limit the values to a range. NaN stays."""
+    """Limit the values to the range from ``low`` to ``high``. NaN stays."""
 
     def __init__(self, low: float, high: float, p: float = 1.0) -> None:
         super().__init__(p=p)

@@ -44,6 +44,7 @@ from augtta.pipeline.variants import Variant
 from augtta.plan.tape import Key
 
 BACKENDS = (*executors.BACKENDS, "kornia")
+_NORMALISING = ("Normalize", "NormalizePerImage")
 
 
 class Pipeline(nn.Module):
@@ -145,7 +146,7 @@ class Pipeline(nn.Module):
         """The name of the first op that mixes samples, if there is one."""
         self._mixes_clips = all(isinstance(op, PairMix) for op in leaves if mixes_samples(op))
         normalize = next((op for op in leaves if isinstance(op, K.Normalize)), None)
-        self.normalizes = normalize is not None or any(name_of(op) == "Normalize" for op in leaves)
+        self.normalizes = normalize is not None or any(name_of(op) in _NORMALISING for op in leaves)
         makes_rgb = any(name_of(op) in ("ToChannels", "ToRGB", "RGB") for op in leaves)
         self._rgb = normalize is not None and len(numbers(normalize.flags["mean"])) == 3 and not makes_rgb
 
@@ -170,7 +171,7 @@ class Pipeline(nn.Module):
         model: nn.Module | None = None,
         **options: Any,
     ) -> "Pipeline":
-        """A preset by name, or a YAML file.
+        """The pipeline of ``source``, which is a preset's name or a YAML file.
 
         ``size`` sets the output's size and scales the other lengths in proportion; ``mean`` and ``std`` replace
         the normalisation; ``model`` gives all three. ``options`` are the constructor's.
@@ -181,15 +182,17 @@ class Pipeline(nn.Module):
         return pipeline
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the ops and the options that decide the result as YAML. The seed is not saved."""
+        """Write the ops and the options that decide the result to ``path``, as YAML. The seed is not saved."""
         config.save(path, self.ops, self._settings(), self.roles)
 
     @classmethod
     def convert(cls, source: Any, *, source_dtype: torch.dtype | None = None, **options: Any) -> "Pipeline":
-        """A Kornia container, a torchvision or Albumentations ``Compose``, or a file that ``A.save`` wrote.
+        """The pipeline that does what another library's does.
 
-        The result does to a batch what the source does to pixels of that type. With ``source_dtype``, it treats
-        every batch as the source treats that one. ``options`` are the constructor's, and win over the source's.
+        ``source`` is a Kornia container, a torchvision or Albumentations ``Compose``, a file that ``A.save`` wrote,
+        timm's transforms or its ``Mixup``, a Hugging Face image processor, or a list of these, which run in turn. The
+        result does to a batch what the source does to pixels of that type. With ``source_dtype``, it treats every batch
+        as the source treats that one. ``options`` are the constructor's, and win over the source's.
         """
         usual, others = convert.convert(source, source_dtype, options)
         defaults: dict[str, Any] = {"batching": "auto", "convention": usual_convention(source)}
@@ -211,9 +214,9 @@ class Pipeline(nn.Module):
         return fixed
 
     def explain(self, batch: Any = None, channels: int = 3) -> str:
-        """Which ops are fused and which run in their own library, for images with this many channels.
+        """Which ops are fused and which run in their own library, for images with this many ``channels``.
 
-        Given a batch, it also times each part on that. The pipeline's position stays.
+        Given a ``batch``, it also times each part on that. The pipeline's position stays.
         """
         if isinstance(batch, int):
             batch, channels = None, batch
@@ -258,7 +261,7 @@ class Pipeline(nn.Module):
         """By a `Shortcut`, once the general way has taken such images and unless something was edited since."""
         case = images.shape[-3:-2], images.ndim, self.ops, self.antialias, self.backend, self.units, self.normalized
         shortcut, snapshot = self._shortcuts.get(case, (None, None))
-        if shortcut is not None and snapshot.holds():
+        if shortcut is not None and snapshot.holds() and images.numel():
             key = self._position.advance()
             out = shortcut(images, key)
             return self._augment(images, None, False, lambda: key) if out is None else out
@@ -286,9 +289,9 @@ class Pipeline(nn.Module):
         return self.forward(batch, keys=keys, return_plan=return_plan)
 
     def draw(self, batch: Any, key: Sequence[int]) -> Any:
-        """As a call, but the draws depend on the integers ``key`` alone, and the pipeline's position stays.
+        """As a call on ``batch``, but the draws depend on the integers ``key`` alone.
 
-        Its results are stacked.
+        The pipeline's position stays, and the results are stacked.
         """
         refuse_recording()
         words = tuple(np.random.SeedSequence(key).generate_state(5).tolist())
@@ -438,13 +441,13 @@ class Pipeline(nn.Module):
         return variant
 
     def set_epoch(self, epoch: int, step: int = 0) -> None:
-        """Go to a draw of ``epoch``, by default its first."""
+        """Go to the draw number ``step`` of ``epoch``, by default its first."""
         if min(epoch, step) < 0:
             raise ValueError(f"The epoch and the step count from 0, got {epoch} and {step}.")
         self._position.epoch, self._position.step = operator.index(epoch), operator.index(step)
 
     def set_samples(self, indices: ArrayLike, view: int = 0) -> None:
-        """Name the next batch's samples, as `ImageLoader` does.
+        """Name the next batch's samples by their ``indices`` in the data set, as `ImageLoader` does.
 
         A sample's draws then depend on the seed, the epoch, its index and ``view`` alone, and not on its batch.
         """

@@ -254,7 +254,7 @@ def test_listed_labels_that_are_no_classes(labels, message):
         ([5, 7, 6], "Int64", [6, 7]),
         ([0.5, 1.5, 2.5], None, [2.5, 1.5]),
         (["a", "c", "b"], None, [0, 1]),
-        (["a", "c", "b"], "category", [0, 1]),
+        (["a", "c", "b"], "category", [1, 2]),  # as in a fold that has "a"
     ],
 )
 def test_a_data_frames_columns_are_read_by_position(values, dtype, want):
