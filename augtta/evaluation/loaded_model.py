@@ -10,19 +10,22 @@ import torch
 from torch import nn
 
 from augtta.data.loader import ImageLoader
+from augtta.data.samples import Decoding
 from augtta.data.sources import Source
 from augtta.models.classes import Head, read_classes
 from augtta.models.loading import assumed_input, assumption, build_model, head_of, stated_task
-from augtta.models.preprocessing import Preprocessing, input_channels, set_preprocessing
+from augtta.models.preprocessing import Preprocessing, input_channels, set_preprocessing, stated_input
 from augtta.models.wrappers import members_of, unwrap
 from augtta.ranks import Device, resolve_device, world
 from augtta.regularize.ensemble import Ensemble
 from augtta.tasks import TASKS
 from augtta.tta.policy import Policy
+from augtta.tta.torchvision_detectors import own_transform
 from augtta.tta.views import Views
 from augtta.tta.wrapper import TTA
 
 _TRIAL_SIZE = 256, 256
+_FOR_BANDS = "To read all bands of the files, pass --units raw, and give --mean and --std for their own values."
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class ModelRequest:
     device: Device = None
     precision: str | None = None
     skip_bad: bool = False
+    windowed: bool = False
+    """Whether all settings slide windows."""
 
 
 class LoadedMember:
@@ -94,10 +99,8 @@ class LoadedModel:
         self.preprocessing = self.members[0].preprocessing
         self._options: dict[str, Any] = {"optimize": True} | request.options
         self._options |= {"precision": self.precision, "task": "masks" if self.task == "segmentation" else self.task}
-        wanted = {input_channels(member.model) or len(member.preprocessing.mean or ()) for member in self.members}
-        if 1 in wanted and len(wanted) > 1:
-            raise ValueError("Some of the members take grey images and others colour ones.")
-        self.channels = 1 if wanted == {1} else 3
+        self.channels = self._channels()
+        self.decoding = Decoding(self.channels, "raw" if self.preprocessing.units == "raw" else "unit")
         if self.task == "binary" and self.try_out("center") != 1:
             self._options["task"] = "classification"
         self.tta = self.new_tta()
@@ -106,15 +109,41 @@ class LoadedModel:
         classes = 2 if self.outputs == 1 and self.task in ("binary", "segmentation") else self.outputs
         self.head = read_classes(request.classes, classes) if request.classes else self._head(classes or 0)
 
+    def _channels(self) -> int:
+        """How many the files are decoded to."""
+        means = [len(member.preprocessing.mean or ()) for member in self.members]
+        wanted = {input_channels(member.model) or count for member, count in zip(self.members, means, strict=True)}
+        if 1 in wanted and len(wanted) > 1:
+            raise ValueError("Some of the members take grey images and others colour ones.")
+        if self.preprocessing.units == "raw":  # the first convolution may come after a layer that makes more channels
+            return max(means) if max(means) > 1 else max(*wanted, 1)
+        if max(means) > 3:
+            raise ValueError(f"There are {max(means)} means, but pictures have 3 channels. {_FOR_BANDS}")
+        return 1 if wanted == {1} else 3
+
     def _prepare(self, model: nn.Module, spec: ModelSpec) -> None:
-        if self.spatial and "resize" in spec.input:
-            if "size" in spec.input:
-                raise ValueError("In this task nothing is cropped away: give --size or --resize, not both.")
+        if self.spatial and {"size", "resize"} <= spec.input.keys():
+            raise ValueError("In this task nothing is cropped away: give --size or --resize, not both.")
+        if self.spatial and ("resize" in spec.input or self._size_is_a_crops(model, spec)):
             for member, _ in members_of(model):
                 vars(unwrap(member))["preprocessing"] = replace(Preprocessing.of(member), size=None)
         set_preprocessing(model, **spec.input).to(self.device)
         if "head_classes" in vars(model) and ":" not in spec.model.removeprefix("torchvision:"):
             model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def _size_is_a_crops(self, model: nn.Module, spec: ModelSpec) -> bool:
+        """Whether the size of the training batches, which a checkpoint records, is none to resize whole images to."""
+        if not vars(model).get("size_is_recorded") or "size" in {*spec.input, *stated_input(model)}:
+            return False
+        if self.task == "detection":
+            return own_transform(model) is not None
+        if not self.request.windowed:
+            size = "x".join(map(str, Preprocessing.of(model).size or ()))
+            raise ValueError(
+                f"{spec.checkpoint} was trained on pictures of {size}. If those were crops, pass --window {size}, or "
+                f"the images' short side as --resize. If they were whole images, pass --size {size}."
+            )
+        return True
 
     def _head(self, outputs: int) -> Head:
         named = [head for member in self.members if (head := head_of(member.model, outputs)).aliases]
@@ -159,10 +188,12 @@ class LoadedModel:
         try:
             yield torch.zeros(1, self.channels, *self.preprocessing.size or _TRIAL_SIZE, dtype=torch.uint8)
         except (RuntimeError, AssertionError, TypeError) as error:
-            cause = str(error).partition("\n")[0]
+            cause = str(error).partition("\n")[0].rstrip(".")
             notes = " ".join(getattr(error, "__notes__", ()))
+            if input_channels(self.members[0].model) not in (None, self.channels):
+                notes = "Give a mean and a std for each band." if self.decoding.units == "raw" else _FOR_BANDS
             raise ValueError(
-                f"The model fails on an image of {self.channels} channels and {self.preprocessing}: {cause} {notes}"
+                f"The model fails on an image of {self.channels} channels and {self.preprocessing}: {cause}. {notes}"
             ) from error
 
     def expect(self, images: int) -> None:
@@ -188,6 +219,7 @@ class LoadedModel:
             device=self.device,
             on_error="skip" if self.request.skip_bad else "raise",
             channels=self.channels,
+            units=self.decoding.units,
         )
 
     def about(self) -> dict[str, Any]:

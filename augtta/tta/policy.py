@@ -30,7 +30,7 @@ _Weights = Annotated[
 _InputValue = Annotated[
     Number | StrictStr | tuple[Number, ...] | None, BeforeValidator(lambda value: np.asarray(value).tolist())
 ]
-_InputKey = Literal["size", "resize", "interpolation", "mean", "std"]
+_InputKey = Literal["size", "resize", "interpolation", "mean", "std", "units"]
 
 
 class _PolicyFields(Schema):
@@ -48,7 +48,7 @@ class _PolicyFields(Schema):
         default=None, description="auto or a number from 1e-12 to 1e12"
     )
     input: dict[_InputKey, _InputValue] | None = Field(
-        default=None, description="a mapping with some of size, resize, interpolation, mean and std"
+        default=None, description="a mapping with some of size, resize, interpolation, mean, std and units"
     )
     window: Annotated[tuple[int, int], BeforeValidator(lambda window: as_size(window, "window"))] | None = Field(
         default=None, description="a side, or a height and a width"
@@ -83,7 +83,7 @@ class Policy:
         merge: how the views' outputs are merged, as in `TTA`.
         temperature: what each view's logits are divided by.
         threshold: for early exit, ``auto`` to judge by the model's measured spread, or a number. None runs all views.
-        input: the ``size``, ``resize``, ``interpolation``, ``mean`` and ``std`` that tuning was given, if any.
+        input: the ``size``, ``resize``, ``interpolation``, ``mean``, ``std`` and ``units`` that tuning was given.
         window: the size of sliding windows, in place of `TTA`'s own ``window``.
     """
 

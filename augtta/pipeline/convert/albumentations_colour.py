@@ -46,6 +46,8 @@ def _normalise(t: Settings, c: Conversion) -> list[nn.Module]:
     meant = {1: "float32", 255: "uint8", 65535: "uint16"}.get(t.max_pixel_value)
     if c.as_given and meant and in_shares and t.max_pixel_value != WHITE[c.form]:
         c.doubt(t.name, f"has max_pixel_value={t.max_pixel_value:g}", meant)
+    elif c.as_given and WHITE[c.form] == 255 and (t.max_pixel_value > 255 or np.max(t.mean) > 255):
+        c.doubt(t.name, "has numbers above 255", "uint16")
     elif c.as_given and c.form == "float" and 1 < mean.min() <= mean.max() <= 255:
         c.doubt(t.name, f"has a mean of up to {mean.max():g}", "uint8")
     require(std.min() > 0, "std")
@@ -94,6 +96,12 @@ def _grey(t: Settings, c: Conversion) -> list[nn.Module]:
 def _to_rgb(t: Settings, c: Conversion) -> nn.Module:
     require(t.p == 1 and t.num_output_channels == 3, "p or num_output_channels")
     return ops.ToChannels(3)
+
+
+def _equalize(t: Settings, c: Conversion) -> nn.Module:
+    t.consume("mask_params")
+    require(t.mode == "pil", "mode")
+    return K.RandomEqualize(p=1)
 
 
 def _auto_contrast(t: Settings, c: Conversion) -> nn.Module:
@@ -146,8 +154,7 @@ def _sharpen(t: Settings, c: Conversion) -> nn.Module:
 def _unsharp_mask(t: Settings, c: Conversion) -> nn.Module:
     require(not c.raw, "")
     c.note(t, "sets in by each pixel's own contrast, and not by the share of its neighbours above the threshold")
-    threshold = min(2 * t.threshold / 255, 1)  # at the source's threshold, about a quarter of the neighbours pass it
-    return ops.UnsharpMask(_odd_sizes(t), tuple(t.sigma_limit), tuple(t.alpha), threshold, p=1)
+    return ops.UnsharpMask(_odd_sizes(t), tuple(t.sigma_limit), tuple(t.alpha), t.threshold / 255, p=1)
 
 
 def _compression(t: Settings, c: Conversion) -> nn.Module:
@@ -228,6 +235,7 @@ CONVERTERS: dict[str, Converter] = {
     "InvertImg": lambda t, c: K.RandomInvert(p=1),
     "Solarize": lambda t, c: K.RandomSolarize(tuple(t.threshold_range), (0.0, 0.0), p=1),
     "Posterize": _posterize,
+    "Equalize": _equalize,
     "AutoContrast": _auto_contrast,
     "CLAHE": _clahe,
     "ChannelShuffle": lambda t, c: K.RandomChannelShuffle(p=1),
