@@ -98,12 +98,6 @@ def _to_rgb(t: Settings, c: Conversion) -> nn.Module:
     return ops.ToChannels(3)
 
 
-def _equalize(t: Settings, c: Conversion) -> nn.Module:
-    t.consume("mask_params")
-    require(t.mode == "pil", "mode")
-    return K.RandomEqualize(p=1)
-
-
 def _auto_contrast(t: Settings, c: Conversion) -> nn.Module:
     require(t.method == "pil", "method")
     return AutoContrast(p=1)
@@ -154,7 +148,8 @@ def _sharpen(t: Settings, c: Conversion) -> nn.Module:
 def _unsharp_mask(t: Settings, c: Conversion) -> nn.Module:
     require(not c.raw, "")
     c.note(t, "sets in by each pixel's own contrast, and not by the share of its neighbours above the threshold")
-    return ops.UnsharpMask(_odd_sizes(t), tuple(t.sigma_limit), tuple(t.alpha), t.threshold / 255, p=1)
+    threshold = min(2 * t.threshold / 255, 1)  # at the source's threshold, about a quarter of the neighbours pass it
+    return ops.UnsharpMask(_odd_sizes(t), tuple(t.sigma_limit), tuple(t.alpha), threshold, p=1)
 
 
 def _compression(t: Settings, c: Conversion) -> nn.Module:
@@ -235,7 +230,6 @@ CONVERTERS: dict[str, Converter] = {
     "InvertImg": lambda t, c: K.RandomInvert(p=1),
     "Solarize": lambda t, c: K.RandomSolarize(tuple(t.threshold_range), (0.0, 0.0), p=1),
     "Posterize": _posterize,
-    "Equalize": _equalize,
     "AutoContrast": _auto_contrast,
     "CLAHE": _clahe,
     "ChannelShuffle": lambda t, c: K.RandomChannelShuffle(p=1),
