@@ -112,7 +112,8 @@ def _to_float(t: Settings, c: Conversion) -> list[nn.Module]:
 
 def _one_or_other(t: Settings, c: Conversion) -> nn.Module:
     t.consume("first", "second")
-    return ops.OneOf(*c.branches(t.transforms, lambda child: _convert(child, c, 1)), weights=(t.p, 1 - t.p))
+    children = t.transforms[0], t.transforms[-1]  # it never runs those between
+    return ops.OneOf(*c.branches(children, lambda child: _convert(child, c, 1)), weights=(t.p, 1 - t.p))
 
 
 def _replay_compose(t: Settings, c: Conversion) -> list[nn.Module]:

@@ -145,6 +145,7 @@ def _sharpen(t: Settings, c: Conversion) -> nn.Module:
 
 def _unsharp_mask(t: Settings, c: Conversion) -> nn.Module:
     require(not c.raw, "")
+    require(t.threshold <= 10, "threshold")  # a higher one all but stops the source, and only damps the counterpart
     c.note(t, "sets in by each pixel's own contrast, and not by the share of its neighbours above the threshold")
     return ops.UnsharpMask(_odd_sizes(t), tuple(t.sigma_limit), tuple(t.alpha), t.threshold / 255, p=1)
 
@@ -173,6 +174,7 @@ def _multiplicative_noise(t: Settings, c: Conversion) -> nn.Module:
 
 
 def _iso_noise(t: Settings, c: Conversion) -> nn.Module:
+    require(max(t.intensity) <= 0.5, "intensity")  # the difference in the note grows with its square
     t.consume("color_shift")
     c.note(t, "leaves out its shift of the hue, which is below one degree, and measures contrast on the channels")
     return ops.ISONoise(tuple(t.intensity), p=1)

@@ -170,9 +170,15 @@ def _crop_from_borders(t: Settings, c: Conversion) -> nn.Module:
     return ops.CropAndPad([(-share, 0.0) for share in shares], keep_size=False)
 
 
+def _remapping(t: Settings, c: Conversion, kind: type[nn.Module], **arguments: Any) -> list[nn.Module]:
+    """A warp that hands its fill to OpenCV as it is, where a single number fills the first channel alone."""
+    require(t.border_mode != cv2.BORDER_CONSTANT or np.size(t.fill) > 1 or not np.any(t.fill), "fill")
+    return _warp(t, c, kind, **arguments)
+
+
 def _distortion(t: Settings, c: Conversion, kind: type[nn.Module], **arguments: Any) -> list[nn.Module]:
     t.consume("keypoint_remapping_method")  # both estimate where a point goes, which a pipeline solves
-    return _warp(t, c, kind, **arguments)
+    return _remapping(t, c, kind, **arguments)
 
 
 def _elastic(t: Settings, c: Conversion) -> list[nn.Module]:
@@ -223,7 +229,7 @@ CONVERTERS: dict[str, Converter] = {
     "Transpose": lambda t, c: [_quarter_turns(1, 1), K.RandomVerticalFlip(p=1)],
     "Rotate": lambda t, c: _warp(t, c, ops.Affine, degrees=tuple(t.limit)),
     "SafeRotate": lambda t, c: _warp(t, c, ops.SafeRotate, degrees=tuple(t.limit), offset=0.5),
-    "Perspective": lambda t, c: _warp(
+    "Perspective": lambda t, c: _remapping(
         t, c, ops.Perspective, scale=tuple(t.scale), keep_size=t.keep_size, fit_output=t.fit_output
     ),
     "GridDistortion": lambda t, c: _distortion(
