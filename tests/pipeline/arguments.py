@@ -28,14 +28,22 @@ class With:
     others: dict[str, Any]
 
 
+chance = {"p": 0.3}
+filters = {"interpolation": cv2.INTER_NEAREST, "mask_interpolation": cv2.INTER_LINEAR}
+edges = {"border_mode": cv2.BORDER_REFLECT_101, "fill": 200, "fill_mask": 250}
+
+
 def _albumentations():
-    chance = {"p": 0.3}
-    filters = {"interpolation": cv2.INTER_NEAREST, "mask_interpolation": cv2.INTER_LINEAR}
     resizing = filters | {"area_for_downscale": "image_mask"} | chance
-    edges = {"border_mode": cv2.BORDER_REFLECT_101, "fill": 200, "fill_mask": 250}
     warping = filters | edges | {"rotate_method": Inert("ellipse")} | chance
     children = [A.InvertImg(p=1), A.RandomGamma((300, 300), p=1)]
     container = {"transforms": [A.VerticalFlip(p=1), A.ToGray(p=1)]} | chance
+    declaring = {
+        "bbox_params": Inert(A.BboxParams("pascal_voc")),
+        "keypoint_params": Inert(A.KeypointParams("xy")),
+        "additional_targets": Inert({"right": "image"}),
+        "is_check_shapes": Inert(False),
+    }
     choice = container | {"n": 2, "replace": With(True, {"n": 2})}
     crop = {"height": 30, "width": 12, "pad_if_needed": Inert(True)} | chance
     padded = {"height": 40, "width": 40, "pad_if_needed": True}
@@ -47,22 +55,32 @@ def _albumentations():
     rgb = {f"{name}_shift_limit": (0, 0) for name in "rgb"}
     holes = {"num_holes_range": (1, 1), "hole_height_range": (6, 6), "hole_width_range": (6, 6)}
     plain = ["HorizontalFlip", "VerticalFlip", "Transpose", "RandomRotate90", "D4", "SquareSymmetry", "InvertImg"]
-    return dict.fromkeys([*plain, "ChannelShuffle"], ({}, chance)) | {
+    return dict.fromkeys([*plain, "TimeReverse", "ChannelShuffle", "ToSepia"], ({}, chance)) | {
         "NoOp": ({}, {"p": Inert(0.3)}),
         "ToTensorV2": ({}, {"transpose_mask": Inert(True), "p": Inert(0.3)}),
         "ToFloat": ({}, {"max_value": 1000, "p": Inert(0.3)}),
         "Compose": (
             {"transforms": [A.Resize(12, 12)]},
             container
+            | declaring
             | {
                 "mask_interpolation": cv2.INTER_LINEAR,
-                "bbox_params": Inert(A.BboxParams("pascal_voc")),
-                "keypoint_params": Inert(A.KeypointParams("xy")),
-                "additional_targets": Inert({"right": "image"}),
-                "is_check_shapes": Inert(False),
                 "strict": Inert(True),
                 "seed": Inert(3),
                 "save_applied_params": Inert(True),
+            },
+        ),
+        "ReplayCompose": (
+            {"transforms": [A.Resize(12, 12)]},
+            container | declaring | {"save_key": Inert("drawn")},
+        ),
+        "OneOrOther": (
+            {"first": children[0], "second": children[1], "p": 0.5},
+            {
+                "first": A.ToGray(p=1),
+                "second": A.VerticalFlip(p=1),
+                "transforms": [A.ToGray(p=1), *children],  # of which it takes the first and the last
+                "p": 0.02,
             },
         ),
         "Sequential": ({"transforms": children}, container),
@@ -76,6 +94,10 @@ def _albumentations():
         "RandomResizedCrop": (
             {"size": (7, 9), "scale": (1, 1), "ratio": (1.25, 1.25)},
             resizing | {"size": (12, 5), "scale": (0.1, 0.2), "ratio": (0.3, 0.4)},
+        ),
+        "RandomSizedCrop": (
+            {"min_max_height": (24, 24), "size": (7, 9), "w2h_ratio": 1.25},
+            resizing | {"min_max_height": (4, 9), "size": (12, 5), "w2h_ratio": 0.3},
         ),
         "RandomCrop": ({"height": 20, "width": 20}, crop),
         "CenterCrop": ({"height": 20, "width": 20}, crop),
@@ -92,6 +114,7 @@ def _albumentations():
             },
         ),
         "Rotate": ({"limit": (35, 35)}, warping | {"limit": (-80, 0), "crop_border": True}),
+        "SafeRotate": ({"limit": (35, 35)}, warping | {"limit": (-80, 0)}),
         "Affine": (
             {"rotate": (35, 35)},
             warping
@@ -158,8 +181,196 @@ def _albumentations():
     }
 
 
+def _albumentations_crops():
+    beyond = {"x_max": 40, "y_max": 36, "pad_if_needed": True}
+    borders = [f"crop_{side}" for side in ("left", "right", "top", "bottom")]
+    return {
+        "Crop": (
+            {"x_max": 20, "y_max": 18},
+            chance
+            | {"x_min": 7, "y_min": 5, "x_max": 12, "y_max": 9}
+            | {"pad_if_needed": With(True, {"x_max": 40, "pad_position": "top_left"})}
+            | {"pad_position": With("bottom_right", beyond)}
+            | {name: With(value, beyond | {"pad_position": "top_left"}) for name, value in edges.items()},
+        ),
+        "CropAndPad": (
+            {"px": (9, -3, 5, 12)},
+            filters
+            | edges
+            | chance
+            | {
+                "px": ((-8, -2), (0, 9), (3, 12), (-5, 5)),
+                "percent": With((-0.3, 0.1, 0.25, -0.15), {"px": None}),
+                "keep_size": False,
+                "fill_mask": With(250, {"keep_size": False}),  # OpenCV resizes masks half a pixel off
+                "sample_independently": With(False, {"px": (-8, 12)}),
+            },
+        ),
+        "RandomCropFromBorders": (
+            dict.fromkeys(borders, 0.0) | {"crop_left": 0.3},
+            dict.fromkeys(borders, 0.65) | chance,
+        ),
+        "CropNonEmptyMaskIfExists": (
+            {"height": 6, "width": 6},
+            chance
+            | {"height": 15, "width": 15, "ignore_values": list(range(20, 100, 10)), "ignore_channels": Inert([1])},
+        ),
+        "Pad": ({"padding": (4, 7)}, edges | chance | {"padding": (1, 6, 20, 9)}),
+    }
+
+
+def _albumentations_distortions():
+    distorting = filters | edges | chance | {"keypoint_remapping_method": Inert("direct")}
+    return {
+        "Perspective": (
+            {"scale": (0.15, 0.15), "fit_output": True},
+            filters | edges | chance | {"scale": (0.01, 0.03), "keep_size": False, "fit_output": False},
+        ),
+        "GridDistortion": (
+            {"num_steps": 3, "distort_limit": (0.45, 0.45), "normalized": False},
+            distorting
+            | {
+                "num_steps": With(7, {"normalized": True}),
+                "distort_limit": (-0.6, -0.2),
+                "normalized": True,
+            },
+        ),
+        "OpticalDistortion": (
+            {"distort_limit": (1.5, 1.5)},
+            distorting | {"distort_limit": (-0.9, -0.3), "mode": "fisheye"},
+        ),
+        "ElasticTransform": (
+            {"alpha": 100, "sigma": 8},
+            distorting
+            | {
+                "alpha": 5,
+                "sigma": 3,
+                "approximate": With(True, {"sigma": 50}),
+                "same_dxdy": Inert(True),
+                "noise_distribution": "uniform",
+            },
+        ),
+        "ThinPlateSpline": (
+            {"scale_range": (1, 1)},
+            distorting
+            | {
+                "scale_range": (0.05, 0.2),
+                "num_control_points": 2,
+                "interpolation": With(cv2.INTER_NEAREST, {"scale_range": (0.2, 0.2)}),
+            },
+        ),
+    }
+
+
+def _albumentations_filters():
+    window = {"blur_limit": (9, 9)}
+    gaussian = {"method": "gaussian", "alpha": (1, 1), "kernel_size": 9, "sigma": 3}
+    nearest = {"downscale": cv2.INTER_NEAREST, "upscale": cv2.INTER_NEAREST}
+    return dict.fromkeys(["Blur", "MedianBlur"], (window, {"blur_limit": (3, 3)} | chance)) | {
+        "MotionBlur": (
+            window | {"allow_shifted": False, "angle_range": (0, 0), "direction_range": (0, 0)},
+            chance
+            | {
+                "blur_limit": (3, 3),
+                "allow_shifted": With(True, {"blur_limit": (21, 21)}),
+                "angle_range": (70, 90),
+                "direction_range": (0.8, 1),
+            },
+        ),
+        "Defocus": (
+            {"radius": (1, 1), "alias_blur": (0.1, 0.1)},
+            chance | {"radius": (4, 6), "alias_blur": (1, 2)},
+        ),
+        "AdvancedBlur": (
+            window
+            | {"sigma_x_limit": (4, 4), "sigma_y_limit": (0.2, 0.2), "rotate_limit": (0, 0)}
+            | {"beta_limit": (0.99, 1.01), "noise_limit": (1, 1)},
+            chance
+            | {
+                "blur_limit": (3, 3),
+                "sigma_x_limit": (0.2, 0.4),
+                "sigma_y_limit": (2, 4),
+                "rotate_limit": (70, 90),
+                "beta_limit": With((0.99, 50), {"sigma_x_limit": (0.9, 0.9)}),
+                "noise_limit": With((0, 2), {"blur_limit": (3, 3)}),
+            },
+        ),
+        "Sharpen": (
+            {"alpha": (0.3, 0.3), "lightness": (1, 1)},
+            chance
+            | {
+                "alpha": (0, 0.1),
+                "lightness": (0, 0.4),
+                "method": "gaussian",
+                "kernel_size": With(3, gaussian),
+                "sigma": With(0.4, gaussian),
+            },
+        ),
+        "Emboss": (
+            {"alpha": (0.6, 0.6), "strength": (0.2, 0.2)},
+            chance | {"alpha": (0, 0.2), "strength": (1, 2)},
+        ),
+        "UnsharpMask": (
+            window | {"sigma_limit": (3, 3), "alpha": (1, 1), "threshold": 0},
+            chance | {"blur_limit": (3, 3), "sigma_limit": (0.3, 0.4), "alpha": (0.1, 0.3), "threshold": 25},
+        ),
+        "ImageCompression": (
+            {"quality_range": (8, 8)},
+            chance | {"compression_type": "webp", "quality_range": (85, 95)},
+        ),
+        "Downscale": (
+            {"scale_range": (0.5, 0.5), "interpolation_pair": nearest},
+            chance | {"scale_range": (0.15, 0.25), "interpolation_pair": nearest | {"downscale": cv2.INTER_AREA}},
+        ),
+    }
+
+
+def _albumentations_pixels():
+    return {
+        "ToRGB": ({}, {"num_output_channels": Inert(4), "p": Inert(0.3)}),  # it leaves RGB images alone
+        "RandomToneCurve": ({"scale": 0.4}, {"scale": 0.02, "per_channel": True} | chance),
+        "AutoContrast": (
+            {"method": "pil"},
+            chance | {"cutoff": 15, "ignore": Inert(0), "method": "cdf"},
+        ),
+        "CLAHE": (
+            {"clip_limit": (8, 8), "tile_grid_size": (2, 2)},
+            chance | {"clip_limit": (1, 2), "tile_grid_size": (1, 6)},
+        ),
+        "ChannelDropout": ({}, {"channel_drop_range": (2, 2), "fill": 255} | chance),
+        "MultiplicativeNoise": (
+            {"multiplier": (0.3, 1.2)},
+            chance | {"multiplier": (1.3, 1.6), "per_channel": True, "elementwise": True},
+        ),
+        "ISONoise": (
+            {"intensity": (0.3, 0.3)},
+            {"color_shift": Inert((0.9, 1)), "intensity": (0.8, 0.9), "p": With(0.3, {"intensity": (0.9, 0.9)})},
+        ),
+        "PixelDropout": (
+            {"dropout_prob": 0.4},
+            chance | {"dropout_prob": 0.1, "per_channel": True, "drop_value": 255, "mask_drop_value": 250},
+        ),
+        "SaltAndPepper": (
+            {"amount": (0.4, 0.4), "salt_vs_pepper": (0.5, 0.5)},
+            chance | {"amount": (0.05, 0.15), "salt_vs_pepper": (0.1, 0.9)},
+        ),
+        "GridDropout": (
+            {"random_offset": False, "holes_number_xy": (1, 2)},
+            chance
+            | {
+                "ratio": 0.8,
+                "random_offset": True,
+                "unit_size_range": With((6, 7), {"holes_number_xy": None}),
+                "holes_number_xy": (3, 1),
+                "shift_xy": (2, 9),
+                "fill": 255,
+                "fill_mask": 250,
+            },
+        ),
+    }
+
+
 def _torchvision():
-    chance = {"p": 0.3}
     resizing = {"interpolation": NEAREST, "antialias": False}
     policy = {"interpolation": Inert(BILINEAR), "fill": 255}
     children = [v1.RandomInvert(1), v1.ColorJitter((0.4, 0.4))]
@@ -264,5 +475,11 @@ def _torchvision():
     )
 
 
-ALBUMENTATIONS = _albumentations()
+ALBUMENTATIONS = (
+    _albumentations()
+    | _albumentations_crops()
+    | _albumentations_distortions()
+    | _albumentations_filters()
+    | _albumentations_pixels()
+)
 TORCHVISION = _torchvision()

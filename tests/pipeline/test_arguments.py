@@ -5,6 +5,7 @@ import inspect
 import random
 
 import albumentations as A
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -29,7 +30,13 @@ MASK = (torch.arange(24)[:, None] // 8 * 20 + torch.arange(30) // 6 * 10 + 10).b
 DRAWS = 100
 LEVELS = 2.5
 """How far a feature may be off, in 8-bit levels: the sources round, and OpenCV's hue has steps of two degrees."""
-ON_TARGETS = {"SanitizeBoundingBoxes", "MixUp", "CutMix"}  # see test_convert_targets
+ON_TARGETS = {
+    *("SanitizeBoundingBoxes", "MixUp", "CutMix"),  # see test_convert_targets
+    *("ConvertBoundingBoxFormat", "SanitizeKeyPoints", "ClampKeyPoints"),  # see test_conventions; two are refused
+    "RandomIoUCrop",
+}
+BOX_CROPS = {"BBoxSafeRandomCrop", "RandomSizedBBoxSafeCrop", "AtLeastOneBBoxRandomCrop"}
+"""These and RandomIoUCrop hand their arguments to ops that test_target_crops compares with the sources."""
 
 TABLES = {A: ALBUMENTATIONS, v1: TORCHVISION, v2: TORCHVISION}
 OPS = [(library, name) for library, table in TABLES.items() for name in table if hasattr(library, name)]
@@ -41,7 +48,7 @@ def label(value):
 
 
 def test_the_tables_have_every_converted_op():
-    assert ALBUMENTATIONS.keys() == albumentations._CONVERTERS.keys()
+    assert ALBUMENTATIONS.keys() | BOX_CROPS == albumentations._CONVERTERS.keys()
     assert TORCHVISION.keys() | ON_TARGETS == torchvision._CONVERTERS.keys()
 
 
@@ -131,6 +138,39 @@ def test_a_policy_gets_all_its_arguments(library, name, arguments, want):
     op = getattr(library, name)(*arguments, interpolation=v1.InterpolationMode.BILINEAR, fill=51)
     images = IMAGE.expand(50, -1, -1, -1)
     assert torch.equal(Pipeline.convert(op, seed=0)(images), Pipeline(want, seed=0)(images))
+
+
+@pytest.mark.parametrize(
+    ("op", "want"),
+    [
+        (A.BBoxSafeRandomCrop(0.4, p=0.7), augtta.BoxSafeCrop(None, 0.4, p=0.7)),
+        (
+            A.RandomSizedBBoxSafeCrop(9, 11, 0.4, cv2.INTER_NEAREST_EXACT, p=0.7),
+            augtta.BoxSafeCrop((9, 11), 0.4, "nearest", p=0.7),
+        ),
+        (A.AtLeastOneBBoxRandomCrop(9, 11, 0.4, p=0.7), augtta.CropAtBox((9, 11), 0.4, p=0.7)),
+        (A.CropNonEmptyMaskIfExists(9, 11, ignore_channels=[1]), augtta.CropAtMask((9, 11), ignore_channels=[1])),
+        (v2.RandomIoUCrop(0.4, 0.8, 0.7, 1.2, [0.1, 0.3], 3), augtta.IoUCrop((0.4, 0.8), (0.7, 1.2), (0.1, 0.3), 3)),
+    ],
+)
+def test_a_crop_at_targets_gets_all_its_arguments(op, want):
+    mask = torch.stack([MASK == 10, MASK == 90]).byte()
+    boxes = torch.tensor([[4.0, 3, 17, 14], [12, 9, 26, 20]])
+    batch = {"image": [IMAGE] * 20, "mask": [mask] * 20, "boxes": [boxes] * 20}
+    options = {"seed": 0, "batching": "list", "antialias": False}
+    got = Pipeline.convert(op, **options)(batch)["image"]
+    torch.testing.assert_close(got, Pipeline(want, **options)(batch)["image"])
+
+
+def test_a_crop_at_boxes_cannot_fall_back_and_names_the_argument():
+    with pytest.raises(ValueError, match="not fused because of mask_interpolation"):
+        Pipeline.convert(A.RandomSizedBBoxSafeCrop(9, 11, mask_interpolation=cv2.INTER_LINEAR))
+
+
+@pytest.mark.parametrize("op", [A.Perspective, A.GridDistortion], ids=label)
+def test_a_fill_for_each_channel_is_fused_where_a_single_number_is_not(op):
+    assert "image by image" not in Pipeline.convert(op(fill=(200, 200, 200))).explain()
+    assert "not fused because of fill" in Pipeline.convert(op(fill=200)).explain()
 
 
 def test_an_argument_that_no_converter_knows_is_left_over():

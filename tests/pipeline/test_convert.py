@@ -218,33 +218,35 @@ def test_whole_torchvision_pipelines(compose):
 
 @pytest.mark.parametrize("kind", ["json", "yaml"])
 def test_a_saved_albumentations_file(tmp_path, kind):
-    compose = A.Compose([A.CenterCrop(30, 30), A.CLAHE((2, 2), p=1), A.Normalize(*STATISTICS), ToTensorV2()])
+    compose = A.Compose([A.CenterCrop(30, 30), A.Equalize(p=1), A.Normalize(*STATISTICS), ToTensorV2()])
     A.save(compose, tmp_path / f"saved.{kind}", kind)
     pipeline = Pipeline.convert(tmp_path / f"saved.{kind}")
-    assert "CLAHE       image by image in albumentations" in pipeline.explain()
+    assert "Equalize    image by image in albumentations" in pipeline.explain()
     torch.testing.assert_close(pipeline(ARRAY), compose(image=ARRAY)["image"], atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("source", [A.Compose([A.MotionBlur(p=0.5)]), v2.Compose([v2.RandomApply([v2.JPEG((5, 60))])])])
+@pytest.mark.parametrize(
+    "source", [A.Compose([A.GlassBlur(p=0.5)]), v2.Compose([v2.RandomApply([v2.RandomAffine(40, center=[25, 20])])])]
+)
 def test_a_foreign_op_keeps_its_chance_and_follows_the_seed(source):
     images, state = IMAGE.expand(60, -1, -1, -1), torch.get_rng_state()
-    out = Pipeline.convert(source, seed=0)({"image": images, "mask": images[:, 0]})["image"]
+    pipeline = Pipeline.convert(source, seed=0)
+    assert "image by image" in pipeline.explain()
+    out = pipeline({"image": images, "mask": images[:, 0]})["image"]
     assert 15 < (out != images / 255).flatten(1).any(1).sum() < 45
     assert len(torch.unique(out, dim=0)) > 10
     assert torch.equal(out, Pipeline.convert(source, seed=0)(images))
     assert torch.equal(state, torch.get_rng_state())
 
 
-@pytest.mark.parametrize(
-    "op",
-    [
-        A.ElasticTransform(60, 5, p=0.8),
-        A.GridDistortion(p=1),
-        A.Perspective(p=1),
-        v2.RandomRotation(30, expand=True),
-    ],
-    ids=name,
-)
+class ShiftRight(A.DualTransform):
+    def apply(self, image, **_):
+        shifted = np.zeros_like(image)
+        shifted[:, 7:] = image[:, :-7]
+        return shifted
+
+
+@pytest.mark.parametrize("op", [A.RandomGridShuffle(p=0.8), ShiftRight(p=1)], ids=name)
 def test_a_foreign_op_that_moves_pixels_carries_masks_only(op):
     masks = torch.randint(1, 4, (4, 4, 4)).repeat_interleave(12, 1).repeat_interleave(12, 2)
     images = torch.nn.functional.one_hot(masks, 4)[..., 1:].permute(0, 3, 1, 2).float()
