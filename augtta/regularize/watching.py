@@ -13,6 +13,7 @@ from torch.utils.hooks import RemovableHandle
 
 from augtta.models.preprocessing import input_channels
 from augtta.models.wrappers import unwrap
+from augtta.ops import ToUnit
 from augtta.pipeline.core import Pipeline
 from augtta.pipeline.lowering.reading import numbers
 
@@ -87,9 +88,11 @@ class InputWatcher:
         augmented = self._augmented
         if augmented is None or augmented[0]() is not images:
             return {}
-        match [op for op in augmented[1].ops if isinstance(op, K.Normalize | K.Denormalize)]:
-            case [K.Normalize() as op]:
-                return {name: _decimals(numbers(op.flags[name])) for name in ("mean", "std")}
+        pipeline = augmented[1]
+        match [op for op in pipeline.ops if isinstance(op, K.Normalize | K.Denormalize | ToUnit)]:
+            case [K.Normalize() as op] | [K.Normalize() as op, ToUnit(low=0, high=1, clip=False)]:
+                statistics = {name: _decimals(numbers(op.flags[name])) for name in ("mean", "std")}
+                return statistics | {"units": pipeline.units}
         return {}
 
 

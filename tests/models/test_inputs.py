@@ -108,6 +108,19 @@ def test_a_keeper_records_the_latest_training_batch(tmp_path, model, wrapped, ca
     assert "assumed" not in caplog.text
 
 
+def test_a_keeper_records_raw_units_but_no_statistics_that_follow_a_window(tmp_path, model, caplog):
+    keeper = augtta.CheckpointKeeper(tmp_path)
+    raw = augtta.Pipeline(K.Normalize(0.0, 1.0), units="raw")
+    train(model, (raw(x) for x in [torch.ones(2, 3, 32, 32, dtype=torch.int16)]))
+    keeper.save(model, 1)
+    assert Preprocessing.of(augtta.load_model("test_resnet", keeper.best)).units == "raw"
+    windowed = augtta.Pipeline(augtta.ToUnit(0, 400), K.Normalize(MEAN, STD), units="raw")
+    train(model, (windowed(x) for x in [torch.ones(2, 3, 32, 32, dtype=torch.int16)]))
+    keeper.save(model, 2)
+    augtta.load_model("test_resnet", keeper.best)
+    assert "assumed: mean" in caplog.text
+
+
 def test_a_keeper_does_not_pass_off_what_it_has_not_seen(tmp_path, model, caplog):
     keeper = augtta.CheckpointKeeper(tmp_path)
     keeper.save(model, 0)
