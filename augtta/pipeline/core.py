@@ -435,7 +435,7 @@ class Pipeline(nn.Module):
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_programs": {}, "_shortcuts": {}}
 
-    def _variant_for(self, form: str) -> Variant:
+    def _variant_for(self, form: Form) -> Variant:
         """What runs on pixels of this form."""
         variant = self._variants.get(form)
         if variant is None:

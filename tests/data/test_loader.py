@@ -190,7 +190,11 @@ def test_memory_stays_flat_over_many_epochs(folder, decodes):
 
 
 @pytest.mark.parametrize("options", [{}, {"on_error": "skip"}, *CACHES[:2]], ids=str)
-@pytest.mark.parametrize("first", [K.RandomHorizontalFlip(), K.RandomBoxBlur()], ids=["fused", "unfused"])
+@pytest.mark.parametrize(
+    "first",
+    [K.RandomHorizontalFlip(), K.RandomBoxBlur(), torch.nn.AvgPool2d(3, 1, 1)],
+    ids=["one run", "two runs", "unfused"],
+)
 def test_images_too_large_for_a_batch_give_the_same_batches(folder, monkeypatch, options, first):
     def run(**options):
         return epochs(make(folder, Pipeline(first, *heavy().ops, seed=0), batch_size=23, gpu_share=0, **options), 2)

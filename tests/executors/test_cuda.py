@@ -62,7 +62,9 @@ def never_waiting():
 
 @pytest.mark.parametrize("backend", ["auto", "torch"])
 @pytest.mark.parametrize("count", [1, 4])
-def test_nor_does_it_with_targets(cuda, backend, count):
+@pytest.mark.parametrize("without", [{"instance_masks"}, {"boxes", "box_labels"}], ids=["boxes", "instance masks"])
+def test_nor_does_it_with_targets(cuda, backend, count, without):
+    """With both, the masks are read so that the boxes fit them."""
     batch = {
         "image": torch.ones(count, 3, 300, 300, dtype=torch.uint8, device=cuda),
         "mask": torch.ones(count, 300, 300, dtype=torch.uint8),
@@ -71,6 +73,7 @@ def test_nor_does_it_with_targets(cuda, backend, count):
         "instance_masks": [torch.ones(2, 300, 300, dtype=torch.uint8, device=cuda)] * count,
         "keypoints": [torch.full((2, 2, 2), 150.0)] * count,
     }
+    batch = {key: value for key, value in batch.items() if key not in without}
     ops = K.RandomResizedCrop((16, 16)), K.RandomElasticTransform((5, 5), p=1), K.RandomHorizontalFlip()
     colours = K.ColorJitter(0.4, 0.4, 0.4, 0.1), K.RandomGaussianBlur(3, (0.1, 2.0)), K.RandomEqualize()
     pipeline = augtta.Pipeline(*ops, *colours, flip_pairs=[(0, 1)], backend=backend, seed=0)

@@ -1,13 +1,13 @@
 """The executor for the CPU, in Numba."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import torch
 from numba.core.errors import NumbaError
 
-from augtta.batch import BUFFER, CHANNEL_STRIDE, ROW_STRIDE, ImageBatch
+from augtta.batch import ADDRESS, BUFFER, CHANNEL_STRIDE, ROW_STRIDE, ImageBatch
 from augtta.executors.cpu.chain import ELEMENTS, Link, Place, colour_room, field_of, run_chain
 from augtta.executors.cpu.labels import move_labels
 from augtta.executors.cpu.memory import allocate, workspace
@@ -43,6 +43,7 @@ def _resample(images: ImageBatch, links: Sequence[Link], out: ImageBatch) -> Non
     first, last = links[0], links[-1]
     buffer = out.buffers[0]
     table = images.table()
+    large = _large(links)
     direct = last.run.dtype == torch.float32 and not (last.run.channels_last and images.channels > 1)
 
     def work(part: slice) -> None:
@@ -53,13 +54,23 @@ def _resample(images: ImageBatch, links: Sequence[Link], out: ImageBatch) -> Non
         rows = table[part.start * first.layers : part.stop * first.layers]
         dtype = images.buffers[rows[0, BUFFER]].dtype
         source = Place(dtype, first.run.white(dtype), rows, 0)
-        run_chain(links, part, source, buffer.data_ptr() + start if direct else address, scratch)
+        target = buffer.data_ptr() + start if direct else address
+        run_chain(links, part, source, target, scratch, part.start in large)
         if not direct:
             planes = memory[: (end - start) // 4]
             flat = buffer.as_strided(planes.shape, (1,), start // 4)
             convert(planes, last.table[part], images.channels, last.run.channels_last, flat)
 
-    share(work, _parts(images, len(out), max(link.addresses[-1] for link in links)))
+    share(work, _parts(images, len(out), max(link.addresses[-1] for link in links), large))
+
+
+def _large(links: Sequence[Link]) -> set[int]:
+    """The samples that are a piece of work each."""
+    found: set[int] = set()
+    for link in links:
+        if link.addresses[-1] > _CHUNK // 2:
+            found.update(np.flatnonzero(np.diff(link.table[:, ADDRESS]) > _CHUNK // 2).tolist())
+    return found
 
 
 def _move_labels(images: ImageBatch, run: Run, out: ImageBatch) -> None:
@@ -93,12 +104,12 @@ def _readable(images: ImageBatch) -> ImageBatch:
     return ImageBatch.gather([view.contiguous() if min(view.stride()[1:]) > widest else view for view in views])
 
 
-def _parts(images: ImageBatch, count: int, size: int) -> list[slice]:
+def _parts(images: ImageBatch, count: int, size: int, large: Collection[int] = ()) -> list[slice]:
     """Pieces of work for ``count`` outputs that take ``size`` bytes. Each reads images of one dtype."""
     length = max(1, _CHUNK * count // size)
-    if count <= length and not images.mixed:
+    if count == 1 or (count <= length and not (images.mixed or large)):
         return [slice(0, count)]
-    starts = set(range(0, count, length))
+    starts = {*range(0, count, length), *large, *(row + 1 for row in large)} - {count}
     if images.mixed:
         dtypes = [images.buffers[number].dtype for number in images.layout[:, BUFFER].tolist()]
         starts.update(row for row in range(1, count) if dtypes[row] != dtypes[row - 1])

@@ -90,9 +90,9 @@ class Link:
         """Whether it has steps for these samples, or a gain or a bias."""
         return self._scales or any(self._step_counts[part])
 
-    def resample(self, part: slice, source: Place, out: int, spare: int) -> Place:
-        """The whole run, for images that then start at the address ``out``."""
-        coloured = any(self._step_counts[part])
+    def resample(self, part: slice, source: Place, out: int, spare: int, alone: bool) -> Place:
+        """The whole run, for images that then start at the address ``out``. See `run_chain` for ``alone``."""
+        coloured = any(self._step_counts[part]) if alone else bool(self._step_counts)
         own_tones = self._unscaled if coloured else self._tones
         table = self.table[part]
         target = Place(torch.float32, 1.0, table, out - self.addresses[part.start])
@@ -118,20 +118,25 @@ class Link:
         recolour(self.run.usual, images.base, images.table, rows, cuts, self._tones, spare)
 
 
-def run_chain(links: Sequence[Link], part: slice, source: Place, out: int, scratch: Sequence[int]) -> None:
+def run_chain(links: Sequence[Link], part: slice, source: Place, out: int, scratch: Sequence[int], alone: bool) -> None:
     """Take the samples ``part`` through all links, to the address ``out``.
 
     ``scratch`` has the addresses of room for two results on the way, and for what colour steps need.
+
+    Leaving out an idle first link or idle steps changes the rounding. So that is done only for an image that is
+    ``alone`` in its part whatever the batch, and no result depends on how a batch is divided.
     """
     if len(links) == 1:
-        links[0].resample(part, source, out, scratch[2])
+        links[0].resample(part, source, out, scratch[2], alone)
         return
-    busy = [link for link in links if link.moves(part) or link.changes_values(part)] or [links[0]]
+    busy = [link for link in links if link.moves(part) or link.changes_values(part)]
+    if not (busy and (alone or busy[0] is links[0])):
+        busy.insert(0, links[0])
     moving = [busy[0], *(link for link in busy[1:] if link.moves(part))]
     for link in busy:
         if link in moving:
             target = out if link is moving[-1] else scratch[moving.index(link) % 2]
-            source = link.resample(part, source, target, scratch[2])
+            source = link.resample(part, source, target, scratch[2], alone)
         else:
             link.recolour(part, source, scratch[2])
 

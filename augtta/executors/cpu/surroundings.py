@@ -1,8 +1,6 @@
 """What the rarer colour steps need of a whole plane."""
 
-import functools
 import math
-import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -76,14 +74,12 @@ def _sorting_median(side: int) -> Callable[..., Vector]:
             exchanges.insert(0, pair)
     source = Source(f"median_of_{count}", "corner, pitch", SPELLINGS)
     values = [source.assign(f"load(corner, {tap // side} * pitch + {tap % side})") for tap in range(count)]
-    unknown = functools.reduce(operator.add, values) * 0
+    unknown = source.assign(f"({' + '.join(map(str, values))}) * 0")  # NaN if the window has one
     for low, high in exchanges:
-        pair = values[low], values[high]
-        values[low], values[high] = (
-            source.assign("minimum({}, {})".format(*pair)),
-            source.assign("maximum({}, {})".format(*pair)),
-        )
-    source.write(f"return {values[count // 2] + unknown}")
+        both = f"{values[low]}, {values[high]}"
+        values[low] = source.assign(f"minimum({both})")
+        values[high] = source.assign(f"maximum({both})")
+    source.write(f"return {values[count // 2]} + {unknown}")
     return bind(source)
 
 
