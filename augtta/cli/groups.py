@@ -82,7 +82,8 @@ class ModelOptions:
     seed: Annotated[int, Option(help="Of that noise, of random:N, and of tune's split.")] = 0
     device: Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. [default: CUDA if there is one]")] = None
     precision: Annotated[
-        str | None, Option(help="float16, bfloat16 or float32. [default: float16 on CUDA, else float32]")
+        str | None,
+        Option(help="float16, bfloat16 or float32. [default: float16 on CUDA but for regression, else float32]"),
     ] = None
     compile: Annotated[bool, Option("--compile", help="Run the model through torch.compile.")] = False
     optimize: Annotated[bool, Option(help="Run the model in its fastest form that gives the same result.")] = True

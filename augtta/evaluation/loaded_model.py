@@ -78,9 +78,10 @@ class LoadedModel:
     def __init__(self, request: ModelRequest) -> None:
         self.request = request
         self.device = resolve_device(request.device)
-        self.precision = request.precision or ("float16" if self.device.type == "cuda" else "float32")
         loaded = [build_model(spec.model, spec.checkpoint) for spec in request.members]
         self.task = request.task or stated_task(loaded[0]) or "classification"
+        halved = self.device.type == "cuda" and self.task != "regression"  # whose outputs would keep three digits
+        self.precision = request.precision or ("float16" if halved else "float32")
         self.spatial = TASKS[self.task].spatial
         if (stated := stated_task(loaded[0])) and TASKS[stated].spatial and not self.spatial:
             targets = "--boxes" if stated == "detection" else "--masks"

@@ -72,6 +72,7 @@ def test_masks_of_photos_are_scored_as_the_textbooks_do(augtta_command, data, tm
         net.weight[label], net.bias[label] = mean.view(3, 3, 3), -mean.square().sum() / 2
     torch.save(net.state_dict(), tmp_path / "own.pt")
     options = ["--checkpoint", tmp_path / "own.pt", "--masks", tmp_path / "masks", "--ignore", 0]
+    options += ["--precision", "float32"]
     augtta_command("eval", tmp_path / "images", *PIXELS, *options, "--json", tmp_path / "out.json")
     for result, mirrored in zip(results_of(tmp_path / "out.json"), (0, 1), strict=True):
         maps = [net(image) + mirrored * net(image.flip(3)).flip(3) for image, _ in pairs]

@@ -61,7 +61,8 @@ def mnist(data, tmp_path_factory):
 def evaluate(augtta_command, tmp_path):
     def run(*command):
         files = ["--json", tmp_path / "out.json", "--predictions", tmp_path / "out.csv"]
-        printed = augtta_command("eval", *command, "--tta", "center,hflip", *files)
+        precision = [] if "regression" in command else ["--precision", "float32"]
+        printed = augtta_command("eval", *command, "--tta", "center,hflip", *precision, *files)
         return printed, json.loads((tmp_path / "out.json").read_text())["results"], rows(tmp_path / "out.csv")
 
     return run

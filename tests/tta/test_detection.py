@@ -132,7 +132,7 @@ def blobs(x, least=0):
     """Finds each channel's bright patches that are ``least`` pixels wide, with their masks and two corners."""
     found = []
     for own in x:
-        parts = [(channel, *ndimage.label(plane.numpy() > 0.5)) for channel, plane in enumerate(own)]
+        parts = [(channel, *ndimage.label(plane.cpu().numpy() > 0.5)) for channel, plane in enumerate(own)]
         masks = [(channel, torch.from_numpy(plane == n + 1)) for channel, plane, count in parts for n in range(count)]
         masks = [(channel, mask) for channel, mask in masks if mask.any(0).sum() >= least]
         stack = torch.stack([mask for _, mask in masks]) if masks else torch.zeros(0, *own.shape[1:], dtype=torch.bool)
