@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from augtta.batch import ImageBatch
 from augtta.checks import is_count, require
-from augtta.flip_pairs import Pairs, check_pairs
+from augtta.devices import take_rows
+from augtta.flip_pairs import Pairs, check_pairs, swapped
 from augtta.models.outputs import ModelOutput
 from augtta.models.wrappers import unwrap
 from augtta.tta.batching import Job
@@ -52,6 +53,8 @@ class Task(abc.ABC):
     spatial: ClassVar[bool] = False
     default_views: ClassVar[str] = "10crop"
     exportable: ClassVar[bool] = True
+    sided: ClassVar[bool] = False
+    """Whether a mirrored view needs ``flip_pairs``."""
 
     def __post_init__(self) -> None:
         valid_padding = self.pad_to == 1 or ("pad_to" in self.options and is_count(self.pad_to, 4096))
@@ -69,6 +72,16 @@ class Task(abc.ABC):
             ("clips", self.clips, self.clips in (None, *AXES), f"the axes that the model takes, {' or '.join(AXES)}"),
         )
         check_pairs(() if self.flip_pairs is None else self.flip_pairs)
+
+    def unswapped(self, mirrored: Tensor) -> Tensor:
+        """A mirrored view's values, with left and right in their places along axis 1 again."""
+        if self.flip_pairs is None and self.sided:
+            raise ValueError(
+                "A mirror swaps left and right. Pass flip_pairs=[(left, right), ...], or () if there are none."
+            )
+        if self.flip_pairs is None or not len(self.flip_pairs):
+            return mirrored
+        return take_rows(mirrored, swapped(self.flip_pairs, mirrored.shape[1]), axis=1)
 
     def check_model(self, model: nn.Module) -> None:  # noqa: B027
         """Refuse a model that says it is for another task."""

@@ -5,15 +5,14 @@ import functools
 import math
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from augtta.devices import move, take_rows
-from augtta.flip_pairs import swapped
+from augtta.devices import move
 from augtta.models.activations import log_of
 from augtta.models.outputs import ModelOutput
 from augtta.models.wrappers import unwrap
@@ -24,6 +23,8 @@ from augtta.tta.view_table import MIRROR, RESIZED, SHAPE, SIZE, TURNS, ZOOM, reg
 
 Frame = tuple[int, int]
 UNLIKE_CHANNELS = "All views and members must give the same number of channels."
+BELL_SIGMAS = 8
+"""How many σ of its Gaussian weights a window's side spans."""
 _STRIP = 2**17
 _LARGER = 1.2
 """Below this factor, maps are larger than their view only through rounding or padding."""
@@ -121,14 +122,7 @@ class MapJob(SpatialJob):
 
     def unswap(self, values: Tensor, view: int) -> Tensor:
         """Give left and right their places along axis 1 again, if the view is mirrored."""
-        pairs = self.task.flip_pairs
-        if self.views[view, MIRROR] and pairs is None and self.task.sided:
-            raise ValueError(
-                "A mirror swaps left and right. Pass flip_pairs=[(left, right), ...], or () if there are none."
-            )
-        if not self.views[view, MIRROR] or pairs is None or not len(pairs):
-            return values
-        return take_rows(values, swapped(pairs, values.shape[1]), axis=1)
+        return self.task.unswapped(values) if self.views[view, MIRROR] else values
 
     def enlargement(self, maps: Tensor, row: np.ndarray) -> int:
         """The whole factor by which the maps are larger than their view, if they outgrow the image; or else 1."""
@@ -223,8 +217,6 @@ class MapJob(SpatialJob):
 class Segmentation(SpatialTask):
     options = ("pad_to", "window")
     job = MapJob
-    sided: ClassVar[bool] = False
-    """Whether a mirrored view needs ``flip_pairs``."""
 
     def entries(self, output: Any, member: Member) -> ModelOutput:
         """A mask for each query, as Mask2Former gives, becomes a map for each class."""
@@ -290,5 +282,7 @@ def _upright(maps: Tensor, mirror: int, turns: int) -> Iterator[tuple[slice, Ten
 @functools.lru_cache(maxsize=4)
 def _bell(height: int, width: int, device: torch.device) -> Tensor:
     """A window's weights: a Gaussian with a σ of an eighth of each side, since a model sees least at the edges."""
-    down, across = (torch.linspace(-4, 4, side, device=device).square().mul(-0.5).exp() for side in (height, width))
+    reach = BELL_SIGMAS / 2
+    distances = (torch.linspace(-reach, reach, side, device=device) for side in (height, width))
+    down, across = (distance.square().mul(-0.5).exp() for distance in distances)
     return down[:, None] * across

@@ -8,13 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from augtta.devices import take_rows
-from augtta.flip_pairs import swapped
 from augtta.graphs.sizes import Sizes
 from augtta.tasks.base import Task
+from augtta.tasks.segmentation import BELL_SIGMAS
 from augtta.tta.exported_views import Cut, oriented
-
-_BELL_SIGMAS = 8  # in a window's side
 
 
 class Share(NamedTuple):
@@ -44,7 +41,7 @@ def mean_map(shares: Sequence[Share], sizes: Sizes, task: Task, factor: int, pai
     result = tuple(sizes.of_images[0] * factor)
     by_frame = collections.defaultdict(list)
     for cut, weight, maps in shares:
-        unswapped = _unswapped(maps, task) if paired and cut.mirror else maps
+        unswapped = task.unswapped(maps) if paired and cut.mirror else maps
         by_frame[cut.frame].append(Share(cut.enlarged(factor), weight, unswapped))
     parts = []
     for own in by_frame.values():
@@ -53,16 +50,6 @@ def mean_map(shares: Sequence[Share], sizes: Sizes, task: Task, factor: int, pai
         else:
             parts.append(_resized(_pieced(own, sizes), sizes, result))
     return sum(parts[1:], parts[0])
-
-
-def _unswapped(maps: Tensor, task: Task) -> Tensor:
-    if task.flip_pairs is None and getattr(task, "sided", False):
-        raise ValueError(
-            "A mirror swaps left and right. Pass flip_pairs=[(left, right), ...], or () if there are none."
-        )
-    if task.flip_pairs is None or not len(task.flip_pairs):
-        return maps
-    return take_rows(maps, swapped(task.flip_pairs, maps.shape[1]), axis=1)
 
 
 def _resized(maps: Tensor, sizes: Sizes, size: tuple) -> Tensor:
@@ -116,7 +103,7 @@ def _pieced(shares: Sequence[Share], sizes: Sizes) -> Tensor:
 def _bell(places: Tensor) -> Tensor:
     """Each window's Gaussian weights along one axis."""
     steps = (places - places[:, :1]).float()
-    distance = _BELL_SIGMAS * (steps / steps.max().clamp_min(1) - 0.5)
+    distance = BELL_SIGMAS * (steps / steps.max().clamp_min(1) - 0.5)
     return (-0.5 * distance.square()).exp()
 
 
