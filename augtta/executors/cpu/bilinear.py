@@ -4,7 +4,7 @@ import numpy as np
 
 from augtta.batch import ADDRESS, HEIGHT, WIDTH
 from augtta.executors.cpu.points import Points, find_corners, find_points, make_points
-from augtta.executors.cpu.rows import Stored, fetch_frame, interleaved, is_rgb, locate
+from augtta.executors.cpu.rows import Stored, fetch_frame, interleaved, is_rgb, is_sparse, locate
 from augtta.executors.cpu.scratch import floats, ints, keep, round_up
 from augtta.executors.cpu.taps import Tone, count_taps, deliver, fill_line, own_filter, read_tone, weighted
 from augtta.jit import inline, kernel
@@ -81,6 +81,7 @@ def resample_bilinear(
         rgb = in_bytes and is_rgb(image)
         planes = at_address(tones, out + out_table[sample, ADDRESS])
         nearest = kind == NEAREST
+        sparse = is_sparse(source, height * width)
         room = floats(3 * round_up(width))
         corners = ints(round_up(width))
         points, in_memory = make_points(pointer(room), round_up(width), image)
@@ -90,6 +91,8 @@ def resample_bilinear(
             last = min(first + strip, width)
             start, end = find_points(source, stages.shape[1], kind, row, (first, last), pointer(field), points)
             find_corners(image, source, nearest, in_memory, start, end, pointer(corners))
+            if sparse:
+                _fetch_taps(image, channels, nearest, pointer(corners), start, end)
             line = advance(planes, row * width)
             for channel in range(channels):
                 tone = read_tone(tones, channel, white, clip, nearest, overlays)
@@ -109,6 +112,17 @@ def resample_bilinear(
                 _sample_rgb(image, nearest, in_memory, pointer(corners), span, line, (red, green, blue))
         keep(copy, room, corners)
     return left
+
+
+@inline
+def _fetch_taps(image: Stored, channels: int, nearest: bool, corners: Pointer, start: int, end: int) -> None:
+    """Ask for a row's taps together. Where each misses the cache, a gather would wait for them one by one."""
+    for channel in range(channels // image.together):
+        plane = advance(image.start, channel * image.channel_stride)
+        for at in range(start, end):
+            prefetch(plane, corners[at])
+            if not nearest:
+                prefetch(plane, corners[at] + image.row_stride)
 
 
 @inline

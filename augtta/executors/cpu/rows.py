@@ -9,12 +9,12 @@ from augtta.executors.cpu.writing import interleave
 from augtta.jit import inline, kernel
 from augtta.jit.simd import LANES, Pointer, advance, at_address, load, pointer, prefetch, spread, store
 from augtta.jit.vectors import read
-from augtta.plan.stages import LEFT, RIGHT
+from augtta.plan.stages import BOTTOM, LEFT, RIGHT, TOP
 
 _FETCHED = 2**22
 """The most bytes that are fetched ahead."""
 _SPARSE = 8
-"""From how many source pixels for each output pixel on it does not pay to interleave three planes first."""
+"""From how many source pixels for each output pixel on it does not pay to copy or to fetch a whole frame."""
 
 
 class Stored(NamedTuple):
@@ -52,6 +52,12 @@ def is_rgb(image: Stored) -> bool:
 
 
 @inline
+def is_sparse(source: Pointer, outputs: int) -> bool:
+    """Whether so many outputs read only a small share of the frame."""
+    return int(source[RIGHT] - source[LEFT]) * int(source[BOTTOM] - source[TOP]) > _SPARSE * outputs
+
+
+@inline
 def interleaved(
     pixels: np.ndarray, image: Stored, channels: int, source: Pointer, outputs: int
 ) -> tuple[Stored, np.ndarray]:
@@ -62,7 +68,7 @@ def interleaved(
     height = int(source[RIGHT + 1 - image.axis]) - top
     pitch = 3 * width + 64 * (3 * width % 512 < 64)  # so that the rows do not collide in the cache
     planar = channels == 3 and image.together == 1 and image.pixel_stride == 1
-    if not planar or width * height > _SPARSE * outputs or (top + height + 1) * pitch + 3 * left >= 2**31 - LANES:
+    if not planar or is_sparse(source, outputs) or (top + height + 1) * pitch + 3 * left >= 2**31 - LANES:
         return image, pixels
     copy = np.empty(height * pitch + LANES, pixels.dtype)
     for row in range(height):
@@ -77,7 +83,7 @@ def fetch_frame(image: Stored, source: Pointer, itemsize: int, outputs: int) -> 
     """Bring an interleaved frame into the cache, if most of it will be read. No processor foresees a slanted path."""
     left, top = int(source[LEFT + image.axis]), int(source[LEFT + 1 - image.axis])
     width, height = int(source[RIGHT + image.axis]) - left, int(source[RIGHT + 1 - image.axis]) - top
-    if width * height <= _SPARSE * outputs and width * height * image.pixel_stride * itemsize <= _FETCHED:
+    if not is_sparse(source, outputs) and width * height * image.pixel_stride * itemsize <= _FETCHED:
         for row in range(top, top + height):
             line = advance(image.start, row * image.row_stride + left * image.pixel_stride)
             for at in range(0, width * image.pixel_stride, 64 // itemsize):
